@@ -1,0 +1,101 @@
+//! Where a block's owner is written down.
+//!
+//! A small block ends in a tag, in the last bytes of its size class, where a `free` that has only
+//! the pointer can find it too. A large one has an entry in the ledger's [`OwnerMap`].
+
+use core::alloc::Layout;
+use core::ptr;
+
+use super::{Tracked, bytes, size_class};
+use crate::platform::{Backend, Platform};
+use crate::scope::{Ledger, OwnerMap, Storage};
+use crate::tree::ROOT;
+
+/// The fast path serves size classes below this. It keeps their arithmetic far from overflow.
+const INLINE_BELOW: usize = 4 << 10;
+
+impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
+    const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
+    const LEAST_MAPPED: usize = if TAGGED { S::Owners::LEAST_BLOCK } else { usize::MAX };
+
+    /// The size class of a request, tag included.
+    #[inline]
+    pub(super) fn class(&self, size: usize, align: usize) -> Option<Layout> {
+        if size < Self::LEAST_MAPPED {
+            let class = size_class(&self.backend, size.checked_add(Self::TAG_BYTES)?, align)?;
+            if !Self::is_mapped(class) {
+                return Some(class);
+            }
+        }
+        size_class(&self.backend, size.max(Self::LEAST_MAPPED), align)
+    }
+
+    /// The same as [`Self::class`] for a small request of at least one byte, or `None`.
+    #[inline(always)]
+    pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
+        let size = layout.size() + Self::TAG_BYTES;
+        if (size.wrapping_sub(1) | (layout.align() - 1)) >= INLINE_BELOW {
+            return None;
+        }
+        // SAFETY: the alignment is a layout's, and both it and the size are small.
+        let small = |size| unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
+        let usable = self.backend.usable_size_inline(small(size))?;
+        (usable < INLINE_BELOW).then(|| small(usable))
+    }
+
+    #[inline(always)]
+    fn is_mapped(class: Layout) -> bool {
+        Self::LEAST_MAPPED != usize::MAX && class.size() >= Self::LEAST_MAPPED
+    }
+
+    /// Records that `slot` was charged for a block.
+    ///
+    /// # Safety
+    /// `block` is the backend's pointer to a live block of this class.
+    #[inline(always)]
+    pub(super) unsafe fn set_owner(&self, block: *mut u8, class: Layout, slot: u32) {
+        block.expose_provenance(); // See `whole_block`.
+        if !Self::is_mapped(class) {
+            let tag = slot.to_le_bytes();
+            // SAFETY: the class has room for a tag after the bytes that were asked for.
+            unsafe {
+                let place = block.add(class.size() - Self::TAG_BYTES);
+                place.copy_from_nonoverlapping(tag.as_ptr(), Self::TAG_BYTES);
+            }
+        } else if !self.ledger.owners.set(block.addr(), slot) {
+            self.give_to_root(slot, bytes(class));
+        }
+    }
+
+    /// A block with no entry will be credited to the root, so that is who must hold the charge.
+    #[cold]
+    fn give_to_root(&self, slot: u32, bytes: isize) {
+        let books = &self.ledger.books;
+        if let (_, Some(credit)) = books.tree.transfer(slot, bytes, ROOT, bytes) {
+            books.apply(credit, false);
+        }
+    }
+
+    /// # Safety
+    /// `block` came from [`whole_block`], for a live block of this allocator and class.
+    #[inline(always)]
+    pub(super) unsafe fn owner(&self, block: *mut u8, class: Layout) -> u32 {
+        if Self::is_mapped(class) {
+            return self.ledger.owners.get(block.addr());
+        }
+        let mut tag = [0; 4];
+        // SAFETY: `set_owner` wrote these bytes, which lie beyond what the user may touch.
+        unsafe {
+            let place = block.add(class.size() - Self::TAG_BYTES);
+            place.copy_to_nonoverlapping(tag.as_mut_ptr(), Self::TAG_BYTES);
+        }
+        u32::from_le_bytes(tag)
+    }
+}
+
+/// The backend's pointer for a user's. One that has been through a `Box` may have lost the right
+/// to the bytes beyond those asked for, so the backend's is exposed and taken up again here.
+#[inline(always)]
+pub(super) fn whole_block(block: *mut u8) -> *mut u8 {
+    ptr::with_exposed_provenance_mut(block.addr())
+}

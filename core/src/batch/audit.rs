@@ -1,0 +1,63 @@
+//! Views of the batches, for tests and benchmarks.
+
+use super::lease::Leases;
+use super::{Books, Tables};
+use crate::platform::Platform;
+use crate::sync::Relaxed;
+use crate::tree::Table;
+
+/// A view of a ledger's internals. Its answers mean something only while the ledger is at rest.
+pub struct Audit<'l, P, S: Tables>(pub(crate) &'l Books<P, S>);
+
+impl<P: Platform, S: Tables> Audit<'_, P, S> {
+    /// The two sides of a CPU's budget: deferred charges, and deferred frees.
+    pub fn deferred_on(&self, cpu: usize) -> (isize, isize) {
+        let sides = self.0.cpus.get(cpu);
+        sides.map_or((0, 0), |cpu| (cpu.charged.load(Relaxed), cpu.freed.load(Relaxed)))
+    }
+
+    /// How many recalls there have been.
+    pub fn recalls(&self) -> u32 {
+        self.0.locked(|registry| registry.recalls)
+    }
+
+    /// How many slots the table of trackers has.
+    pub fn slots(&self) -> usize {
+        self.0.tree.len() as usize
+    }
+
+    /// Checks that every shared sum equals its parts, and names the first that does not.
+    pub fn check(&self) -> Result<(), &'static str> {
+        let books = self.0;
+        books.locked(|registry| {
+            let sum = |part: &dyn Fn(&Leases) -> [isize; 3]| {
+                books.started(registry).fold([0; 3], |sums: [isize; 3], batch| {
+                    let parts = part(&batch.leases.lock(P::relax));
+                    core::array::from_fn(|index| sums[index] + parts[index])
+                })
+            };
+            for cpu in 0..books.cpus.len() {
+                let [charged, freed, _] = sum(&|Leases { share, .. }| {
+                    if share.cpu == cpu { [share.charged, share.freed, 0] } else { [0; 3] }
+                });
+                if self.deferred_on(cpu) != (charged, freed) {
+                    return Err("a CPU's side is not the sum of its contributions");
+                }
+            }
+            for level in books.tree.occupied(0) {
+                let parts = sum(&|leases| {
+                    let lease = leases.find(level).map(|seat| leases.at(seat));
+                    lease.map_or([0; 3], |lease| [lease.allowance, lease.refund, 1])
+                });
+                let entry = books.tree.lock(level.node);
+                let refunds = entry.lending.as_ref().map_or(0, |lending| lending.refunds);
+                if parts
+                    != [level.node.held() - level.node.used(), refunds, entry.leases() as isize]
+                {
+                    return Err("a tracker's windows are not the sum of its leases");
+                }
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,189 @@
+//! The slow path: a batch in its owner's hands, under its lock.
+
+use super::counter::Counter;
+use super::lease::{Leases, Seat, Seats};
+use super::{Batch, Books, LevelOf, Tables};
+use crate::platform::Platform;
+use crate::sync::Guard;
+use crate::tree::Change;
+
+/// The owner's locked batch, with the counter folded into the leases and at 0.
+/// [`Desk::finish`] must follow, to set the edges for what the leases then hold.
+pub struct Desk<'b, P: Platform, S: Tables> {
+    books: &'b Books<P, S>,
+    counter: &'b Counter,
+    leases: Guard<'b, Leases>,
+    /// A lease has left the range that the batch's contribution covers.
+    drifted: bool,
+}
+
+impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
+    #[inline]
+    pub fn open(books: &'b Books<P, S>, batch: &'b Batch) -> Self {
+        Self::with_lock(books, batch, batch.leases.lock(P::relax))
+    }
+
+    #[inline]
+    pub fn with_lock(books: &'b Books<P, S>, batch: &'b Batch, leases: Guard<'b, Leases>) -> Self {
+        let mut desk = Self { books, counter: &batch.counter, leases, drifted: false };
+        desk.leases.fold_and_reset(desk.counter);
+        // Nothing of the owner's can be in flight now, so recalled leases can end (B5).
+        for seat in desk.leases.recalled {
+            books.settle(&mut desk.leases, seat);
+        }
+        desk
+    }
+
+    /// Applies `change`. With `reserved`, [`Books::reserve`] already holds room for it.
+    #[inline]
+    pub fn apply(&mut self, change: Change, reserved: bool) {
+        // More charges are likely to follow a charge. A foreign free says little of what is next.
+        let refocus = change.bytes > 0 || self.leases.path == Seats::NONE;
+        let mut path = Seats::NONE;
+        let mut all_leased = change.is_uniform();
+        for (level, bytes) in self.books.tree.steps(change) {
+            if self.make_room(level, bytes, reserved, refocus) {
+                let seat = Seat::of(level);
+                let lease = self.leases.at_mut(seat);
+                lease.record(bytes);
+                let pending = lease.pending;
+                self.drifted |= !self.leases.share.covered().contains(&pending);
+                path.insert(seat);
+            } else {
+                all_leased = false;
+            }
+        }
+        if refocus && all_leased {
+            self.counter.set_focus(change.slot);
+            self.leases.path = path;
+        }
+    }
+
+    /// Returns true once the lease on `level` covers `bytes`. Where none can, publishes them.
+    #[inline]
+    fn make_room(
+        &mut self,
+        level: LevelOf<'_, S>,
+        bytes: isize,
+        reserved: bool,
+        may_evict_focus: bool,
+    ) -> bool {
+        if let Some(seat) = self.leases.find(level) {
+            let lease = self.leases.at_mut(seat);
+            if reserved && lease.allowance.wrapping_add(bytes) <= level.node.cap() {
+                lease.allowance += bytes;
+                return true;
+            }
+            if !reserved && lease.covers(bytes) {
+                return true;
+            }
+        }
+        self.visit_tracker(level, bytes, reserved, may_evict_focus)
+    }
+
+    #[inline(never)]
+    fn visit_tracker(
+        &mut self,
+        level: LevelOf<'_, S>,
+        bytes: isize,
+        reserved: bool,
+        may_evict_focus: bool,
+    ) -> bool {
+        let may_lease = !reserved && self.clear_seat(level, may_evict_focus);
+        let mut entry = self.books.tree.lock(level.node);
+        if may_lease && self.leases.widen(level, &mut entry, bytes, true) {
+            return true;
+        }
+        // What was deferred earlier goes first, so that the peak sees things in order.
+        if let Some(seat) = self.leases.find(level) {
+            self.leases.settle(seat, &mut entry);
+        }
+        entry.post(bytes, reserved);
+        false
+    }
+
+    /// Ends another tracker's lease in the seat of `level`. Returns whether `level` may sit there.
+    #[inline]
+    fn clear_seat(&mut self, level: LevelOf<'_, S>, may_evict_focus: bool) -> bool {
+        let seat = Seat::of(level);
+        if self.leases.taken.contains(seat) && self.leases.at(seat).slot != level.slot {
+            if self.leases.path.contains(seat) && !may_evict_focus {
+                return false;
+            }
+            self.books.settle(&mut self.leases, seat);
+        }
+        true
+    }
+
+    /// Whether the lease on `level`, widened if need be, proves that `bytes` more fit. If not,
+    /// the lease is ended, so that this batch adds no doubt to the tracker's own verdict.
+    pub fn proves_fit(&mut self, level: LevelOf<'_, S>, bytes: isize) -> bool {
+        let covered =
+            self.leases.find(level).is_some_and(|seat| self.leases.at(seat).covers(bytes));
+        if covered && !level.node.is_overdrawn() {
+            return true;
+        }
+        self.clear_seat(level, true);
+        let mut entry = self.books.tree.lock(level.node);
+        let widened = self.leases.widen(level, &mut entry, bytes, false);
+        if !widened && let Some(seat) = self.leases.find(level) {
+            self.leases.settle(seat, &mut entry);
+        }
+        widened
+    }
+
+    /// Turns part of an allowance into a reservation, which the caller carries and no recall can
+    /// take. The tracker's `held` includes both, so it does not change.
+    pub fn carry(&mut self, level: LevelOf<'_, S>, bytes: isize) {
+        self.leases.at_mut(Seat::of(level)).allowance -= bytes;
+    }
+
+    /// Ends the lease on `level`, if there is one.
+    #[inline]
+    pub fn settle(&mut self, level: LevelOf<'_, S>) {
+        if let Some(seat) = self.leases.find(level) {
+            self.leases.settle(seat, &mut self.books.tree.lock(level.node));
+        }
+    }
+
+    /// Updates the per-CPU budget, opens the edges as far as B2 allows, and unlocks.
+    #[inline]
+    pub fn finish(mut self) {
+        let leases = &mut *self.leases;
+        let root = leases.at(Seat::ROOT).pending;
+        if (self.drifted || !leases.share.covered_for_root().contains(&root))
+            && !self.books.contribute(leases)
+        {
+            self.books.settle_all(leases);
+        }
+        if leases.path == Seats::NONE {
+            return self.counter.close();
+        }
+        let (covered, for_root) = (leases.share.covered(), leases.share.covered_for_root());
+        let (mut lowest, mut highest) = (for_root.start() - root, for_root.end() - root);
+        let mut threshold = usize::MAX;
+        for seat in leases.path {
+            let lease = leases.at(seat);
+            lowest = lowest.max((-lease.refund).max(*covered.start()) - lease.pending);
+            highest = highest.min(lease.allowance.min(*covered.end()) - lease.pending);
+            threshold = threshold.min(lease.threshold);
+        }
+        leases.lowest = lowest;
+        self.counter.open(lowest, highest, threshold);
+    }
+}
+
+impl<P: Platform, S: Tables> Books<P, S> {
+    /// Publishes a lease and ends it. Its batch's counter has nothing in flight for it.
+    pub(super) fn settle(&self, leases: &mut Leases, seat: Seat) {
+        let node = self.tree.node(leases.at(seat).slot);
+        leases.settle(seat, &mut self.tree.lock(node));
+    }
+
+    pub(super) fn settle_all(&self, leases: &mut Leases) {
+        for seat in leases.taken {
+            self.settle(leases, seat);
+        }
+        self.withdraw(&mut leases.share);
+    }
+}

@@ -1,0 +1,96 @@
+//! Deferring charges without losing exact limits.
+//!
+//! A context charges its *batch*, which publishes to the tree now and then. A batch has a
+//! [`Counter`] that its owner moves without a lock, for one tracker (the *focus*), and
+//! [`Leases`](lease::Leases) under a lock, one for each tracker that it defers bytes for.
+//!
+//! - **B1.** Only the owner writes the counter's count, mark and focus, and opens its edges.
+//!   Anyone who holds the batch's lock may read them, and close the edges.
+//! - **B2.** The edges keep every lease on the focus's path inside its window, and inside the
+//!   batch's share of the per-CPU budget.
+//! - **B3.** A tracker's `held` and `refunds` include every window on it.
+//! - **B4.** A refusable charge is decided under the batch's lock, so no recall overlaps it.
+//! - **B5.** A forced charge or a free may pass an edge just as a recall closes it. So a recalled
+//!   lease stays, with a window wide enough for that free, until the owner next takes the lock.
+
+#[cfg(feature = "audit")]
+mod audit;
+mod budget;
+mod charge;
+mod counter;
+mod desk;
+mod figures;
+#[cfg(not(loom))]
+mod fork;
+mod lease;
+mod recall;
+mod registry;
+mod reserve;
+
+#[cfg(feature = "audit")]
+pub use audit::Audit;
+pub use budget::Cpu;
+pub use charge::Admission;
+#[cfg(not(loom))]
+pub use fork::Stopped;
+pub use reserve::Refusal;
+
+use self::budget::Budget;
+use self::counter::Counter;
+use self::lease::Leases;
+use self::registry::Registry;
+use crate::platform::Platform;
+use crate::sync::{CacheLine, Guard, Lock, empty, impl_empty};
+use crate::tree::{Extras, Level, Node, Rooted, Table, Tree};
+
+/// The tables of a ledger.
+pub trait Tables: 'static {
+    type Extras: Extras;
+    type Nodes: Rooted<Item = Node<Self::Extras>>;
+    type Batches: Table<Item = Batch>;
+    type Cpus: Table<Item = Cpu>;
+}
+
+/// One tracker on a path of a ledger with the tables `S`.
+pub type LevelOf<'t, S> = Level<'t, <S as Tables>::Extras>;
+
+/// What one context has deferred.
+#[repr(C)]
+pub struct Batch {
+    align: [CacheLine; 0],
+    counter: Counter,
+    leases: Lock<Leases>,
+}
+impl_empty!([] Batch { align, counter, leases });
+
+/// The tree together with the batches that defer charges to it.
+pub struct Books<P, S: Tables> {
+    pub platform: P,
+    pub tree: Tree<P, S::Nodes>,
+    batches: S::Batches,
+    cpus: S::Cpus,
+    budget: Budget,
+    /// The ledger's lock.
+    registry: Lock<Registry>,
+}
+impl_empty!([P: Platform, S: Tables] Books<P, S> = Self {
+    platform: P::NEW,
+    tree: empty!(),
+    batches: empty!(),
+    cpus: empty!(),
+    budget: empty!(),
+    registry: empty!(),
+});
+
+impl<P: Platform, S: Tables> Books<P, S> {
+    /// Runs `f` under the ledger's lock.
+    pub fn locked<R>(&self, f: impl FnOnce(&mut Registry) -> R) -> R {
+        self.platform.with_context(|_| f(&mut self.lock()))
+    }
+
+    /// Takes the ledger's lock, inside [`Platform::with_context`].
+    #[inline]
+    fn lock(&self) -> Guard<'_, Registry> {
+        self.registry.lock(P::relax)
+    }
+}

@@ -1,0 +1,92 @@
+//! Which batches are in use, and handing them to contexts.
+
+use super::{Batch, Books, Tables};
+use crate::platform::{Context, Platform};
+use crate::sync::impl_empty;
+use crate::tree::{Hand, Table};
+
+/// What the ledger's lock guards.
+pub struct Registry {
+    pub hand: Hand,
+    /// How many batches have ever been handed out. They are the first in the table.
+    started: u32,
+    /// One more than the index of the first batch that was given back, or 0.
+    first_spare: u32,
+    pub(super) recalls: u32,
+}
+impl_empty!([] Registry { hand, started, first_spare, recalls });
+
+impl<P: Platform, S: Tables> Books<P, S> {
+    #[inline(always)]
+    pub(super) fn batch(&self, context: &Context) -> Option<&Batch> {
+        // SAFETY: a context serves one ledger (`Platform`), so the key came from this table.
+        unsafe { self.batches.by_key(context.batch.get()?) }
+    }
+
+    #[inline]
+    pub(super) fn batch_or_start(&self, context: Option<&Context>) -> Option<&Batch> {
+        let context = context.filter(|_| S::Batches::EXISTS)?;
+        self.batch(context).or_else(|| self.start_batch(context))
+    }
+
+    #[cold]
+    fn start_batch(&self, context: &Context) -> Option<&Batch> {
+        // The flag is set first, so whatever `adopt_context` allocates is charged directly.
+        if context.asked_for_batch.replace(true) || !self.platform.adopt_context() {
+            return None;
+        }
+        self.take_batch(context)
+    }
+
+    pub(super) fn take_batch(&self, context: &Context) -> Option<&Batch> {
+        loop {
+            let mut registry = self.lock();
+            let index = registry.first_spare.checked_sub(1).unwrap_or(registry.started);
+            let Some(batch) = self.batches.get(index as usize) else {
+                drop(registry);
+                if self.batches.grow(index as usize) {
+                    continue;
+                }
+                return None;
+            };
+            let mut leases = batch.leases.lock(P::relax);
+            registry.started = registry.started.max(index + 1);
+            registry.first_spare = leases.next_spare;
+            (leases.in_use, leases.next_spare, leases.index) = (true, 0, index);
+            self.withdraw(&mut leases.share);
+            batch.counter.close();
+            context.batch.set(self.batches.key(index as usize));
+            return Some(batch);
+        }
+    }
+
+    /// Publishes this context's batch and gives it back. Later charges go straight to the tree.
+    pub fn end_batch(&self, context: &Context) {
+        context.asked_for_batch.set(true);
+        if let Some(batch) = self.batch(context) {
+            context.batch.set(None);
+            self.retire(&mut self.lock(), batch);
+        }
+    }
+
+    /// Takes back a batch whose owner will not touch it again. Returns whether it had an owner.
+    pub(super) fn retire(&self, registry: &mut Registry, batch: &Batch) -> bool {
+        let mut leases = batch.leases.lock(P::relax);
+        let had_owner = core::mem::take(&mut leases.in_use);
+        if had_owner {
+            leases.fold_and_reset(&batch.counter);
+            self.settle_all(&mut leases);
+            leases.next_spare = registry.first_spare;
+            registry.first_spare = leases.index + 1;
+        }
+        had_owner
+    }
+
+    /// Every batch that can hold anything. No other starts while the ledger's lock is held.
+    pub(super) fn started<'b>(
+        &'b self,
+        registry: &Registry,
+    ) -> impl Iterator<Item = &'b Batch> + use<'b, P, S> {
+        (0..registry.started as usize).filter_map(|index| self.batches.get(index))
+    }
+}

@@ -1,0 +1,97 @@
+//! Deciding a refusable charge exactly (promise 3).
+
+use super::desk::Desk;
+use super::{Batch, Books, LevelOf, Tables};
+use crate::platform::Platform;
+use crate::tree::{Change, Verdict};
+
+/// The facts of a refusal.
+#[derive(Clone, Copy)]
+pub struct Refusal {
+    pub slot: u32,
+    pub requested: isize,
+    pub used: isize,
+}
+
+enum Obstacle {
+    Refused(Refusal),
+    /// Only a recall of this slot's leases can tell.
+    Unsure(u32),
+}
+
+impl<P: Platform, S: Tables> Books<P, S> {
+    /// Holds room for `change` at every level, or at none.
+    #[inline(never)]
+    pub(super) fn reserve(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+        if let Some(batch) = batch {
+            let mut desk = Desk::open(self, batch);
+            let outcome = self.reserve_steps(self.tree.steps(change), Some(&mut desk), 0);
+            desk.finish();
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(Obstacle::Refused(refusal)) => return Err(refusal),
+                Err(Obstacle::Unsure(_)) => {}
+            }
+        }
+        self.reserve_with_recalls(change)
+    }
+
+    /// Each tracker that is in doubt is recalled, and stays frozen until all have answered.
+    fn reserve_with_recalls(&self, change: Change) -> Result<(), Refusal> {
+        let mut registry = self.lock();
+        let mut frozen_depths: u32 = 0;
+        let outcome = loop {
+            match self.reserve_steps(self.tree.steps(change), None, frozen_depths) {
+                Ok(()) => break Ok(()),
+                Err(Obstacle::Refused(refusal)) => break Err(refusal),
+                Err(Obstacle::Unsure(slot)) => {
+                    let level = self.tree.level(slot);
+                    self.freeze_and_recall(&mut registry, level);
+                    frozen_depths |= 1 << level.depth;
+                }
+            }
+        };
+        if frozen_depths != 0 {
+            for level in self.tree.path(change.slot) {
+                if frozen_depths >> level.depth & 1 != 0 {
+                    self.thaw(level, true);
+                }
+            }
+        }
+        outcome
+    }
+
+    /// Checks each level on the way up, and takes the room on the way back. A tracker that no
+    /// lease answers for stays locked in between, so no rival ever sees a doomed request.
+    fn reserve_steps<'t>(
+        &self,
+        mut steps: impl Iterator<Item = (LevelOf<'t, S>, isize)>,
+        mut desk: Option<&mut Desk<'_, P, S>>,
+        frozen_depths: u32,
+    ) -> Result<(), Obstacle> {
+        let Some((level, bytes)) = steps.next() else { return Ok(()) };
+        if let Some(desk) = desk.as_deref_mut()
+            && desk.proves_fit(level, bytes)
+        {
+            self.reserve_steps(steps, Some(&mut *desk), frozen_depths)?;
+            desk.carry(level, bytes);
+            return Ok(());
+        }
+        let mut entry = self.tree.lock(level.node);
+        match entry.verdict(bytes, frozen_depths >> level.depth & 1 != 0) {
+            Verdict::Fits => {
+                self.reserve_steps(steps, desk, frozen_depths)?;
+                entry.hold(bytes);
+                Ok(())
+            }
+            Verdict::Exceeds(used) => {
+                // Without a limit, the size is at fault and not the tracker.
+                if level.node.stated_limit().is_some() {
+                    entry.count_refusal();
+                }
+                Err(Obstacle::Refused(Refusal { slot: level.slot, requested: bytes, used }))
+            }
+            Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Memory accounting with exact limits, for kernels, firmware and servers.
+//!
+//! A [`Ledger`] holds a tree of [`Tracker`]s. Every byte is charged to one tracker and its
+//! ancestors, and is credited to the same ones when it is freed. This crate makes every decision,
+//! needs no heap, and learns about the machine through [`Platform`] and [`Backend`]. A program
+//! with `std` depends on the `heapledger` crate instead.
+//!
+//! Comments cite the promises in `docs/promises.md` by number. Modules depend one way:
+//!
+//! | Layer | Job |
+//! |---|---|
+//! | `sync`, `error` | Every atomic and lock; every error |
+//! | `platform` | The hooks that a port supplies |
+//! | `tree` | Trackers' counters, and the table that holds them |
+//! | `batch` | Deferring charges without losing exact limits |
+//! | `scope` | Handles, scopes, futures and checkpoints |
+//! | `alloc` | Allocators, and the tags that record a block's owner |
+//! | `report`, `storage` | Reading the tree; the layouts that a ledger comes in |
+
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc as heap;
+
+mod alloc;
+mod batch;
+mod error;
+mod platform;
+mod report;
+mod scope;
+mod storage;
+mod sync;
+mod text;
+mod tree;
+
+pub use alloc::{Allocator, Tracked};
+#[cfg(feature = "audit")]
+pub use batch::Audit;
+pub use error::{Cause, Error};
+pub use platform::{Backend, Context, Pages, Plain, Platform};
+#[cfg(feature = "alloc")]
+pub use report::Snapshot;
+pub use report::{Row, Rows};
+#[cfg(not(loom))]
+pub use scope::Fork;
+pub use scope::{Builder, Charge, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};
+pub use storage::{Batched, Fixed, Growing};
+pub use text::{Bytes, MAX_NAME, Path};
+pub use tree::MAX_DEPTH;
+
+/// 1,024 bytes.
+pub const KIB: usize = 1 << 10;
+/// 1,024 KiB.
+pub const MIB: usize = 1 << 20;
+/// 1,024 MiB.
+pub const GIB: usize = 1 << 30;

@@ -1,0 +1,119 @@
+//! Where memory comes from.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ops::Deref;
+
+/// The allocator whose blocks the ledger counts.
+///
+/// The ledger never calls it under a lock. It rounds every request up with
+/// [`usable_size`](Self::usable_size) first, so the size in every other method is a usable size,
+/// and never 0.
+///
+/// # Safety
+/// The methods must keep the contract of their namesakes in [`GlobalAlloc`], and must not unwind.
+/// The blocks must not lie inside a block that the same ledger already counts.
+pub unsafe trait Backend {
+    /// The size class of a request: at least its size, and `None` if there is none. The answer
+    /// for a layout never changes, never falls as the size rises, and is its own size class.
+    fn usable_size(&self, layout: Layout) -> Option<usize>;
+
+    /// The same answer as [`usable_size`](Self::usable_size), or `None` where that would take a
+    /// call. The allocator's fast path inlines this.
+    #[inline]
+    fn usable_size_inline(&self, layout: Layout) -> Option<usize> {
+        self.usable_size(layout)
+    }
+
+    /// The size class of a live block, if the backend can tell from its address alone.
+    ///
+    /// # Safety
+    /// `block` is a live block of this backend.
+    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
+        let _ = block;
+        None
+    }
+
+    /// A new block, or null.
+    ///
+    /// # Safety
+    /// The size is a usable size for the alignment.
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8;
+
+    /// A new block of zeros, or null.
+    ///
+    /// # Safety
+    /// As for [`allocate`](Self::allocate).
+    unsafe fn allocate_zeroed(&self, layout: Layout) -> *mut u8;
+
+    /// Frees a block.
+    ///
+    /// # Safety
+    /// `block` is a live block of this backend, with this layout.
+    unsafe fn free(&self, block: *mut u8, layout: Layout);
+
+    /// Resizes a block and keeps its alignment, or returns null and leaves it as it was.
+    ///
+    /// # Safety
+    /// As for [`free`](Self::free), and `new_size` is a usable size for the alignment.
+    unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8;
+}
+
+/// Any [`GlobalAlloc`] as a backend without size classes: a block counts as the size asked for.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plain<A>(pub A);
+
+impl<A> Deref for Plain<A> {
+    type Target = A;
+
+    fn deref(&self) -> &A {
+        &self.0
+    }
+}
+
+// SAFETY: each method is its namesake in `GlobalAlloc`.
+unsafe impl<A: GlobalAlloc> Backend for Plain<A> {
+    #[inline]
+    fn usable_size(&self, layout: Layout) -> Option<usize> {
+        Some(layout.size())
+    }
+
+    #[inline]
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: a usable size is not 0.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    #[inline]
+    unsafe fn allocate_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: a usable size is not 0.
+        unsafe { self.0.alloc_zeroed(layout) }
+    }
+
+    #[inline]
+    unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.realloc(block, layout, new_size) }
+    }
+}
+
+/// Memory for the tables of a [`Growing`](crate::Growing) ledger, which the ledger does not count.
+///
+/// # Safety
+/// [`map`](Self::map) must return null, or zeroed memory that fits the layout and stays valid
+/// until it is unmapped. Neither function may unwind or reach an allocator that the ledger counts.
+pub unsafe trait Pages {
+    /// Zeroed memory, or null. The size is not 0, and the alignment is at most 128.
+    fn map(layout: Layout) -> *mut u8;
+
+    /// Gives memory back.
+    ///
+    /// # Safety
+    /// `memory` came from [`map`](Self::map) with this layout, and is not used again.
+    unsafe fn unmap(memory: *mut u8, layout: Layout);
+}

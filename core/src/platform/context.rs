@@ -1,0 +1,80 @@
+//! What the ledger remembers about one thread or CPU.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+/// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
+///
+/// A new one is all zero bits, and it has no destructor, so it suits any thread-local storage.
+#[derive(Debug)]
+pub struct Context {
+    pub(crate) scope: Cell<ScopeState>,
+    /// The key of this context's batch in the ledger's table.
+    pub(crate) batch: Cell<Option<NonNull<()>>>,
+    /// Set once the context has asked for a batch or has ended, so that it does not ask again.
+    pub(crate) asked_for_batch: Cell<bool>,
+}
+
+// SAFETY: only a ledger reaches the fields, inside `Platform::with_context`, which is exclusive.
+unsafe impl Sync for Context {}
+// SAFETY: the key refers to a batch, which is `Sync`.
+unsafe impl Send for Context {}
+
+impl Context {
+    /// A context in the root's scope.
+    pub const fn new() -> Self {
+        Self {
+            scope: Cell::new(ScopeState::ROOT),
+            batch: Cell::new(None),
+            asked_for_batch: Cell::new(false),
+        }
+    }
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// The part of a context that belongs to the running task, and so moves with a context switch.
+#[derive(Clone, Copy, Debug)]
+pub struct ScopeState {
+    /// The tracker's slot, and [`Self::ASKING`]. They share a word so that the fast path tests
+    /// both with one comparison.
+    pub word: u32,
+    /// The interrupt level that entered the scope. Other levels do not see it (promise 7).
+    pub level: u8,
+    pub refusals_off: bool,
+    /// One more than the depth of the tracker that refused the asked-for allocation, or 0.
+    pub refused_at: u8,
+    /// While asking, the least size that counts; afterwards, what was requested.
+    pub asked: usize,
+    /// What the refusing tracker held.
+    pub refuser_used: isize,
+}
+
+impl ScopeState {
+    /// The next allocation of at least `asked` bytes is refusable.
+    pub const ASKING: u32 = 1 << 31;
+
+    pub const ROOT: Self =
+        Self { word: 0, level: 0, refusals_off: false, refused_at: 0, asked: 0, refuser_used: 0 };
+
+    #[inline]
+    pub fn slot(&self) -> u32 {
+        self.word & !Self::ASKING
+    }
+
+    #[inline]
+    pub fn is_asking(&self) -> bool {
+        self.word & Self::ASKING != 0
+    }
+
+    #[inline]
+    pub fn is_visible_at(&self, level: u8) -> bool {
+        // Handlers leave their scopes before they return, so level 0 needs no comparison, and a
+        // platform without interrupts pays nothing.
+        level == 0 || level == self.level
+    }
+}

@@ -1,0 +1,53 @@
+//! The hooks that a port supplies: facts about the machine, and no policy.
+
+mod backend;
+mod context;
+
+pub use backend::{Backend, Pages, Plain};
+pub use context::{Context, ScopeState};
+
+/// How the ledger finds out who is running. No method may unwind.
+///
+/// # Safety
+/// [`with_context`](Self::with_context) must keep the rules stated there.
+pub unsafe trait Platform: Sync + Sized {
+    /// The platform of a new ledger, which stores it.
+    const NEW: Self;
+
+    /// Calls `f` once, with the context of the running thread or CPU.
+    ///
+    /// - Until `f` returns, nothing else may use that context, and nothing that uses the ledger
+    ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
+    ///   The ledger takes its locks only inside `f`.
+    /// - A context serves one ledger for as long as it exists.
+    /// - Calls may nest.
+    ///
+    /// Pass `None` where there is no context yet, as in early boot. Scopes then have no effect,
+    /// and charges go straight to the tree.
+    fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R;
+
+    /// The running CPU, if known. Ids may be sparse, and may be stale by the time they are used.
+    /// It is called under a lock, so it must not allocate or block.
+    fn cpu_id(&self) -> Option<usize>;
+
+    /// 0 in a thread or task. In an interrupt handler, a number that none of the handlers it
+    /// interrupted has, such as its depth or priority. It must not allocate or block.
+    #[inline]
+    fn interrupt_level(&self) -> u8 {
+        0
+    }
+
+    /// Waits a moment for a lock that `attempts` earlier tries found taken. Where the holder can
+    /// be preempted, this must give up the CPU sooner or later. It must not allocate.
+    fn relax(attempts: u32) {
+        let _ = attempts;
+        core::hint::spin_loop();
+    }
+
+    /// Whether the running context may take a batch, asked when it first needs one. A context
+    /// that can end arranges here for [`Ledger::end_context`](crate::Ledger::end_context) to be
+    /// called then. No lock is held, and this may allocate.
+    fn adopt_context(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,86 @@
+//! Making a tracker.
+
+use super::{Storage, Tracker};
+use crate::batch::Tables;
+use crate::error::Error;
+use crate::platform::Platform;
+use crate::text::MAX_NAME;
+use crate::tree::{Extras, MAX_DEPTH, Settings, Table};
+
+type Name<'n, S> = <<S as Tables>::Extras as Extras>::Name<'n>;
+
+/// A tracker that is yet to be built. See [`Tracker::child`].
+#[must_use = "the tracker does not exist until `build` is called"]
+pub struct Builder<'l, 'n, P: Platform, S: Storage> {
+    parent: Tracker<'l, P, S>,
+    name: Name<'n, S>,
+    settings: Settings,
+}
+
+impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
+    /// Starts on a tracker beneath this one.
+    ///
+    /// The name is a `&str` of up to [`MAX_NAME`] bytes, and need not be unique. It is copied,
+    /// except in [`Fixed`](crate::Fixed) storage, where it must be `'static`.
+    pub fn child<'n>(&self, name: Name<'n, S>) -> Builder<'l, 'n, P, S> {
+        Builder { parent: self.clone(), name, settings: Settings::default() }
+    }
+}
+
+impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
+    /// The most that the tracker and its descendants may hold. By default there is no limit.
+    pub fn limit(mut self, bytes: usize) -> Self {
+        self.settings.limit = Some(bytes);
+        self
+    }
+
+    /// The most that one thread may defer for this tracker. The default is 4 MiB, or 1/16 of the
+    /// limit if that is less. With 0, [`Tracker::used`] is exact and every charge takes a lock.
+    pub fn cap(mut self, bytes: usize) -> Self {
+        self.settings.cap = Some(bytes);
+        self
+    }
+
+    /// Lets the global allocator refuse any request of at least `size` bytes, in the scope of
+    /// this tracker or a descendant.
+    ///
+    /// It suits code that checks every large allocation. Rust's infallible ones, such as
+    /// `Vec::push`, abort the program when they are refused.
+    pub fn refuse_from(mut self, size: usize) -> Self {
+        self.settings.threshold = Some(size);
+        self
+    }
+
+    /// Builds the tracker. It is not charged for, so a parent at its limit can have children.
+    ///
+    /// # Errors
+    /// [`Error::NameTooLong`], [`Error::TooDeep`] or [`Error::TableFull`].
+    pub fn build(self) -> Result<Tracker<'l, P, S>, Error> {
+        let (ledger, parent) = (self.parent.ledger, self.parent.level());
+        let (books, tree) = (&ledger.books, &ledger.books.tree);
+        if self.name.len() > MAX_NAME {
+            return Err(Error::NameTooLong { len: self.name.len() });
+        }
+        if parent.depth as usize >= MAX_DEPTH {
+            return Err(Error::TooDeep);
+        }
+        let mut may_grow = S::Nodes::GROWS;
+        loop {
+            let len = tree.len();
+            let slot = books.locked(|registry| {
+                let slot = match tree.sweep(&mut registry.hand, may_grow) {
+                    None if !may_grow => books.reclaim_slot(registry),
+                    found => found,
+                }?;
+                // SAFETY: the slot was found vacant under this lock.
+                unsafe { tree.occupy(&mut registry.hand, slot, parent, self.name, self.settings) };
+                Some(slot)
+            });
+            match slot {
+                Some(slot) => return Ok(Tracker { ledger, slot }),
+                None if may_grow => may_grow = tree.grow(len),
+                None => return Err(Error::TableFull),
+            }
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Charges for memory that no allocator of the ledger hands out.
+
+use core::fmt;
+
+use super::{Ledger, Storage, Tracker};
+use crate::batch::Admission;
+use crate::error::Error;
+use crate::platform::Platform;
+use crate::tree::{CAPACITY, Change, ROOT, countable};
+
+/// Bytes that are charged to a tracker until this is dropped. See [`Tracker::try_charge`].
+#[must_use = "the bytes are credited when this is dropped"]
+pub struct Charge<'l, P: Platform, S: Storage> {
+    tracker: Tracker<'l, P, S>,
+    bytes: usize,
+}
+
+impl<P: Platform, S: Storage> Charge<'_, P, S> {
+    /// How many bytes are charged.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl<P: Platform, S: Storage> Drop for Charge<'_, P, S> {
+    #[inline]
+    fn drop(&mut self) {
+        self.tracker.ledger.credit(Tag(self.tracker.slot), self.bytes);
+    }
+}
+
+impl<P: Platform, S: Storage> fmt::Debug for Charge<'_, P, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tracker = self.tracker.path();
+        f.debug_struct("Charge").field("tracker", &tracker).field("bytes", &self.bytes).finish()
+    }
+}
+
+/// The owner of a raw charge, to be stored beside the memory, as in a page frame's descriptor.
+///
+/// It converts to and from a `u32` that is less than the number of slots, and the root's is 0.
+/// It stays valid while any byte of the charge does, even if the tracker is dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tag(u32);
+
+impl From<Tag> for u32 {
+    fn from(tag: Tag) -> Self {
+        tag.0
+    }
+}
+
+impl From<u32> for Tag {
+    fn from(bits: u32) -> Self {
+        Self(bits)
+    }
+}
+
+impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
+    /// Charges bytes that live elsewhere, such as a mapping or a device's buffer, if they fit
+    /// under every limit from here to the root.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`].
+    #[inline]
+    pub fn try_charge(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
+        self.charge_now(bytes, true).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    /// The same as a forced charge, which no limit refuses.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`].
+    #[inline]
+    pub fn charge(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
+        self.charge_now(bytes, false).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    #[inline]
+    fn charge_now(&self, bytes: usize, refusable: bool) -> Result<Tag, Error> {
+        let change = Change::uniform(self.slot, countable(bytes).ok_or(Error::TooLarge)?);
+        if bytes > 0 {
+            let admission = self.ledger.admit(change, refusable).map_err(|r| self.refused(r))?;
+            // No backend vouches for the size, so the counters' range must be checked here.
+            if matches!(admission, Admission::Forced)
+                && self.tree().node(ROOT).used() > CAPACITY - change.bytes
+            {
+                return Err(Error::TooLarge);
+            }
+            self.ledger.books.commit(change, admission);
+        }
+        Ok(Tag(self.slot))
+    }
+}
+
+impl<P: Platform, S: Storage> Ledger<P, S> {
+    /// Charges the current scope if the bytes fit, and returns the tag to [`credit`](Self::credit).
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`].
+    pub fn try_charge(&self, bytes: usize) -> Result<Tag, Error> {
+        self.current().charge_now(bytes, true)
+    }
+
+    /// The same as a forced charge, which no limit refuses.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`].
+    pub fn charge(&self, bytes: usize) -> Result<Tag, Error> {
+        self.current().charge_now(bytes, false)
+    }
+
+    /// Credits all or part of a raw charge, from any context. Crediting bytes that were not
+    /// charged under this tag makes the figures wrong.
+    #[inline]
+    pub fn credit(&self, tag: Tag, bytes: usize) {
+        if let Some(bytes @ 1..) = countable(bytes) {
+            self.books.credit(tag.0, bytes);
+        }
+    }
+}

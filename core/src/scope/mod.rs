@@ -1,0 +1,23 @@
+//! What a program holds: the ledger, handles on its trackers, and scopes.
+
+mod ambient;
+mod builder;
+mod charge;
+mod checkpoint;
+#[cfg(not(loom))]
+mod fork;
+mod future;
+mod ledger;
+mod parked;
+mod switch;
+mod tracker;
+mod victim;
+
+pub use builder::Builder;
+pub use charge::{Charge, Tag};
+#[cfg(not(loom))]
+pub use fork::Fork;
+pub use future::{Run, Scoped};
+pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
+pub use switch::Scope;
+pub use tracker::Tracker;

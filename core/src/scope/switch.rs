@@ -1,0 +1,130 @@
+//! Entering and leaving scopes. A context owns a handle on the tracker whose scope it is in.
+
+use core::mem::{self, ManuallyDrop};
+use core::ptr;
+
+use super::{Ledger, Storage, Tracker};
+use crate::platform::{Context, Platform, ScopeState};
+use crate::tree::ROOT;
+
+/// The scope of a task that is not running. See [`Ledger::swap_scope`].
+///
+/// A new task's is made from its tracker, with `Scope::from`.
+pub struct Scope<'l, P: Platform, S: Storage> {
+    ledger: &'l Ledger<P, S>,
+    /// Owns a handle on its slot.
+    state: ScopeState,
+}
+
+impl<'l, P: Platform, S: Storage> From<Tracker<'l, P, S>> for Scope<'l, P, S> {
+    #[inline]
+    fn from(tracker: Tracker<'l, P, S>) -> Self {
+        let tracker = ManuallyDrop::new(tracker);
+        Self {
+            ledger: tracker.ledger,
+            state: ScopeState { word: tracker.slot, ..ScopeState::ROOT },
+        }
+    }
+}
+
+impl<P: Platform, S: Storage> Drop for Scope<'_, P, S> {
+    #[inline]
+    fn drop(&mut self) {
+        drop(Tracker { ledger: self.ledger, slot: self.state.slot() });
+    }
+}
+
+/// Restores a scope when dropped. It is private, so none can be held across an `await`.
+pub(super) struct Entered<'l, P: Platform, S: Storage> {
+    ledger: &'l Ledger<P, S>,
+    outer: ScopeState,
+}
+
+impl<P: Platform, S: Storage> Drop for Entered<'_, P, S> {
+    #[inline]
+    fn drop(&mut self) {
+        drop(Scope { ledger: self.ledger, state: self.ledger.swap_state(self.outer) });
+    }
+}
+
+impl<P: Platform, S: Storage> Ledger<P, S> {
+    /// The scope that the running code sees. A handler does not see the one that it interrupted.
+    #[inline(always)]
+    pub(crate) fn visible_scope(&self, context: Option<&Context>) -> ScopeState {
+        let level = self.books.platform.interrupt_level();
+        let scope = context.map(|context| context.scope.get());
+        scope.filter(|scope| scope.is_visible_at(level)).unwrap_or(ScopeState::ROOT)
+    }
+
+    /// The tracker whose scope the running code is in.
+    pub fn current(&self) -> Tracker<'_, P, S> {
+        let platform = &self.books.platform;
+        platform.with_context(|context| Tracker::retain(self, self.visible_scope(context).slot()))
+    }
+
+    /// Makes `next` the scope of the running context, and returns the one that it had. A kernel
+    /// or a fiber library calls this on each switch, and stores the result with the old task.
+    ///
+    /// Where nothing is swapped, `next` comes back: it is another ledger's, or there is no context.
+    #[inline]
+    pub fn swap_scope<'l>(&'l self, mut next: Scope<'l, P, S>) -> Scope<'l, P, S> {
+        if ptr::eq(self, next.ledger) {
+            next.state = self.swap_state(next.state);
+        }
+        next
+    }
+
+    /// Swaps the context's state, and with it the handle that the state owns.
+    #[inline]
+    fn swap_state(&self, next: ScopeState) -> ScopeState {
+        self.books.platform.with_context(|context| {
+            let Some(context) = context else { return next };
+            let left = context.scope.replace(next);
+            self.books.leave(context, left.slot());
+            left
+        })
+    }
+
+    /// Enters the scope that `inner` makes of the visible one.
+    #[inline]
+    pub(super) fn enter(&self, inner: impl FnOnce(&mut ScopeState)) -> Entered<'_, P, S> {
+        let platform = &self.books.platform;
+        let outer = platform.with_context(|context| {
+            let Some(context) = context else { return ScopeState::ROOT };
+            let visible = self.visible_scope(Some(context));
+            let mut state = ScopeState {
+                word: visible.slot(),
+                level: platform.interrupt_level(),
+                refusals_off: visible.refusals_off,
+                ..ScopeState::ROOT
+            };
+            inner(&mut state);
+            mem::forget(Tracker::retain(self, state.slot()));
+            let outer = context.scope.replace(state);
+            if outer.slot() != ROOT && outer.slot() != state.slot() {
+                self.books.leave(context, outer.slot());
+            }
+            outer
+        });
+        Entered { ledger: self, outer }
+    }
+
+    /// Runs `f` with refusals off: refusable charges are granted and counted, as forced ones are.
+    /// It is for clean-up that must allocate. Checkpoints still fail.
+    pub fn without_refusals<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _entered = self.enter(|scope| scope.refusals_off = true);
+        f()
+    }
+}
+
+impl<P: Platform, S: Storage> Tracker<'_, P, S> {
+    /// Runs `f`, and charges this tracker for what the running thread allocates meanwhile.
+    ///
+    /// Scopes nest, and the innermost counts. To keep something off a query's account, make it
+    /// in an ancestor's scope. For a future, use [`run`](Self::run).
+    #[inline]
+    pub fn scope<R>(&self, f: impl FnOnce() -> R) -> R {
+        let _entered = self.ledger.enter(|scope| scope.word = self.slot);
+        f()
+    }
+}

@@ -1,0 +1,127 @@
+//! One tracker's counters, under its lock.
+//!
+//! Batches hold *leases* on a tracker, each a window within which it may defer bytes. So true
+//! usage lies between `used - refunds` and `held`, and most decisions need only those two.
+
+use super::{Extras, Node};
+use crate::sync::{AtomicIsize, Guard, Relaxed, impl_empty};
+
+/// What a tracker knows of the leases on it.
+pub struct Lending {
+    /// The sum of what each lease may defer of frees.
+    pub refunds: isize,
+    pub leases: u32,
+    /// Counts settlements, so that a reader of the batches can tell that it raced with one.
+    pub settlements: u32,
+    /// How many more direct charges and credits must pass before leases are granted again.
+    pub cooling: u32,
+    /// A recall is under way, and no lease may be granted or widened.
+    pub frozen: bool,
+    /// The limit has forced a recall before, so windows start small.
+    pub cautious: bool,
+}
+impl_empty!([] Lending { refunds, leases, settlements, cooling, frozen, cautious });
+
+/// Whether more bytes fit under a tracker's limit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Fits,
+    /// They do not, and the tracker holds about this much.
+    Exceeds(isize),
+    /// It depends on what the batches hold.
+    Unsure,
+}
+
+/// Exclusive access to one tracker's counters (T2).
+///
+/// The arithmetic wraps, since nothing here may panic (promise 7).
+pub struct Entry<'t, X: Extras> {
+    pub node: &'t Node<X>,
+    /// `None` in a ledger without batches.
+    pub lending: Option<Guard<'t, Lending>>,
+}
+
+#[inline]
+fn add(counter: &AtomicIsize, bytes: isize) -> isize {
+    let sum = counter.load(Relaxed).wrapping_add(bytes);
+    counter.store(sum, Relaxed);
+    sum
+}
+
+impl<'t, X: Extras> Entry<'t, X> {
+    #[inline]
+    pub(super) fn lock(node: &'t Node<X>, relax: impl Fn(u32)) -> Self {
+        Self { node, lending: node.extras.full().map(|full| full.lending.lock(relax)) }
+    }
+
+    #[inline]
+    pub fn leases(&self) -> u32 {
+        self.lending.as_ref().map_or(0, |lending| lending.leases)
+    }
+
+    /// Whether `bytes` more fit. `recalled` says that the caller has frozen the tracker and
+    /// recalled its leases, so that `held` is the truth.
+    #[inline]
+    pub fn verdict(&self, bytes: isize, recalled: bool) -> Verdict {
+        let node = self.node;
+        if bytes <= node.room() {
+            return Verdict::Fits;
+        }
+        match &self.lending {
+            Some(lending) if lending.leases > 0 && !recalled => {
+                let least = node.used().wrapping_sub(lending.refunds);
+                if bytes <= node.limit().saturating_sub(least) {
+                    Verdict::Unsure
+                } else {
+                    Verdict::Exceeds(node.used())
+                }
+            }
+            _ => Verdict::Exceeds(node.held()),
+        }
+    }
+
+    /// Sets room aside, or gives it back if `bytes` is negative.
+    #[inline]
+    pub fn hold(&mut self, bytes: isize) {
+        add(&self.node.held, bytes);
+    }
+
+    /// Publishes `bytes`, for which room is already held.
+    #[inline]
+    pub fn spend(&mut self, bytes: isize) {
+        let used = add(&self.node.used, bytes);
+        self.raise_peak(used);
+    }
+
+    /// Publishes `bytes` that went through no lease.
+    #[inline]
+    pub fn post(&mut self, bytes: isize, reserved: bool) {
+        if !reserved {
+            self.hold(bytes);
+        }
+        self.spend(bytes);
+        if let Some(lending) = &mut self.lending {
+            lending.cooling = lending.cooling.saturating_sub(1);
+        }
+    }
+
+    #[inline]
+    pub fn raise_peak(&mut self, bytes: isize) {
+        if bytes > self.node.peak() {
+            self.node.peak.store(bytes, Relaxed);
+        }
+    }
+
+    pub fn count_refusal(&mut self) {
+        self.node.refusals.store(self.node.refusals().saturating_add(1), Relaxed);
+    }
+
+    /// Forgets the history of the slot's last tracker.
+    pub(super) fn reset(&mut self) {
+        self.node.peak.store(0, Relaxed);
+        self.node.refusals.store(0, Relaxed);
+        if let Some(lending) = &mut self.lending {
+            (lending.cooling, lending.cautious) = (0, false);
+        }
+    }
+}

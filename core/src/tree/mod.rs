@@ -1,0 +1,153 @@
+//! The tracker tree. Each tracker is an independent counter of its whole subtree.
+//!
+//! Rules, which the layers above cite by number:
+//!
+//! - **T1.** Locks are taken in this order: the ledger's, one batch's, then trackers' from the
+//!   leaf up. A tracker's lock is taken only under one of the other two.
+//! - **T2.** A tracker's counters change only through an [`Entry`]. Trackers without locks of
+//!   their own belong to a ledger without batches, so the ledger's lock covers them.
+//! - **T3.** A slot keeps its name and its parent while it has a handle, a child, a lease or a
+//!   charged byte. They change only in [`Tree::occupy`], under the ledger's lock.
+
+mod change;
+mod entry;
+mod node;
+mod slots;
+mod table;
+
+use core::marker::PhantomData;
+
+pub use change::Change;
+pub use entry::{Entry, Verdict};
+pub use node::{Extras, Full, Lean, Node, Settings};
+pub use slots::Hand;
+pub use table::{Absent, Chunks, Rooted, Table};
+
+use crate::platform::Platform;
+use crate::sync::impl_empty;
+use crate::text::Path;
+
+/// How many levels of trackers there can be below the root. It bounds the time under a lock.
+pub const MAX_DEPTH: usize = if cfg!(loom) { 3 } else { 15 };
+
+/// The root's slot.
+pub const ROOT: u32 = 0;
+
+/// The greatest number of slots. A slot's number shares a word with a depth.
+pub const MAX_SLOTS: usize = 1 << 24;
+
+/// The most that a tracker admits, and the limit of one that has none. The rest of the range
+/// absorbs forced charges and allowances.
+pub const CAPACITY: isize = isize::MAX - isize::MAX / 8;
+
+/// A size as the counters hold it, or `None` if they cannot.
+#[inline]
+pub fn countable(bytes: usize) -> Option<isize> {
+    (bytes <= CAPACITY as usize).then_some(bytes as isize)
+}
+
+/// A counter as it is reported. Deferred frees can make one negative for a while (promise 1).
+#[inline]
+pub fn reported(bytes: isize) -> usize {
+    bytes.max(0) as usize
+}
+
+/// One tracker on a path.
+pub struct Level<'t, X: Extras> {
+    pub slot: u32,
+    pub depth: u32,
+    pub node: &'t Node<X>,
+}
+
+impl<X: Extras> Clone for Level<'_, X> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<X: Extras> Copy for Level<'_, X> {}
+
+/// The table of trackers.
+pub struct Tree<P, T> {
+    nodes: T,
+    platform: PhantomData<fn() -> P>,
+}
+impl_empty!([P, T: Table] Tree<P, T> { nodes, platform });
+
+impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
+    /// The node in `slot`. A number that the ledger never gave out stands for the root, so that
+    /// a corrupt tag cannot reach outside the table.
+    #[inline]
+    pub fn node(&self, slot: u32) -> &Node<X> {
+        self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
+    }
+
+    #[inline]
+    pub fn level(&self, slot: u32) -> Level<'_, X> {
+        let node = self.node(slot);
+        Level { slot, depth: node.place().depth, node }
+    }
+
+    /// The tracker in `slot`, then its ancestors.
+    ///
+    /// The way up is read before each tracker is yielded, because crediting its last byte frees
+    /// its slot for reuse (T3).
+    #[inline]
+    pub fn path(&self, slot: u32) -> impl Iterator<Item = Level<'_, X>> + Clone {
+        let mut next = Some(slot);
+        core::iter::from_fn(move || {
+            let slot = next?;
+            let node = self.node(slot);
+            let place = node.place();
+            next = (place.depth > 0).then_some(place.parent);
+            Some(Level { slot, depth: place.depth, node })
+        })
+    }
+
+    /// Whether `slot` is `ancestor` or lies beneath it.
+    pub fn is_within(&self, slot: u32, ancestor: u32) -> bool {
+        self.path(slot).any(|level| level.slot == ancestor)
+    }
+
+    /// Every slot that has held a tracker, from `first` on. The caller holds the ledger's lock.
+    pub fn occupied(&self, first: u32) -> impl Iterator<Item = Level<'_, X>> {
+        (first..self.len())
+            .map(|slot| self.level(slot))
+            .filter(|level| level.slot == ROOT || level.depth > 0)
+    }
+
+    pub fn len(&self) -> u32 {
+        self.nodes.len().min(MAX_SLOTS) as u32
+    }
+
+    /// Makes the table longer than `len`, if it can be.
+    pub fn grow(&self, len: u32) -> bool {
+        (len as usize) < MAX_SLOTS && self.nodes.grow(len as usize)
+    }
+
+    /// Locks one tracker's counters. The caller holds the ledger's lock or a batch's (T1).
+    #[inline]
+    pub fn lock<'t>(&self, node: &'t Node<X>) -> Entry<'t, X> {
+        Entry::lock(node, P::relax)
+    }
+
+    /// The least request that a global allocator may refuse in the scope of `slot`.
+    #[inline]
+    pub fn threshold(&self, slot: u32) -> usize {
+        self.path(slot).fold(usize::MAX, |least, level| least.min(level.node.threshold()))
+    }
+
+    /// # Safety
+    /// The slot is not reused meanwhile (T3).
+    pub unsafe fn name(&self, slot: u32) -> &str {
+        // SAFETY: only reuse writes a name, and the caller rules it out.
+        if slot == ROOT { "root" } else { unsafe { self.node(slot).extras.name() } }
+    }
+
+    /// # Safety
+    /// The slot is not reused meanwhile (T3).
+    pub unsafe fn path_text(&self, slot: u32) -> Path {
+        // SAFETY: the caller keeps the slot, and each slot keeps its parent (T3).
+        Path::from_leaf(self.path(slot).map(|level| unsafe { self.name(level.slot) }))
+    }
+}

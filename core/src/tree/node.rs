@@ -1,0 +1,293 @@
+//! What one slot of the table stores.
+
+use core::ops::Deref;
+
+use super::CAPACITY;
+use super::entry::Lending;
+use crate::error::Cause;
+use crate::sync::{
+    Acquire, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, CacheLine, Empty, Lock, Relaxed,
+    Release, Shared, impl_empty,
+};
+use crate::text::Name;
+
+/// The most that one batch defers for a tracker, unless the tracker sets its own cap.
+const DEFAULT_CAP: isize = 4 << 20;
+
+/// One tracker: 40 bytes on a 32-bit target, and its [`Extras`].
+#[repr(C)]
+pub struct Node<X: Extras> {
+    align: [X::Align; 0],
+    /// The parent's slot, above 8 bits of depth.
+    place: AtomicU32,
+    /// The number of children above [`CHILD`], then [`MARKED`] and the cause of cancellation.
+    /// Written under the ledger's lock.
+    state: AtomicU32,
+    /// [`CAPACITY`] less the limit, so that 0 means none.
+    limit: AtomicIsize,
+    /// `used`, plus every lease's allowance and every reservation in flight. True usage is never
+    /// more, so whatever fits above this fits (promise 3).
+    pub(super) held: AtomicIsize,
+    /// The bytes that batches have published. Negative while frees are ahead of their charges.
+    pub(super) used: AtomicIsize,
+    pub(super) peak: AtomicIsize,
+    handles: AtomicUsize,
+    pub extras: X,
+    /// The complement of the refusal threshold, so that 0 means none.
+    threshold: AtomicUsize,
+    pub(super) refusals: AtomicUsize,
+    /// The first of the futures parked in this tracker, under its lock.
+    pub parked: AtomicPtr<()>,
+}
+impl_empty!([X: Extras] Node<X> {
+    align, place, state, limit, held, used, peak, handles, extras, threshold, refusals, parked
+});
+
+const CAUSE: u32 = 0x7f;
+const MARKED: u32 = 0x80;
+const CHILD: u32 = 0x100;
+
+/// Where a tracker hangs in the tree. The root and slots that were never used have depth 0.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub parent: u32,
+    pub depth: u32,
+}
+
+/// What a new tracker is given besides its name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Settings {
+    pub limit: Option<usize>,
+    pub cap: Option<usize>,
+    pub threshold: Option<usize>,
+}
+
+impl<X: Extras> Node<X> {
+    #[inline]
+    pub fn place(&self) -> Place {
+        let word = self.place.load(Relaxed);
+        Place { parent: word >> 8, depth: word & 0xff }
+    }
+
+    #[inline]
+    pub fn used(&self) -> isize {
+        self.used.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn held(&self) -> isize {
+        self.held.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn peak(&self) -> isize {
+        self.peak.load(Relaxed)
+    }
+
+    pub fn refusals(&self) -> usize {
+        self.refusals.load(Relaxed)
+    }
+
+    /// The limit, or [`CAPACITY`].
+    #[inline]
+    pub fn limit(&self) -> isize {
+        CAPACITY - self.limit.load(Relaxed)
+    }
+
+    pub fn stated_limit(&self) -> Option<usize> {
+        let limit = self.limit();
+        (limit < CAPACITY).then_some(limit as usize)
+    }
+
+    /// Whether forced charges or a lower limit have left the allowances without cover, so that
+    /// they do not prove that a charge fits.
+    #[inline]
+    pub fn is_overdrawn(&self) -> bool {
+        self.held() > self.limit()
+    }
+
+    /// What is left under the limit if every allowance is spent.
+    #[inline]
+    pub fn room(&self) -> isize {
+        self.limit().saturating_sub(self.held())
+    }
+
+    /// The most that one lease may defer, in either direction (promise 5).
+    #[inline]
+    pub fn cap(&self) -> isize {
+        match self.extras.full().map_or(0, |full| full.cap.load(Relaxed)) {
+            0 => DEFAULT_CAP.min(self.limit() / 16),
+            own => own - 1,
+        }
+    }
+
+    #[inline]
+    pub fn threshold(&self) -> usize {
+        !self.threshold.load(Relaxed)
+    }
+
+    pub fn set_limit(&self, limit: Option<usize>) {
+        let limit = limit.and_then(super::countable).unwrap_or(CAPACITY);
+        self.limit.store(CAPACITY - limit, Relaxed);
+    }
+
+    pub fn set_cap(&self, cap: Option<usize>) {
+        // The bound keeps a lease's arithmetic inside the range above `CAPACITY`.
+        let stored = cap.map_or(0, |cap| cap.min(isize::MAX as usize >> 8) as isize + 1);
+        if let Some(full) = self.extras.full() {
+            full.cap.store(stored, Relaxed);
+        }
+    }
+
+    pub fn set_threshold(&self, threshold: Option<usize>) {
+        self.threshold.store(!threshold.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    /// Starts a new tracker in a vacant slot, with one handle.
+    pub(super) fn reset(&self, place: Place, settings: Settings) {
+        self.place.store(place.parent << 8 | place.depth, Relaxed);
+        self.state.store(0, Relaxed);
+        self.handles.store(1, Relaxed);
+        self.set_limit(settings.limit);
+        self.set_cap(settings.cap);
+        self.set_threshold(settings.threshold);
+    }
+
+    /// Adds a handle. The caller already keeps the slot from being reused (T3).
+    #[inline]
+    pub fn retain(&self) {
+        // Forgotten handles must not wrap the count. Past the middle of its range, it sticks.
+        if self.handles.fetch_add(1, Relaxed) > usize::MAX / 2 {
+            self.handles.store(usize::MAX / 4 * 3, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn release(&self) {
+        // Release: partner of the Acquire in `has_handles`.
+        self.handles.fetch_sub(1, Release);
+    }
+
+    pub fn has_handles(&self) -> bool {
+        // Acquire: partner of the Release in `release`. Whoever reuses the slot comes after every
+        // read of its name, and sees every charge that was made through a handle.
+        self.handles.load(Acquire) != 0
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.state.load(Relaxed) >= CHILD
+    }
+
+    pub(super) fn add_child(&self) {
+        self.update_state(|state| state.wrapping_add(CHILD));
+    }
+
+    pub(super) fn remove_child(&self) {
+        self.update_state(|state| state.wrapping_sub(CHILD));
+    }
+
+    /// Why this tracker itself was cancelled, if it was.
+    #[inline]
+    pub fn cause(&self) -> Option<Cause> {
+        match self.state.load(Relaxed) & CAUSE {
+            0 => None,
+            code => Cause::from_code(code),
+        }
+    }
+
+    /// Cancels the tracker. The first cause stays. The caller holds the ledger's lock.
+    pub fn cancel(&self, cause: Cause) {
+        self.update_state(|state| if state & CAUSE == 0 { state | cause as u32 } else { state });
+    }
+
+    /// A scratch bit for whoever holds the ledger's lock.
+    pub fn is_marked(&self) -> bool {
+        self.state.load(Relaxed) & MARKED != 0
+    }
+
+    pub fn set_marked(&self, marked: bool) {
+        self.update_state(|state| if marked { state | MARKED } else { state & !MARKED });
+    }
+
+    fn update_state(&self, update: impl FnOnce(u32) -> u32) {
+        self.state.store(update(self.state.load(Relaxed)), Relaxed);
+    }
+}
+
+/// The part of a tracker that depends on the kind of ledger.
+pub trait Extras: Empty + Send + Sync + 'static {
+    /// What the name is given as.
+    type Name<'n>: Deref<Target = str> + Copy;
+    /// A type with the alignment that the tracker should have.
+    type Align: Empty + Send + Sync;
+
+    fn full(&self) -> Option<&Full>;
+
+    /// # Safety
+    /// The name is not set while the reference lives.
+    unsafe fn name(&self) -> &str;
+
+    /// # Safety
+    /// Nothing else reads or sets the name meanwhile.
+    unsafe fn set_name(&self, name: Self::Name<'_>);
+}
+
+/// Firmware's extras: a borrowed name.
+pub struct Lean {
+    name: Shared<Option<&'static str>>,
+}
+impl_empty!([] Lean { name });
+
+impl Extras for Lean {
+    type Name<'n> = &'static str;
+    type Align = ();
+
+    #[inline]
+    fn full(&self) -> Option<&Full> {
+        None
+    }
+
+    unsafe fn name(&self) -> &str {
+        // SAFETY: the caller rules out writers.
+        unsafe { self.name.get() }.unwrap_or_default()
+    }
+
+    unsafe fn set_name(&self, name: &'static str) {
+        // SAFETY: the caller has exclusive access.
+        unsafe { self.name.replace(Some(name)) };
+    }
+}
+
+/// The extras of a ledger with batches.
+#[repr(C)]
+pub struct Full {
+    pub(super) lending: Lock<Lending>,
+    /// One more than the tracker's own cap, or 0 for the default.
+    cap: AtomicIsize,
+    /// Rises with each tracker built, so a child's is above its parent's.
+    pub serial: AtomicUsize,
+    /// The slot last cancelled because this tracker was over its limit.
+    pub victim: AtomicU32,
+    name: Shared<Name>,
+}
+impl_empty!([] Full { lending, cap, serial, victim, name });
+
+impl Extras for Full {
+    type Name<'n> = &'n str;
+    type Align = CacheLine;
+
+    #[inline]
+    fn full(&self) -> Option<&Full> {
+        Some(self)
+    }
+
+    unsafe fn name(&self) -> &str {
+        // SAFETY: the caller rules out writers.
+        unsafe { self.name.get() }.as_str()
+    }
+
+    unsafe fn set_name(&self, name: &str) {
+        // SAFETY: the caller has exclusive access.
+        unsafe { self.name.replace(Name::of(name)) };
+    }
+}

@@ -1,0 +1,27 @@
+//! Facts about Linux for heapledger, and jemalloc as its backend. Programs reach these through
+//! the `heapledger` crate. On other systems this crate is empty.
+
+#![no_std]
+#![cfg(target_os = "linux")]
+
+#[cfg(feature = "jemalloc")]
+mod jemalloc;
+mod pages;
+mod threads;
+
+#[cfg(feature = "jemalloc")]
+pub use jemalloc::Jemalloc;
+pub use pages::Mmap;
+pub use threads::{ExitHook, cpu_id, on_fork, relax};
+
+/// Runs `f` and puts `errno` back, since C's `free` must leave it alone.
+fn keeping_errno<R>(f: impl FnOnce() -> R) -> R {
+    // SAFETY: the location is this thread's, and is valid for as long as the thread runs.
+    unsafe {
+        let errno = libc::__errno_location();
+        let saved = *errno;
+        let result = f();
+        *errno = saved;
+        result
+    }
+}

@@ -1,0 +1,50 @@
+//! The hooks on Linux.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapledger_linux::{ExitHook, on_fork};
+pub use heapledger_linux::{Mmap as Pages, cpu_id, relax};
+
+use crate::process::{LEDGER, Process, Tables};
+
+type Fork = heapledger_core::Fork<'static, Process, Tables>;
+
+static THREAD_EXIT: ExitHook = ExitHook::new(end_thread);
+static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    // `ManuallyDrop` keeps it free of a destructor, whose registration would allocate.
+    static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
+}
+
+/// Arranges for the ledger to hear when this thread ends or forks. Returns whether it will.
+pub fn watch_thread() -> bool {
+    // The first charge registers. Handlers registered later prepare earlier, so few run while
+    // the ledger is locked.
+    if !WATCHING_FORKS.swap(true, Relaxed) && !on_fork(before_fork, in_parent, in_child) {
+        WATCHING_FORKS.store(false, Relaxed);
+    }
+    THREAD_EXIT.arm()
+}
+
+extern "C" fn end_thread(_: *mut c_void) {
+    LEDGER.end_context();
+}
+
+extern "C" fn before_fork() {
+    FORK.set(Some(ManuallyDrop::new(LEDGER.prepare_fork())));
+}
+
+extern "C" fn in_parent() {
+    drop(FORK.take().map(ManuallyDrop::into_inner));
+}
+
+extern "C" fn in_child() {
+    if let Some(fork) = FORK.take() {
+        ManuallyDrop::into_inner(fork).resume_in_child();
+    }
+}

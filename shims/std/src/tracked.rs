@@ -1,0 +1,87 @@
+//! The global allocator for the process's ledger.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use heapledger_core::{Backend, Plain};
+
+use crate::process::LEDGER;
+use crate::{Allocator, Ledger, Tracker};
+
+/// The allocator to install with `#[global_allocator]`. It charges each block to the current
+/// scope, and credits the same tracker when it is freed, whoever frees it.
+///
+/// | For | Write |
+/// |---|---|
+/// | The system's allocator | `static HEAP: Tracked = Tracked::system();` |
+/// | jemalloc, with the feature `jemalloc` | `static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);` |
+/// | Any other `A: GlobalAlloc` | `static HEAP: Tracked<Plain<A>> = Tracked::new(Plain(a));` |
+/// | One total and no tags | `static HEAP: Tracked<Jemalloc, false> = Tracked::untagged(Jemalloc);` |
+pub struct Tracked<B = Plain<System>, const TAGGED: bool = true>(
+    heapledger_core::Tracked<'static, B, Ledger, TAGGED>,
+);
+
+impl Tracked {
+    /// Counts the system's allocator.
+    pub const fn system() -> Self {
+        Self::new(Plain(System))
+    }
+}
+
+impl<B: Backend> Tracked<B> {
+    /// Counts `backend`.
+    pub const fn new(backend: B) -> Self {
+        Self(heapledger_core::Tracked::with(&LEDGER, backend))
+    }
+}
+
+impl<B: Backend> Tracked<B, false> {
+    /// Counts `backend`, and charges the root in every scope. Blocks then need no tags.
+    pub const fn untagged(backend: B) -> Self {
+        Self(heapledger_core::Tracked::untagged_with(&LEDGER, backend))
+    }
+}
+
+impl<B: Backend, const TAGGED: bool> Tracked<B, TAGGED> {
+    /// The backend.
+    pub const fn backend(&self) -> &B {
+        self.0.backend()
+    }
+
+    /// An allocator whose charges to `tracker` are forced, whatever the current scope is.
+    pub fn allocator(&'static self, tracker: &Tracker) -> Allocator<B> {
+        self.0.allocator(tracker)
+    }
+
+    /// An allocator that refuses what does not fit under the limits of `tracker` and its
+    /// ancestors. Use it with fallible calls only: the others abort when they are refused.
+    pub fn strict_allocator(&'static self, tracker: &Tracker) -> Allocator<B> {
+        self.0.strict_allocator(tracker)
+    }
+}
+
+// SAFETY: each method is the core's.
+unsafe impl<B: Backend, const TAGGED: bool> GlobalAlloc for Tracked<B, TAGGED> {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.alloc(layout) }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.alloc_zeroed(layout) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.realloc(block, layout, new_size) }
+    }
+}
