@@ -23,7 +23,12 @@
 extern crate alloc as heap;
 
 mod alloc;
+pub mod arbiter;
 mod batch;
+#[cfg(feature = "collections")]
+pub mod collections;
+#[cfg(feature = "testing")]
+pub mod conformance;
 mod error;
 mod platform;
 mod report;
@@ -38,9 +43,7 @@ pub use alloc::{Allocator, Tracked};
 pub use batch::Audit;
 pub use error::{Cause, Error};
 pub use platform::{Backend, Context, Pages, Plain, Platform};
-#[cfg(feature = "alloc")]
-pub use report::Snapshot;
-pub use report::{Row, Rows};
+pub use report::*;
 #[cfg(not(loom))]
 pub use scope::Fork;
 pub use scope::{Builder, Charge, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};

@@ -1,1 +1,4 @@
-//! Test support.
+//! What heapledger's tests share.
+
+pub mod heap;
+pub mod sim;

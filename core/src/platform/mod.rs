@@ -3,6 +3,8 @@
 mod backend;
 mod context;
 
+use core::time::Duration;
+
 pub use backend::{Backend, Pages, Plain};
 pub use context::{Context, ScopeState};
 
@@ -42,6 +44,12 @@ pub unsafe trait Platform: Sync + Sized {
     fn relax(attempts: u32) {
         let _ = attempts;
         core::hint::spin_loop();
+    }
+
+    /// The time on a clock that never goes back, if there is one. Without it, work that was
+    /// cancelled is never found to be stuck. No lock is held, and it is not called to charge.
+    fn now(&self) -> Option<Duration> {
+        None
     }
 
     /// Whether the running context may take a batch, asked when it first needs one. A context

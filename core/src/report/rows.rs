@@ -4,9 +4,8 @@ use core::fmt;
 
 use crate::platform::Platform;
 use crate::scope::{Storage, Tracker};
-use crate::sync::Relaxed;
 use crate::text::Name;
-use crate::tree::{Extras, ROOT, reported};
+use crate::tree::{ROOT, reported};
 
 /// One tracker's figures at one moment.
 #[derive(Clone)]
@@ -30,6 +29,7 @@ pub struct Row {
     /// Whether all of its handles are gone.
     pub dropped: bool,
     /// Above the parent's, unless the parent's slot was reused between the two readings.
+    #[cfg(feature = "alloc")]
     pub(super) serial: usize,
 }
 
@@ -90,7 +90,8 @@ impl<P: Platform, S: Storage> Iterator for Rows<'_, P, S> {
                 limit: node.stated_limit(),
                 refusals: node.refusals(),
                 dropped: level.slot != ROOT && !node.has_handles(),
-                serial: node.extras.full().map_or(0, |full| full.serial.load(Relaxed)),
+                #[cfg(feature = "alloc")]
+                serial: node.serial(),
             })
         })?;
         self.next_slot = row.id + 1;

@@ -20,7 +20,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let is_unwinding = |level: LevelOf<'_, S>| {
             level.node.used() > 0 && tree.path(level.slot).any(|above| above.node.cause().is_some())
         };
-        let last_victim = over.node.extras.full().map(|full| &full.victim);
+        let last_victim = over.node.extras.full().map(|full| &full.work.victim);
         self.books.locked(|registry| {
             // While the last victim unwinds, every checkpoint comes here. Spare them the search.
             let last = tree.level(last_victim.map_or(ROOT, |victim| victim.load(Relaxed)));

@@ -14,6 +14,7 @@ mod entry;
 mod node;
 mod slots;
 mod table;
+pub mod work;
 
 use core::marker::PhantomData;
 

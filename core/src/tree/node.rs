@@ -4,6 +4,7 @@ use core::ops::Deref;
 
 use super::CAPACITY;
 use super::entry::Lending;
+use super::work::{Work, WorkSettings};
 use crate::error::Cause;
 use crate::sync::{
     Acquire, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, CacheLine, Empty, Lock, Relaxed,
@@ -60,6 +61,7 @@ pub struct Settings {
     pub limit: Option<usize>,
     pub cap: Option<usize>,
     pub threshold: Option<usize>,
+    pub work: WorkSettings,
 }
 
 impl<X: Extras> Node<X> {
@@ -143,6 +145,12 @@ impl<X: Extras> Node<X> {
         self.threshold.store(!threshold.unwrap_or(usize::MAX), Relaxed);
     }
 
+    /// Rises with each tracker built, so a child's is above its parent's. 0 in [`Lean`] trackers.
+    #[cfg(feature = "alloc")]
+    pub fn serial(&self) -> usize {
+        self.extras.full().map_or(0, |full| full.serial.load(Relaxed))
+    }
+
     /// Starts a new tracker in a vacant slot, with one handle.
     pub(super) fn reset(&self, place: Place, settings: Settings) {
         self.place.store(place.parent << 8 | place.depth, Relaxed);
@@ -151,6 +159,9 @@ impl<X: Extras> Node<X> {
         self.set_limit(settings.limit);
         self.set_cap(settings.cap);
         self.set_threshold(settings.threshold);
+        if let Some(full) = self.extras.full() {
+            full.work.reset(settings.work);
+        }
     }
 
     /// Adds a handle. The caller already keeps the slot from being reused (T3).
@@ -264,13 +275,11 @@ pub struct Full {
     pub(super) lending: Lock<Lending>,
     /// One more than the tracker's own cap, or 0 for the default.
     cap: AtomicIsize,
-    /// Rises with each tracker built, so a child's is above its parent's.
-    pub serial: AtomicUsize,
-    /// The slot last cancelled because this tracker was over its limit.
-    pub victim: AtomicU32,
+    pub(super) serial: AtomicUsize,
+    pub work: Work,
     name: Shared<Name>,
 }
-impl_empty!([] Full { lending, cap, serial, victim, name });
+impl_empty!([] Full { lending, cap, serial, work, name });
 
 impl Extras for Full {
     type Name<'n> = &'n str;

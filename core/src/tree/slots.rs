@@ -80,7 +80,6 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         if let Some(full) = node.extras.full() {
             hand.built = hand.built.wrapping_add(1);
             full.serial.store(hand.built, Relaxed);
-            full.victim.store(ROOT, Relaxed);
         }
     }
 }

@@ -1,11 +1,11 @@
 //! Facts about Linux for heapledger, and jemalloc as its backend. Programs reach these through
 //! the `heapledger` crate. On other systems this crate is empty.
 
-#![no_std]
 #![cfg(target_os = "linux")]
 
 #[cfg(feature = "jemalloc")]
 mod jemalloc;
+pub mod memory;
 mod pages;
 mod threads;
 

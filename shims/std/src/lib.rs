@@ -28,10 +28,16 @@
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
 mod os;
+pub mod pressure;
 mod process;
+#[cfg(feature = "profile")]
+pub mod profile;
+pub mod report;
 mod reserve;
 mod tracked;
 
+#[cfg(feature = "collections")]
+pub use heapledger_core::collections;
 pub use heapledger_core::{
     Backend, Bytes, Cause, Error, GIB, KIB, MAX_DEPTH, MAX_NAME, MIB, Path, Plain, Row, Snapshot,
 };

@@ -1,6 +1,8 @@
 //! The process's ledger, and each thread's context in it.
 
 use std::ptr;
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
 
 use heapledger_core::{Context, Growing, Platform};
 
@@ -39,6 +41,11 @@ unsafe impl Platform for Process {
 
     fn relax(attempts: u32) {
         os::relax(attempts);
+    }
+
+    fn now(&self) -> Option<Duration> {
+        static START: OnceLock<Instant> = OnceLock::new();
+        Some(START.get_or_init(Instant::now).elapsed())
     }
 
     fn adopt_context(&self) -> bool {

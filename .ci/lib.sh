@@ -1,0 +1,68 @@
+# Helpers for the scripts that check the project. Sourcing this moves to the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+# Where tools that the machine lacks are put.
+TOOLS=${HEAPLEDGER_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/heapledger}
+
+# run_steps FOLDER [NAME...]: runs the scripts of a folder of .ci in order, or only those named.
+run_steps() {
+  local folder=.ci/$1 name step started
+  shift
+  for name in "${@:-*}"; do
+    for step in "$folder"/[0-9][0-9]-$name; do
+      started=$SECONDS
+      echo "== $step"
+      bash -euo pipefail -c 'source .ci/lib.sh; source "$0"' "$step"
+      echo "== $step passed in $((SECONDS - started)) s"
+    done
+  done
+}
+
+# apt_install PACKAGE...: installs the Debian packages that are missing.
+apt_install() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  local sudo=()
+  [ "$(id -u)" = 0 ] || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" apt-get install -y -qq --no-remove --no-install-recommends "$@"
+}
+
+# cargo_tool CRATE: installs a cargo subcommand if it is missing.
+cargo_tool() {
+  command -v "$1" >/dev/null || cargo install "$1" --locked --debug
+}
+
+# Prints the folder with the source of the standard library.
+rust_library() {
+  local prefix version library=lib/rustlib/src/rust/library
+  prefix=$(rustc --print sysroot)
+  if [ ! -d "$prefix/$library" ]; then
+    version=$(rustc -V | cut -d' ' -f2)
+    prefix=$TOOLS/rust-src-$version
+    [ -d "$prefix/$library" ] || micromamba create -q -y -p "$prefix" -c conda-forge "rust-src=$version" >&2
+  fi
+  echo "$prefix/$library"
+}
+
+# bare_target TARGET: lets stable cargo build for a target without an OS. Where the target is not
+# installed, this builds `core` and `alloc` for it once, and points cargo at them.
+bare_target() {
+  local target=$1 sysroot lib probe
+  [ -d "$(rustc --print sysroot)/lib/rustlib/$target" ] && return
+  sysroot=$TOOLS/sysroot-$(rustc -V | cut -d' ' -f2)
+  lib=$sysroot/lib/rustlib/$target/lib
+  if [ ! -d "$lib" ]; then
+    probe=$(mktemp -d)
+    printf '[package]\nname = "probe"\nedition = "2024"\n[lib]\npath = "lib.rs"\n' >"$probe/Cargo.toml"
+    echo '#![no_std]' >"$probe/lib.rs"
+    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$(rust_library) RUSTFLAGS=-Cembed-bitcode=yes \
+      cargo build -q --release -Zbuild-std=core,alloc --target "$target" \
+      --manifest-path "$probe/Cargo.toml" --target-dir "$probe/target"
+    mkdir -p "$probe/lib" "$(dirname "$lib")"
+    cp "$probe/target/$target"/release/deps/lib{core,alloc,compiler_builtins}-*.{rlib,rmeta} "$probe/lib"
+    mv "$probe/lib" "$lib"
+    rm -r "$probe"
+  fi
+  export "CARGO_TARGET_$(tr 'a-z.-' 'A-Z__' <<<"$target")_RUSTFLAGS=--sysroot $sysroot"
+}

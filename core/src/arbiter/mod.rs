@@ -1,0 +1,1 @@
+//! What to do when real memory runs short.

@@ -1,0 +1,1 @@
+//! Containers whose growth can be refused.

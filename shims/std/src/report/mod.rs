@@ -1,0 +1,1 @@
+//! Showing where the memory is.

@@ -1,0 +1,138 @@
+//! The per-CPU budget and the cap (promise 5).
+
+use heapledger_core::{Batched, GIB, KIB, MIB, Storage, Tag};
+use heapledger_tests::sim::{SimLedger, Thread};
+
+const K: isize = KIB as isize;
+
+/// A ledger with a budget of `budget` KiB, and 1 MiB already published for threads to free.
+fn with_budget(budget: usize) -> SimLedger {
+    let ledger = <SimLedger>::new();
+    ledger.set_budget(budget * KIB, 32 * KIB);
+    ledger.charge(MIB).unwrap();
+    ledger
+}
+
+/// Charges the root `kib` KiB on `thread`, or frees that much if it is negative.
+fn shift<S: Storage>(ledger: &SimLedger<S>, thread: &Thread<S>, kib: isize) {
+    thread.run(|| match usize::try_from(kib * K) {
+        Ok(bytes) => _ = ledger.charge(bytes).unwrap(),
+        Err(_) => ledger.credit(Tag::default(), (-kib * K) as usize),
+    });
+    ledger.audit().check().unwrap();
+}
+
+#[test]
+fn a_deferred_free_does_not_admit_a_deferred_charge() {
+    let ledger = with_budget(40);
+    let [a, b, c] = [0; 3].map(|cpu| Thread::on(&ledger, cpu));
+    shift(&ledger, &a, -33);
+    shift(&ledger, &b, 33);
+    assert_eq!(ledger.root().used(), MIB);
+    shift(&ledger, &c, 33);
+    assert_eq!(ledger.root().used(), MIB + 33 * KIB);
+    assert_eq!(ledger.audit().deferred_on(0), (33 * K, 33 * K));
+}
+
+#[test]
+fn a_drift_below_the_buffer_is_not_contributed() {
+    let ledger = with_budget(1024);
+    let thread = Thread::on(&ledger, 0);
+    for (step, contributed) in [(16, 0), (112, 128), (-128, 0), (32, 32), (-72, 0)] {
+        shift(&ledger, &thread, step);
+        assert_eq!(ledger.audit().deferred_on(0).0, contributed * K);
+    }
+    assert_eq!(ledger.audit().deferred_on(0).1, 40 * K, "a change of sign changes sides");
+    assert_eq!(ledger.root().used(), MIB);
+}
+
+#[test]
+fn both_sides_have_the_same_bound() {
+    for kib in [100, -100] {
+        let ledger = with_budget(128);
+        let [first, second] = [0; 2].map(|cpu| Thread::on(&ledger, cpu));
+        shift(&ledger, &first, kib);
+        assert_eq!(ledger.root().used(), MIB);
+        shift(&ledger, &second, kib);
+        assert_eq!(ledger.root().used(), MIB.wrapping_add_signed(kib * K));
+    }
+}
+
+#[test]
+fn a_refusal_leaves_each_side_the_sum_of_its_contributions() {
+    let ledger = <SimLedger>::new();
+    ledger.root().set_limit(Some(16 * MIB));
+    let thread = Thread::on(&ledger, 0);
+    shift(&ledger, &thread, 60);
+    assert_eq!(ledger.audit().deferred_on(0), (60 * K, 0));
+    thread.run(|| ledger.try_charge(16 * MIB)).unwrap_err();
+    assert_eq!(ledger.root().used_exact(), 60 * KIB);
+    ledger.audit().check().unwrap();
+}
+
+#[test]
+fn a_contribution_follows_its_thread() {
+    let ledger = with_budget(1024);
+    let thread = Thread::on(&ledger, 0);
+    shift(&ledger, &thread, 100);
+    thread.migrate(Some(300));
+    shift(&ledger, &thread, 40);
+    assert_eq!(ledger.audit().deferred_on(0), (0, 0));
+    assert_eq!(ledger.audit().deferred_on(300), (140 * K, 0));
+}
+
+#[test]
+fn budget_zero_forces_no_flush() {
+    let ledger = with_budget(0);
+    ledger.root().set_cap(Some(2 * GIB));
+    let thread = Thread::on(&ledger, 0);
+    shift(&ledger, &thread, 1 << 20);
+    assert_eq!((ledger.root().used(), ledger.root().used_exact()), (MIB, GIB + MIB));
+}
+
+#[test]
+fn exactly_the_budget_and_exactly_the_cap_stay_deferred() {
+    for (budget, deferred) in [(128, 128), (8192, 4096)] {
+        let ledger = with_budget(budget);
+        let thread = Thread::on(&ledger, 0);
+        shift(&ledger, &thread, deferred);
+        assert_eq!(ledger.root().used(), MIB);
+        shift(&ledger, &thread, 32);
+        assert_eq!(ledger.root().used(), ledger.root().used_exact());
+    }
+}
+
+#[test]
+fn cap_zero_defers_nothing() {
+    let ledger = <SimLedger>::new();
+    let exact = ledger.root().child("exact").cap(0).build().unwrap();
+    let thread = Thread::on(&ledger, 0);
+    let held = thread.run(|| exact.charge(1).unwrap());
+    assert_eq!((exact.used(), ledger.root().used()), (1, 0));
+    thread.run(|| drop(held));
+    assert_eq!(exact.used(), 0);
+}
+
+#[test]
+fn parked_threads_do_not_multiply_the_lag() {
+    let ledger = <SimLedger>::new();
+    let threads: Vec<_> = (0..1000).map(|index| Thread::on(&ledger, index % 4)).collect();
+    for thread in &threads {
+        thread.run(|| (0..768).for_each(|_| _ = ledger.charge(4 * KIB).unwrap()));
+    }
+    assert_eq!(ledger.root().used_exact(), 3000 * MIB);
+    let lag = 3000 * MIB - ledger.root().used();
+    assert!((24 * MIB..=63 * MIB + 256 * KIB).contains(&lag), "{lag}");
+}
+
+#[test]
+fn an_unknown_cpu_flushes() {
+    let ledger = SimLedger::<Batched<1, 1, 32>>::new();
+    let thread = Thread::on(&ledger, 40);
+    shift(&ledger, &thread, 64);
+    assert_eq!(ledger.root().used(), 64 * KIB);
+    thread.migrate(None);
+    shift(&ledger, &thread, 64);
+    assert_eq!(ledger.root().used(), 128 * KIB);
+    assert!((0..32).all(|cpu| ledger.audit().deferred_on(cpu) == (0, 0)));
+}
