@@ -6,6 +6,7 @@ mod explicit;
 mod global;
 mod owners;
 mod tags;
+mod unsized_blocks;
 
 pub use explicit::Allocator;
 pub use global::Tracked;

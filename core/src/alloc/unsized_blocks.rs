@@ -1,0 +1,1 @@
+//! Blocks that are known only by their address, as in C.

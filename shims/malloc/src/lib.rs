@@ -1,0 +1,1 @@
+//! The malloc family, on heapledger.

@@ -1,0 +1,1 @@
+//! Operations on the containers, for the fuzzer and the property tests.

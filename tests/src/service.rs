@@ -1,0 +1,1 @@
+//! A tokio service, as a workload.
