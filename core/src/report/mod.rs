@@ -1,5 +1,7 @@
 //! Reading the whole tree.
 
+#[cfg(feature = "serde")]
+mod json;
 mod rows;
 #[cfg(feature = "alloc")]
 mod snapshot;

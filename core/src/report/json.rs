@@ -1,0 +1,48 @@
+//! `Serialize` for snapshots. `docs/reports.md` describes the format.
+
+use serde::ser::{Serialize, SerializeStruct, Serializer};
+
+use super::Snapshot;
+
+/// It rises when a field goes or changes its meaning, and not when one is added.
+const VERSION: u32 = 1;
+
+/// The top tracker's fields, with the format's `version` in front.
+impl Serialize for Snapshot {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("Snapshot", 1 + TRACKER_FIELDS)?;
+        object.serialize_field("version", &VERSION)?;
+        tracker_fields(self, &mut object)?;
+        object.end()
+    }
+}
+
+struct Child<'a>(&'a Snapshot);
+
+impl Serialize for Child<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut object = serializer.serialize_struct("Tracker", TRACKER_FIELDS)?;
+        tracker_fields(self.0, &mut object)?;
+        object.end()
+    }
+}
+
+struct Children<'a>(&'a [Snapshot]);
+
+impl Serialize for Children<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(Child))
+    }
+}
+
+const TRACKER_FIELDS: usize = 7;
+
+fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
+    object.serialize_field("name", &tracker.name)?;
+    object.serialize_field("used", &tracker.used)?;
+    object.serialize_field("peak", &tracker.peak)?;
+    object.serialize_field("limit", &tracker.limit)?;
+    object.serialize_field("refusals", &tracker.refusals)?;
+    object.serialize_field("dropped", &tracker.dropped)?;
+    object.serialize_field("children", &Children(&tracker.children))
+}
