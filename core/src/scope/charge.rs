@@ -1,6 +1,6 @@
 //! Charges for memory that no allocator of the ledger hands out.
 
-use core::fmt;
+use core::{fmt, ptr};
 
 use super::{Ledger, Storage, Tracker};
 use crate::batch::Admission;
@@ -15,10 +15,26 @@ pub struct Charge<'l, P: Platform, S: Storage> {
     bytes: usize,
 }
 
-impl<P: Platform, S: Storage> Charge<'_, P, S> {
+impl<'l, P: Platform, S: Storage> Charge<'l, P, S> {
     /// How many bytes are charged.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// The tracker that is charged.
+    pub fn tracker(&self) -> &Tracker<'l, P, S> {
+        &self.tracker
+    }
+
+    /// Moves all the bytes to `tracker`, such as a cache's, if they fit there.
+    ///
+    /// Ancestors that the two trackers share see no change, so they never refuse a move. A
+    /// tracker of another ledger shares none.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`]. Nothing has moved.
+    pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
+        self.tracker.hand_over(self.bytes, tracker)
     }
 }
 
@@ -89,6 +105,24 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
             self.ledger.books.commit(change, admission);
         }
         Ok(Tag(self.slot))
+    }
+
+    /// Moves `bytes` that are charged to this tracker to `heir`, and becomes a handle on `heir`.
+    pub(crate) fn hand_over(&mut self, bytes: usize, heir: &Self) -> Result<(), Error> {
+        let (ledger, moved) = (self.ledger, countable(bytes).ok_or(Error::TooLarge)?);
+        if !ptr::eq(ledger, heir.ledger) {
+            heir.charge_now(bytes, true)?;
+            ledger.credit(Tag(self.slot), bytes);
+        } else if moved > 0
+            && let (charge, Some(release)) =
+                self.tree().transfer(self.slot, moved, heir.slot, moved)
+        {
+            let admission = ledger.admit(charge, true).map_err(|refusal| heir.refused(refusal))?;
+            ledger.books.commit(charge, admission);
+            ledger.books.apply(release, false);
+        }
+        *self = heir.clone();
+        Ok(())
     }
 }
 
