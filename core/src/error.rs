@@ -21,6 +21,12 @@ pub enum Error {
         /// That tracker's limit.
         limit: usize,
     },
+    /// A refusable charge fits the limits, but real memory is short. Nothing was charged.
+    #[non_exhaustive]
+    MemoryShort {
+        /// The size of the charge.
+        requested: usize,
+    },
     /// Forced charges had taken a tracker past its limit when its work reached a checkpoint.
     #[non_exhaustive]
     OverLimit {
@@ -94,6 +100,9 @@ impl fmt::Display for Error {
                 Bytes(used),
                 Bytes(limit)
             ),
+            Self::MemoryShort { requested } => {
+                write!(f, "{} was refused: real memory is short", Bytes(requested))
+            }
             Self::OverLimit { tracker, used, limit } => write!(
                 f,
                 "{tracker} is over its limit: it holds {} and its limit is {}",

@@ -38,7 +38,7 @@ mod sync;
 mod text;
 mod tree;
 
-pub use alloc::{Allocator, Tracked};
+pub use alloc::{Allocator, Observer, Sample, Sampler, Tracked};
 #[cfg(feature = "audit")]
 pub use batch::Audit;
 pub use error::{Cause, Error};
@@ -49,7 +49,9 @@ pub use scope::Fork;
 pub use scope::{Builder, Charge, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};
 pub use storage::{Batched, Fixed, Growing};
 pub use text::{Bytes, MAX_NAME, Path};
-pub use tree::MAX_DEPTH;
+#[cfg(feature = "testing")]
+pub use tree::Faults;
+pub use tree::{MAX_DEPTH, Totals};
 
 /// 1,024 bytes.
 pub const KIB: usize = 1 << 10;

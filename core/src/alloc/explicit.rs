@@ -68,6 +68,7 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         if let Ok(class) = self.class(layout)
             && class.size() > 0
         {
+            self.tracker.ledger.note_freed(block.as_ptr(), class.size());
             self.tracker.ledger.books.credit(self.tracker.slot, bytes(class));
             // SAFETY: the block is live, and this layout gave it its class.
             unsafe { self.backend.free(whole_block(block.as_ptr()), class) };
@@ -91,7 +92,7 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         let kept = old.size().min(new.size());
         let (old, new) = (self.class(old)?, self.class(new)?);
         let (backend, block) = (self.backend, whole_block(block.as_ptr()));
-        self.account(bytes(new) - bytes(old), new, || {
+        let resize = || {
             // SAFETY: both classes are the backend's or empty, `block` is live with the class
             // `old`, and a new block does not overlap it.
             unsafe {
@@ -108,7 +109,10 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
                 }
                 moved
             }
-        })
+        };
+        let Tracker { ledger, slot } = self.tracker;
+        let growth = bytes(new) - bytes(old);
+        self.account(growth, new, || ledger.noting_resize(slot, block, old.size(), resize))
     }
 
     /// The size class of a request. An empty request is its own.
@@ -158,7 +162,13 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
             None if growth < 0 && !block.is_null() => books.credit(tracker.slot, -growth),
             None => {}
         }
-        NonNull::new(block).ok_or(Error::OutOfMemory { requested: class.size() })
+        let block = NonNull::new(block).ok_or(Error::OutOfMemory { requested: class.size() })?;
+        if growth > 0 {
+            tracker.ledger.note_allocated(tracker.slot, block.as_ptr(), class.size());
+        } else {
+            tracker.ledger.note_live(tracker.slot, block.as_ptr(), class.size());
+        }
+        Ok(block)
     }
 }
 

@@ -44,8 +44,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         if let Some(class) = self.inline_class(layout)
-            && let Some((slot, admission)) =
-                self.ledger.count_ambient(TAGGED, layout.size(), bytes(class))
+            && let Some((slot, admission)) = self.ledger.count_ambient(TAGGED, bytes(class))
         {
             let change = Change::uniform(slot, bytes(class));
             // SAFETY: the class is the backend's, and the block is new.
@@ -65,7 +64,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         });
         let Some((class, (change, admission))) = admitted else { return ptr::null_mut() };
         // SAFETY: the class is the backend's, and the block is new.
-        unsafe { self.conclude(allocate(&self.backend, class, zeroed), class, change, admission) }
+        let block = unsafe {
+            self.conclude(allocate(&self.backend, class, zeroed), class, change, admission)
+        };
+        self.ledger.note_allocated(change.slot, block, class.size());
+        block
     }
 
     /// Completes a charge for the backend's answer, and returns that answer.
@@ -96,6 +99,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     unsafe fn free_slowly(&self, block: *mut u8, layout: Layout) {
         // A live block's layout had a class when it was allocated, and so has one now.
         if let Some(class) = self.class(layout.size(), layout.align()) {
+            self.ledger.note_freed(block, class.size());
             // SAFETY: the block is live, and has this class.
             unsafe {
                 self.ledger.books.credit(self.owner(block, class), bytes(class));
@@ -113,12 +117,14 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let owner = unsafe { self.owner(block, old) };
         // SAFETY: the block is live, and both classes are the backend's.
         let resize = || unsafe { self.backend.resize(block, old, new.size()) };
+        let resize = || self.ledger.noting_resize(owner, block, old.size(), resize);
         if new.size() < old.size() {
             let shrunk = resize();
             if !shrunk.is_null() {
                 books.credit(owner, bytes(old) - bytes(new));
                 // SAFETY: the backend has just given the block this class.
                 unsafe { self.set_owner(shrunk, new, owner) };
+                self.ledger.note_live(owner, shrunk, new.size());
             }
             return shrunk;
         }
@@ -134,6 +140,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         if let Some(release) = release.filter(|_| !grown.is_null()) {
             books.apply(release, false);
         }
+        self.ledger.note_allocated(change.slot, grown, new.size());
         grown
     }
 }
@@ -160,7 +167,7 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         unsafe {
             match self.inline_class(layout) {
                 Some(class)
-                    if self.ledger.books.uncount(self.owner(block, class), bytes(class)) =>
+                    if self.ledger.books.credit_inline(self.owner(block, class), bytes(class)) =>
                 {
                     self.backend.free(block, class);
                 }

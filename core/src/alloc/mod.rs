@@ -5,12 +5,14 @@ mod api2;
 mod explicit;
 mod global;
 mod owners;
+mod sample;
 mod tags;
 mod unsized_blocks;
 
 pub use explicit::Allocator;
 pub use global::Tracked;
 pub use owners::PageOwners;
+pub use sample::{Observer, Sample, Sampler};
 
 use core::alloc::Layout;
 

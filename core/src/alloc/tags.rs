@@ -7,12 +7,10 @@ use core::alloc::Layout;
 use core::ptr;
 
 use super::{Tracked, bytes, size_class};
+use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::tree::ROOT;
-
-/// The fast path serves size classes below this. It keeps their arithmetic far from overflow.
-const INLINE_BELOW: usize = 4 << 10;
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };

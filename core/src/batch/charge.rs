@@ -3,6 +3,7 @@
 //! A charge has two steps, with the backend's call between them and no lock held: [`Books::admit`],
 //! then [`Books::commit`] or [`Books::abort`]. So a failure leaves no trace in usage or peak.
 
+use super::counter::Gate;
 use super::desk::Desk;
 use super::lease::Seats;
 use super::reserve::Refusal;
@@ -23,29 +24,24 @@ pub enum Admission {
 }
 
 impl<P: Platform, S: Tables> Books<P, S> {
-    /// The fast path of a global allocator: counts `bytes` for `word`, a slot without flags, if
-    /// no threshold makes a request of `requested` bytes refusable. Returns the earlier mark.
+    /// A global allocator's fast path: counts `bytes` if `word` is the focus, with no flags.
+    /// Returns the earlier mark.
     #[inline(always)]
-    pub fn count(
-        &self,
-        context: &Context,
-        word: u32,
-        requested: usize,
-        bytes: isize,
-    ) -> Option<isize> {
-        let counter = &self.batch(context)?.counter;
-        if requested >= counter.threshold() {
-            return None;
-        }
-        counter.charge(word, bytes)
+    pub fn count_inline(&self, context: &Context, word: u32, bytes: isize) -> Option<isize> {
+        self.batch(context)?.counter.charge(Gate::InlineCharge, word, bytes)
     }
 
-    /// The fast path of a free. Returns whether it was taken.
+    /// The fast path of its frees. Returns whether it was taken.
     #[inline(always)]
-    pub fn uncount(&self, slot: u32, bytes: isize) -> bool {
+    pub fn credit_inline(&self, slot: u32, bytes: isize) -> bool {
+        self.credit_counter(Gate::InlineFree, slot, bytes)
+    }
+
+    #[inline(always)]
+    fn credit_counter(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
         self.platform.with_context(|context| {
             let batch = context.and_then(|context| self.batch(context));
-            batch.is_some_and(|batch| batch.counter.credit(slot, bytes))
+            batch.is_some_and(|batch| batch.counter.credit(gate, slot, bytes))
         })
     }
 
@@ -57,6 +53,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
         refusable: bool,
     ) -> Result<Admission, Refusal> {
         let batch = self.batch_or_start(context);
+        #[cfg(feature = "testing")]
+        if refusable && let Some(refusal) = self.injected(batch, change) {
+            return Err(refusal);
+        }
         if let Some(batch) = batch
             && change.is_uniform()
             && let Some(mark) = self.admit_to_counter(batch, change, refusable)
@@ -73,13 +73,13 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[inline]
     fn admit_to_counter(&self, batch: &Batch, change: Change, refusable: bool) -> Option<isize> {
         if !refusable {
-            return batch.counter.charge(change.slot, change.bytes);
+            return batch.counter.charge(Gate::Checked, change.slot, change.bytes);
         }
         let _no_recall = batch.leases.lock(P::relax); // B4
         if self.tree.path(change.slot).any(|level| level.node.is_overdrawn()) {
             return None;
         }
-        batch.counter.charge(change.slot, change.bytes)
+        batch.counter.charge(Gate::Checked, change.slot, change.bytes)
     }
 
     #[inline]
@@ -113,7 +113,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
 
     #[inline]
     pub fn credit(&self, slot: u32, bytes: isize) {
-        if !self.uncount(slot, bytes) {
+        if !self.credit_counter(Gate::Checked, slot, bytes) {
             self.apply(Change::uniform(slot, -bytes), false);
         }
     }
@@ -163,15 +163,24 @@ impl<P: Platform, S: Tables> Books<P, S> {
         f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
     ) -> R {
         self.platform.with_context(|context| {
-            // Either outer lock satisfies T1, and the batch's is the one that nobody else wants.
-            let batch = context.and_then(|context| self.batch(context));
-            let _leases = batch.map(|batch| batch.leases.lock(P::relax));
-            let _registry = batch.is_none().then(|| self.lock());
-            f(&mut self.tree.lock(level.node))
+            self.with_entry_of(context.and_then(|context| self.batch(context)), level, f)
         })
     }
 
-    /// The same, after ending this context's lease on the tracker.
+    /// The same inside [`Platform::with_context`], given that context's batch.
+    pub(super) fn with_entry_of<R>(
+        &self,
+        batch: Option<&Batch>,
+        level: LevelOf<'_, S>,
+        f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
+    ) -> R {
+        // Either outer lock satisfies T1, and the batch's is the one that nobody else wants.
+        let _leases = batch.map(|batch| batch.leases.lock(P::relax));
+        let _registry = batch.is_none().then(|| self.lock());
+        f(&mut self.tree.lock(level.node))
+    }
+
+    /// [`Self::with_entry`], after ending this context's lease on the tracker.
     pub(super) fn with_settled<R>(
         &self,
         level: LevelOf<'_, S>,

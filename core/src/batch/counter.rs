@@ -1,6 +1,22 @@
 //! The signed untracked counter: the whole of the fast path.
 
-use crate::sync::{AtomicIsize, AtomicU32, AtomicUsize, Relaxed, impl_empty};
+use crate::sync::{AtomicIsize, AtomicU32, Relaxed, impl_empty};
+
+/// A global allocator's fast path serves size classes below this.
+pub const INLINE_BELOW: usize = 4 << 10;
+
+/// Matches no slot and no scope.
+const NOBODY: u32 = u32::MAX;
+
+/// Who is asking to use the counter.
+#[derive(Clone, Copy)]
+pub enum Gate {
+    /// A caller that has dealt with thresholds and watchers itself.
+    Checked,
+    /// The fast paths of a global allocator, which deal with nothing else.
+    InlineCharge,
+    InlineFree,
+}
 
 /// The bytes charged to the focus, less those freed, since the owner last took the batch's lock.
 ///
@@ -14,18 +30,17 @@ pub struct Counter {
     /// The edges. The count may be moved to any value strictly between them.
     upper: AtomicIsize,
     lower: AtomicIsize,
-    /// The least request that a global allocator may refuse for the focus.
-    threshold: AtomicUsize,
-    focus: AtomicU32,
+    /// The focus for each [`Gate`], or [`NOBODY`] where that one is shut.
+    focus: [AtomicU32; 3],
 }
-impl_empty!([] Counter { count, mark, upper, lower, threshold, focus });
+impl_empty!([] Counter { count, mark, upper, lower, focus });
 
 impl Counter {
     /// Counts a charge, if it is for the focus and stays inside the edge. Returns the earlier
     /// mark, for [`Self::lower_mark`].
     #[inline(always)]
-    pub fn charge(&self, slot: u32, bytes: isize) -> Option<isize> {
-        if self.focus() != slot {
+    pub fn charge(&self, gate: Gate, slot: u32, bytes: isize) -> Option<isize> {
+        if self.focus(gate) != slot {
             return None;
         }
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
@@ -43,8 +58,8 @@ impl Counter {
 
     /// Counts a free, if it is for the focus and stays inside the edge.
     #[inline(always)]
-    pub fn credit(&self, slot: u32, bytes: isize) -> bool {
-        if self.focus() != slot {
+    pub fn credit(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
+        if self.focus(gate) != slot {
             return false;
         }
         let count = self.count().wrapping_sub(bytes);
@@ -71,18 +86,16 @@ impl Counter {
     }
 
     #[inline(always)]
-    pub fn focus(&self) -> u32 {
-        self.focus.load(Relaxed)
+    fn focus(&self, gate: Gate) -> u32 {
+        self.focus[gate as usize].load(Relaxed)
     }
 
-    #[inline(always)]
-    pub fn threshold(&self) -> usize {
-        self.threshold.load(Relaxed)
-    }
-
+    /// Sets the focus, and says which of the fast paths may serve it.
     #[inline]
-    pub fn set_focus(&self, slot: u32) {
-        self.focus.store(slot, Relaxed);
+    pub fn set_focus(&self, slot: u32, inline_charges: bool, inline_frees: bool) {
+        for (focus, open) in self.focus.iter().zip([true, inline_charges, inline_frees]) {
+            focus.store(if open { slot } else { NOBODY }, Relaxed);
+        }
     }
 
     #[inline]
@@ -93,10 +106,9 @@ impl Counter {
 
     /// Lets the count move from `lowest` to `highest`.
     #[inline]
-    pub fn open(&self, lowest: isize, highest: isize, threshold: usize) {
+    pub fn open(&self, lowest: isize, highest: isize) {
         self.lower.store(lowest - 1, Relaxed);
         self.upper.store(highest + 1, Relaxed);
-        self.threshold.store(threshold, Relaxed);
     }
 
     /// Sends the owner's next operation to the batch's lock.

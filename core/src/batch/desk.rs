@@ -40,12 +40,13 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         // More charges are likely to follow a charge. A foreign free says little of what is next.
         let refocus = change.bytes > 0 || self.leases.path == Seats::NONE;
         let mut path = Seats::NONE;
-        let mut all_leased = change.is_uniform();
+        let (mut all_leased, mut inline) = (change.is_uniform(), true);
         for (level, bytes) in self.books.tree.steps(change) {
             if self.make_room(level, bytes, reserved, refocus) {
                 let seat = Seat::of(level);
                 let lease = self.leases.at_mut(seat);
                 lease.record(bytes);
+                inline &= lease.allows_inline;
                 let pending = lease.pending;
                 self.drifted |= !self.leases.share.covered().contains(&pending);
                 path.insert(seat);
@@ -54,7 +55,8 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
             }
         }
         if refocus && all_leased {
-            self.counter.set_focus(change.slot);
+            let unsampled = self.books.sampler().is_null();
+            self.counter.set_focus(change.slot, inline && unsampled, unsampled);
             self.leases.path = path;
         }
     }
@@ -161,15 +163,13 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         }
         let (covered, for_root) = (leases.share.covered(), leases.share.covered_for_root());
         let (mut lowest, mut highest) = (for_root.start() - root, for_root.end() - root);
-        let mut threshold = usize::MAX;
         for seat in leases.path {
             let lease = leases.at(seat);
             lowest = lowest.max((-lease.refund).max(*covered.start()) - lease.pending);
             highest = highest.min(lease.allowance.min(*covered.end()) - lease.pending);
-            threshold = threshold.min(lease.threshold);
         }
         leases.lowest = lowest;
-        self.counter.open(lowest, highest, threshold);
+        self.counter.open(lowest, highest);
     }
 }
 

@@ -1,7 +1,7 @@
 //! Leases: a batch's right to defer bytes for one tracker, within a window.
 
 use super::budget::Share;
-use super::counter::Counter;
+use super::counter::{Counter, INLINE_BELOW};
 use crate::sync::impl_empty;
 use crate::tree::{Entry, Extras, Level, MAX_DEPTH};
 
@@ -71,10 +71,10 @@ pub struct Lease {
     /// The window: `pending` may rise to `allowance`, and fall to `-refund` (B3).
     pub allowance: isize,
     pub refund: isize,
-    /// A copy of the tracker's refusal threshold. Setting that recalls the lease.
-    pub threshold: usize,
+    /// Whether the tracker lets a global allocator take the fast path. Changing that recalls.
+    pub allows_inline: bool,
 }
-impl_empty!([] Lease { slot, pending, high, allowance, refund, threshold });
+impl_empty!([] Lease { slot, pending, high, allowance, refund, allows_inline });
 
 impl Lease {
     #[inline]
@@ -132,9 +132,8 @@ impl Lease {
     /// Publishes what is pending, and gives back the window except for `refund`.
     #[inline]
     pub fn publish<X: Extras>(&mut self, entry: &mut Entry<'_, X>, refund: isize) {
-        entry.raise_peak(entry.node.used().wrapping_add(self.high));
         entry.hold(self.pending - self.allowance);
-        entry.spend(self.pending);
+        entry.spend(self.pending, self.high);
         if let Some(lending) = &mut entry.lending {
             lending.refunds += refund - self.refund;
             lending.settlements = lending.settlements.wrapping_add(1);
@@ -200,7 +199,8 @@ impl Leases {
         let lease = self.at_mut(seat);
         let widened = lease.widen(entry, is_new, bytes, forced);
         if widened && is_new {
-            (lease.slot, lease.threshold) = (level.slot, level.node.threshold());
+            (lease.slot, lease.allows_inline) =
+                (level.slot, level.node.allows_inline(INLINE_BELOW));
             self.taken.insert(seat);
         }
         widened

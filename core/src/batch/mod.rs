@@ -26,11 +26,13 @@ mod lease;
 mod recall;
 mod registry;
 mod reserve;
+mod watch;
 
 #[cfg(feature = "audit")]
 pub use audit::Audit;
 pub use budget::Cpu;
 pub use charge::Admission;
+pub use counter::INLINE_BELOW;
 #[cfg(not(loom))]
 pub use fork::Stopped;
 pub use reserve::Refusal;
@@ -39,6 +41,7 @@ use self::budget::Budget;
 use self::counter::Counter;
 use self::lease::Leases;
 use self::registry::Registry;
+use self::watch::Watch;
 use crate::platform::Platform;
 use crate::sync::{CacheLine, Guard, Lock, empty, impl_empty};
 use crate::tree::{Extras, Level, Node, Rooted, Table, Tree};
@@ -70,6 +73,7 @@ pub struct Books<P, S: Tables> {
     batches: S::Batches,
     cpus: S::Cpus,
     budget: Budget,
+    watch: Watch,
     /// The ledger's lock.
     registry: Lock<Registry>,
 }
@@ -79,6 +83,7 @@ impl_empty!([P: Platform, S: Tables] Books<P, S> = Self {
     batches: empty!(),
     cpus: empty!(),
     budget: empty!(),
+    watch: empty!(),
     registry: empty!(),
 });
 

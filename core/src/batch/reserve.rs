@@ -2,13 +2,14 @@
 
 use super::desk::Desk;
 use super::{Batch, Books, LevelOf, Tables};
-use crate::platform::Platform;
-use crate::tree::{Change, Verdict};
+use crate::platform::{Platform, Reason};
+use crate::tree::{Change, ROOT, Verdict};
 
 /// The facts of a refusal.
 #[derive(Clone, Copy)]
 pub struct Refusal {
     pub slot: u32,
+    pub reason: Reason,
     pub requested: isize,
     pub used: isize,
 }
@@ -20,6 +21,22 @@ enum Obstacle {
 }
 
 impl<P: Platform, S: Tables> Books<P, S> {
+    /// Makes refusable charges fit the root's usage under `ceiling` as well as under its limit.
+    /// Checkpoints ignore it. No recall is needed: allowances above it leave the root overdrawn.
+    #[allow(dead_code)]
+    pub fn set_ceiling(&self, ceiling: Option<usize>) {
+        self.with_entry(self.tree.level(ROOT), |entry| entry.node.set_ceiling(ceiling));
+    }
+
+    /// A refusal that a test has asked for, if one is due.
+    #[cfg(feature = "testing")]
+    pub(super) fn injected(&self, batch: Option<&Batch>, change: Change) -> Option<Refusal> {
+        let (level, requested) = self.tree.steps(change).find(|(at, _)| at.node.faults.fires())?;
+        self.with_entry_of(batch, level, |entry| entry.count_refusal());
+        let (slot, used) = (level.slot, level.node.used());
+        Some(Refusal { slot, reason: Reason::Injected, requested, used })
+    }
+
     /// Holds room for `change` at every level, or at none.
     #[inline(never)]
     pub(super) fn reserve(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
@@ -78,18 +95,24 @@ impl<P: Platform, S: Tables> Books<P, S> {
             return Ok(());
         }
         let mut entry = self.tree.lock(level.node);
-        match entry.verdict(bytes, frozen_depths >> level.depth & 1 != 0) {
+        match entry.verdict(bytes, level.node.bound(), frozen_depths >> level.depth & 1 != 0) {
             Verdict::Fits => {
                 self.reserve_steps(steps, desk, frozen_depths)?;
                 entry.hold(bytes);
                 Ok(())
             }
             Verdict::Exceeds(used) => {
-                // Without a limit, the size is at fault and not the tracker.
-                if level.node.stated_limit().is_some() {
+                let reason = if bytes <= level.node.limit().saturating_sub(used) {
+                    Reason::Ceiling
+                } else if level.node.stated_limit().is_some() {
+                    Reason::Limit
+                } else {
+                    Reason::Size
+                };
+                if reason != Reason::Size {
                     entry.count_refusal();
                 }
-                Err(Obstacle::Refused(Refusal { slot: level.slot, requested: bytes, used }))
+                Err(Obstacle::Refused(Refusal { slot: level.slot, reason, requested: bytes, used }))
             }
             Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
         }

@@ -46,7 +46,10 @@ pub struct ScopeState {
     /// The interrupt level that entered the scope. Other levels do not see it (promise 7).
     pub level: u8,
     pub refusals_off: bool,
-    /// One more than the depth of the tracker that refused the asked-for allocation, or 0.
+    /// A sampler's observer is running, and must not be re-entered.
+    pub unobserved: bool,
+    /// Why the asked-for allocation was refused, if it was, and at what depth.
+    pub refused: Option<Reason>,
     pub refused_at: u8,
     /// While asking, the least size that counts; afterwards, what was requested.
     pub asked: usize,
@@ -54,12 +57,32 @@ pub struct ScopeState {
     pub refuser_used: isize,
 }
 
+/// Why a charge was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Limit = 1,
+    /// It fits the limit, but real memory is short.
+    Ceiling,
+    /// There is no limit, but the counters cannot hold it.
+    Size,
+    #[cfg(feature = "testing")]
+    Injected,
+}
+
 impl ScopeState {
     /// The next allocation of at least `asked` bytes is refusable.
     pub const ASKING: u32 = 1 << 31;
 
-    pub const ROOT: Self =
-        Self { word: 0, level: 0, refusals_off: false, refused_at: 0, asked: 0, refuser_used: 0 };
+    pub const ROOT: Self = Self {
+        word: 0,
+        level: 0,
+        refusals_off: false,
+        unobserved: false,
+        refused: None,
+        refused_at: 0,
+        asked: 0,
+        refuser_used: 0,
+    };
 
     #[inline]
     pub fn slot(&self) -> u32 {

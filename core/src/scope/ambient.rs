@@ -10,17 +10,12 @@ use crate::tree::{Change, ROOT};
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// The fast path: counts `bytes` for the current scope, or for the root unless `in_scope`.
     #[inline(always)]
-    pub(crate) fn count_ambient(
-        &self,
-        in_scope: bool,
-        requested: usize,
-        bytes: isize,
-    ) -> Option<(u32, Admission)> {
+    pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<(u32, Admission)> {
         self.books.platform.with_context(|context| {
             // A scope that is asking for a refusable allocation matches no focus.
             let word = self.visible_scope(context).word;
             let word = if in_scope { word } else { word & ScopeState::ASKING };
-            let mark = self.books.count(context?, word, requested, bytes)?;
+            let mark = self.books.count_inline(context?, word, bytes)?;
             Some((word, Admission::Counted { mark }))
         })
     }
@@ -53,7 +48,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let mut scope = context.scope.get();
         (scope.word, scope.asked) = (scope.slot(), requested);
         if let Some(refusal) = refusal {
-            scope.refused_at = self.books.tree.level(refusal.slot).depth as u8 + 1;
+            scope.refused = Some(refusal.reason);
+            scope.refused_at = self.books.tree.level(refusal.slot).depth as u8;
             (scope.asked, scope.refuser_used) = (refusal.requested as usize, refusal.used);
         }
         context.scope.set(scope);
@@ -83,9 +79,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         result.map_err(|_| {
             let owner = self.current();
             let mut path = self.books.tree.path(owner.slot);
-            match path.find(|level| level.depth + 1 == scope.refused_at.into()) {
-                Some(level) => owner.refused(Refusal {
+            match scope.refused.zip(path.find(|level| level.depth == scope.refused_at.into())) {
+                Some((reason, level)) => owner.refused(Refusal {
                     slot: level.slot,
+                    reason,
                     requested: scope.asked as isize,
                     used: scope.refuser_used,
                 }),

@@ -3,7 +3,7 @@
 use super::Tracker;
 use crate::batch::{Books, Refusal, Tables};
 use crate::error::Error;
-use crate::platform::Platform;
+use crate::platform::{Platform, Reason};
 use crate::sync::{Empty, empty};
 use crate::tree::{ROOT, reported};
 
@@ -110,16 +110,16 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// The error for a charge to this tracker that it or an ancestor refused.
     #[cold]
     pub(crate) fn refused(&self, refusal: Refusal) -> Error {
-        let refuser = self.tree().path(self.slot).find(|level| level.slot == refusal.slot);
-        match refuser.and_then(|level| level.node.stated_limit()) {
-            None => Error::TooLarge,
-            Some(limit) => Error::Refused {
-                // SAFETY: this handle keeps every slot on its path (T3).
-                tracker: unsafe { self.tree().path_text(refusal.slot) },
-                requested: reported(refusal.requested),
-                used: reported(refusal.used),
-                limit,
-            },
-        }
+        let (requested, used) = (reported(refusal.requested), reported(refusal.used));
+        let limit = match refusal.reason {
+            Reason::Limit => reported(self.tree().node(refusal.slot).limit()),
+            Reason::Ceiling => return Error::MemoryShort { requested },
+            Reason::Size => return Error::TooLarge,
+            #[cfg(feature = "testing")]
+            Reason::Injected => used,
+        };
+        // SAFETY: this handle keeps every slot on its path (T3).
+        let tracker = unsafe { self.tree().path_text(refusal.slot) };
+        Error::Refused { tracker, requested, used, limit }
     }
 }

@@ -35,7 +35,7 @@ impl<P: Platform, S: Storage> Drop for Scope<'_, P, S> {
 }
 
 /// Restores a scope when dropped. It is private, so none can be held across an `await`.
-pub(super) struct Entered<'l, P: Platform, S: Storage> {
+pub(crate) struct Entered<'l, P: Platform, S: Storage> {
     ledger: &'l Ledger<P, S>,
     outer: ScopeState,
 }
@@ -87,7 +87,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     /// Enters the scope that `inner` makes of the visible one.
     #[inline]
-    pub(super) fn enter(&self, inner: impl FnOnce(&mut ScopeState)) -> Entered<'_, P, S> {
+    pub(crate) fn enter(&self, inner: impl FnOnce(&mut ScopeState)) -> Entered<'_, P, S> {
         let platform = &self.books.platform;
         let outer = platform.with_context(|context| {
             let Some(context) = context else { return ScopeState::ROOT };
@@ -96,6 +96,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 word: visible.slot(),
                 level: platform.interrupt_level(),
                 refusals_off: visible.refusals_off,
+                unobserved: visible.unobserved,
                 ..ScopeState::ROOT
             };
             inner(&mut state);

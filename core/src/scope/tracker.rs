@@ -6,7 +6,7 @@ use super::{Ledger, Storage};
 use crate::batch::LevelOf;
 use crate::platform::Platform;
 use crate::text::Path;
-use crate::tree::{Node, ROOT, Tree, reported};
+use crate::tree::{Node, ROOT, Totals, Tree, reported};
 
 /// A handle on a holder of memory, such as a tenant, a query or a task.
 ///
@@ -72,6 +72,11 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
         reported(self.ledger.books.used_exact(self.level()))
     }
 
+    /// What threads have deferred: [`used_exact`](Self::used_exact) less [`used`](Self::used).
+    pub fn deferred(&self) -> isize {
+        self.ledger.books.sum(self.level()).1
+    }
+
     /// The most bytes that were ever in use. It visits each thread's batch.
     ///
     /// It is exact if one thread does everything, or if the tracker is charged and credited only
@@ -82,9 +87,22 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
         reported(self.node().peak())
     }
 
-    /// How many charges this tracker's own limit has refused.
+    /// How many charges this tracker itself has refused.
     pub fn refusals(&self) -> usize {
         self.node().refusals()
+    }
+
+    /// The events at and beneath this tracker since it was built. It visits every slot.
+    /// [`Fixed`](crate::Fixed) storage counts only the refusals and cancellations of present ones.
+    pub fn totals(&self) -> Totals {
+        self.ledger.books.locked(|_| self.tree().totals(self.slot))
+    }
+
+    /// Makes this tracker refuse some of the refusable charges in and beneath it, as if it were at
+    /// its limit. They count in [`refusals`](Self::refusals), which so tells whether any was due.
+    #[cfg(feature = "testing")]
+    pub fn inject(&self, faults: crate::Faults) {
+        self.node().faults.set(faults);
     }
 
     /// The tracker's own limit.

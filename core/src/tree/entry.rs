@@ -59,18 +59,18 @@ impl<'t, X: Extras> Entry<'t, X> {
         self.lending.as_ref().map_or(0, |lending| lending.leases)
     }
 
-    /// Whether `bytes` more fit. `recalled` says that the caller has frozen the tracker and
+    /// Whether `bytes` more fit under `bound`. `recalled` says that the caller has frozen the tracker and
     /// recalled its leases, so that `held` is the truth.
     #[inline]
-    pub fn verdict(&self, bytes: isize, recalled: bool) -> Verdict {
+    pub fn verdict(&self, bytes: isize, bound: isize, recalled: bool) -> Verdict {
         let node = self.node;
-        if bytes <= node.room() {
+        if bytes <= bound.saturating_sub(node.held()) {
             return Verdict::Fits;
         }
         match &self.lending {
             Some(lending) if lending.leases > 0 && !recalled => {
                 let least = node.used().wrapping_sub(lending.refunds);
-                if bytes <= node.limit().saturating_sub(least) {
+                if bytes <= bound.saturating_sub(least) {
                     Verdict::Unsure
                 } else {
                     Verdict::Exceeds(node.used())
@@ -86,11 +86,20 @@ impl<'t, X: Extras> Entry<'t, X> {
         add(&self.node.held, bytes);
     }
 
-    /// Publishes `bytes`, for which room is already held.
+    /// Publishes `bytes`, for which room is already held. On the way they were as much as `high`.
     #[inline]
-    pub fn spend(&mut self, bytes: isize) {
-        let used = add(&self.node.used, bytes);
-        self.raise_peak(used);
+    pub fn spend(&mut self, bytes: isize, high: isize) {
+        let (before, limit) = (self.node.used(), self.node.limit());
+        let top = before.wrapping_add(high);
+        add(&self.node.used, bytes);
+        self.raise_peak(top);
+        if let Some(full) = self.node.extras.full()
+            && top > limit.max(before)
+        {
+            let excess = (top - limit.max(before)) as usize;
+            let total = &full.forced_past_limit;
+            total.store(total.load(Relaxed).saturating_add(excess), Relaxed);
+        }
     }
 
     /// Publishes `bytes` that went through no lease.
@@ -99,7 +108,7 @@ impl<'t, X: Extras> Entry<'t, X> {
         if !reserved {
             self.hold(bytes);
         }
-        self.spend(bytes);
+        self.spend(bytes, bytes);
         if let Some(lending) = &mut self.lending {
             lending.cooling = lending.cooling.saturating_sub(1);
         }

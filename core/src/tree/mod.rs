@@ -11,18 +11,24 @@
 
 mod change;
 mod entry;
+#[cfg(feature = "testing")]
+mod faults;
 mod node;
 mod slots;
 mod table;
+mod totals;
 pub mod work;
 
 use core::marker::PhantomData;
 
 pub use change::Change;
 pub use entry::{Entry, Verdict};
+#[cfg(feature = "testing")]
+pub use faults::Faults;
 pub use node::{Extras, Full, Lean, Node, Settings};
 pub use slots::Hand;
 pub use table::{Absent, Chunks, Rooted, Table};
+pub use totals::Totals;
 
 use crate::platform::Platform;
 use crate::sync::impl_empty;
@@ -51,6 +57,15 @@ pub fn countable(bytes: usize) -> Option<isize> {
 #[inline]
 pub fn reported(bytes: isize) -> usize {
     bytes.max(0) as usize
+}
+
+/// A hash in which every bit of `value` stirs every bit of the result: SplitMix64's finaliser.
+#[inline]
+pub fn scatter(value: usize) -> u32 {
+    let mut bits = value as u64;
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    (bits >> 32) as u32
 }
 
 /// One tracker on a path.

@@ -4,11 +4,12 @@ use core::ops::Deref;
 
 use super::CAPACITY;
 use super::entry::Lending;
+use super::totals::Inherited;
 use super::work::{Work, WorkSettings};
 use crate::error::Cause;
 use crate::sync::{
-    Acquire, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, CacheLine, Empty, Lock, Relaxed,
-    Release, Shared, impl_empty,
+    Acquire, AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, CacheLine, Empty, Lock,
+    Relaxed, Release, Shared, empty, impl_empty,
 };
 use crate::text::Name;
 
@@ -24,8 +25,8 @@ pub struct Node<X: Extras> {
     /// The number of children above [`CHILD`], then [`MARKED`] and the cause of cancellation.
     /// Written under the ledger's lock.
     state: AtomicU32,
-    /// [`CAPACITY`] less the limit, so that 0 means none.
-    limit: AtomicIsize,
+    /// What refusable charges must fit under: the limit, or the root's ceiling if that is lower.
+    bound: Bound,
     /// `used`, plus every lease's allowance and every reservation in flight. True usage is never
     /// more, so whatever fits above this fits (promise 3).
     pub(super) held: AtomicIsize,
@@ -33,16 +34,38 @@ pub struct Node<X: Extras> {
     pub(super) used: AtomicIsize,
     pub(super) peak: AtomicIsize,
     handles: AtomicUsize,
-    pub extras: X,
     /// The complement of the refusal threshold, so that 0 means none.
     threshold: AtomicUsize,
+    pub extras: X,
     pub(super) refusals: AtomicUsize,
     /// The first of the futures parked in this tracker, under its lock.
     pub parked: AtomicPtr<()>,
+    pub faults: Injector,
 }
 impl_empty!([X: Extras] Node<X> {
-    align, place, state, limit, held, used, peak, handles, extras, threshold, refusals, parked
+    align, place, state, bound, held, used, peak, handles, threshold, extras, refusals, parked,
+    faults
 });
+
+#[cfg(feature = "testing")]
+type Injector = super::faults::Injector;
+#[cfg(not(feature = "testing"))]
+type Injector = ();
+
+/// A number of bytes, stored as [`CAPACITY`] less that number, so that 0 means no bound.
+struct Bound(AtomicIsize);
+impl_empty!([] Bound = Self(empty!()));
+
+impl Bound {
+    #[inline]
+    fn get(&self) -> isize {
+        CAPACITY - self.0.load(Relaxed)
+    }
+
+    fn set(&self, bytes: Option<usize>) {
+        self.0.store(CAPACITY - bytes.and_then(super::countable).unwrap_or(CAPACITY), Relaxed);
+    }
+}
 
 const CAUSE: u32 = 0x7f;
 const MARKED: u32 = 0x80;
@@ -93,7 +116,12 @@ impl<X: Extras> Node<X> {
     /// The limit, or [`CAPACITY`].
     #[inline]
     pub fn limit(&self) -> isize {
-        CAPACITY - self.limit.load(Relaxed)
+        self.extras.full().map_or(&self.bound, |full| &full.limit).get()
+    }
+
+    #[inline]
+    pub fn bound(&self) -> isize {
+        self.bound.get()
     }
 
     pub fn stated_limit(&self) -> Option<usize> {
@@ -105,13 +133,13 @@ impl<X: Extras> Node<X> {
     /// they do not prove that a charge fits.
     #[inline]
     pub fn is_overdrawn(&self) -> bool {
-        self.held() > self.limit()
+        self.held() > self.bound()
     }
 
-    /// What is left under the limit if every allowance is spent.
+    /// What is left under the bound if every allowance is spent.
     #[inline]
     pub fn room(&self) -> isize {
-        self.limit().saturating_sub(self.held())
+        self.bound().saturating_sub(self.held())
     }
 
     /// The most that one lease may defer, in either direction (promise 5).
@@ -129,8 +157,28 @@ impl<X: Extras> Node<X> {
     }
 
     pub fn set_limit(&self, limit: Option<usize>) {
-        let limit = limit.and_then(super::countable).unwrap_or(CAPACITY);
-        self.limit.store(CAPACITY - limit, Relaxed);
+        match self.extras.full() {
+            Some(full) => self.set_either_bound(full, &full.limit, limit),
+            None => self.bound.set(limit),
+        }
+    }
+
+    /// Sets a second bound, which only refusable charges heed. [`Lean`] trackers have none.
+    pub fn set_ceiling(&self, ceiling: Option<usize>) {
+        if let Some(full) = self.extras.full() {
+            self.set_either_bound(full, &full.ceiling, ceiling);
+        }
+    }
+
+    fn set_either_bound(&self, full: &Full, which: &Bound, bytes: Option<usize>) {
+        which.set(bytes);
+        self.bound.set(Some(full.limit.get().min(full.ceiling.get()) as usize));
+    }
+
+    /// Whether allocations of less than `size` in this tracker may skip all but the counter.
+    #[inline]
+    pub fn allows_inline(&self, size: usize) -> bool {
+        self.threshold() >= size && !self.extras.full().is_some_and(Full::is_counting)
     }
 
     pub fn set_cap(&self, cap: Option<usize>) {
@@ -161,7 +209,13 @@ impl<X: Extras> Node<X> {
         self.set_threshold(settings.threshold);
         if let Some(full) = self.extras.full() {
             full.work.reset(settings.work);
+            full.counting.store(false, Relaxed);
+            for count in [&full.allocations, &full.reported_peak, &full.forced_past_limit] {
+                count.store(0, Relaxed);
+            }
         }
+        #[cfg(feature = "testing")]
+        self.faults.set(super::Faults::Off);
     }
 
     /// Adds a handle. The caller already keeps the slot from being reused (T3).
@@ -275,11 +329,30 @@ pub struct Full {
     pub(super) lending: Lock<Lending>,
     /// One more than the tracker's own cap, or 0 for the default.
     cap: AtomicIsize,
+    limit: Bound,
+    ceiling: Bound,
+    /// Whether `allocations` is kept.
+    pub counting: AtomicBool,
+    pub allocations: AtomicUsize,
+    /// The last step of the peak that a sampler was told of.
+    pub reported_peak: AtomicUsize,
+    pub(super) forced_past_limit: AtomicUsize,
+    pub(super) inherited: Inherited,
     pub(super) serial: AtomicUsize,
     pub work: Work,
     name: Shared<Name>,
 }
-impl_empty!([] Full { lending, cap, serial, work, name });
+impl_empty!([] Full {
+    lending, cap, limit, ceiling, counting, allocations, reported_peak, forced_past_limit,
+    inherited, serial, work, name
+});
+
+impl Full {
+    #[inline]
+    pub fn is_counting(&self) -> bool {
+        self.counting.load(Relaxed)
+    }
+}
 
 impl Extras for Full {
     type Name<'n> = &'n str;

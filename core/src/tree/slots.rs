@@ -70,6 +70,7 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         let old = node.place();
         if old.depth > 0 {
             self.node(old.parent).remove_child();
+            node.bequeath(self.node(old.parent));
         }
         parent.node.add_child();
         node.reset(Place { parent: parent.slot, depth: parent.depth + 1 }, settings);

@@ -36,10 +36,13 @@ pub mod report;
 mod reserve;
 mod tracked;
 
+#[cfg(feature = "testing")]
+pub use heapledger_core::Faults;
 #[cfg(feature = "collections")]
 pub use heapledger_core::collections;
 pub use heapledger_core::{
     Backend, Bytes, Cause, Error, GIB, KIB, MAX_DEPTH, MAX_NAME, MIB, Path, Plain, Row, Snapshot,
+    Totals,
 };
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 pub use heapledger_linux::Jemalloc;

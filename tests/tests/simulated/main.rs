@@ -6,6 +6,7 @@ mod budget;
 mod futures;
 mod promises;
 mod scenarios;
+mod watching;
 
 use std::alloc::{GlobalAlloc, Layout};
 

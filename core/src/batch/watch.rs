@@ -1,0 +1,42 @@
+//! Whether anything needs to see each allocation.
+
+use core::ptr;
+
+use super::{Books, Tables};
+use crate::platform::Platform;
+use crate::sync::{Acquire, AtomicBool, AtomicPtr, Relaxed, Release, impl_empty};
+use crate::tree::Table;
+
+pub struct Watch {
+    /// Set for good by the first sampler or counting tracker, to spare other programs the search.
+    ever: AtomicBool,
+    sampler: AtomicPtr<()>,
+}
+impl_empty!([] Watch { ever, sampler });
+
+impl<P: Platform, S: Tables> Books<P, S> {
+    #[inline]
+    pub fn is_watched(&self) -> bool {
+        S::Batches::EXISTS && self.watch.ever.load(Relaxed)
+    }
+
+    pub fn watch(&self) {
+        self.watch.ever.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub fn sampler(&self) -> *mut () {
+        // Acquire: partner of the Release in `set_sampler`, after which the sampler is whole.
+        if S::Batches::EXISTS { self.watch.sampler.load(Acquire) } else { ptr::null_mut() }
+    }
+
+    /// The recall sends each context to its lock, where it learns whether to leave the fast path.
+    pub fn set_sampler(&self, sampler: *mut ()) {
+        self.watch();
+        self.locked(|registry| {
+            // Release: partner of the Acquire in `sampler`.
+            self.watch.sampler.store(sampler, Release);
+            self.recall_all(registry);
+        });
+    }
+}

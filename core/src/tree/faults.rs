@@ -1,0 +1,54 @@
+//! Refusing charges on purpose, so that a program's error paths can be tested.
+
+use crate::sync::{AtomicU32, AtomicUsize, Relaxed, impl_empty};
+
+/// Which refusable charges to refuse. See [`Tracker::inject`](crate::Tracker::inject).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Faults {
+    /// None.
+    Off,
+    /// Only the one after this many others. Trying 0, 1, 2 and so on walks every error path.
+    Nth(usize),
+    /// Each with a chance of one in `one_in`. The same seed picks the same ones.
+    Random {
+        /// Any number.
+        seed: usize,
+        /// 1 refuses every charge, and 0 none.
+        one_in: u32,
+    },
+}
+
+/// A tracker's [`Faults`]. The fields are set while no charge is made, so they need no order.
+pub struct Injector {
+    /// For `Nth`, one more than its number. Otherwise 0.
+    nth: AtomicUsize,
+    one_in: AtomicU32,
+    /// Counts charges, from 0 or from the seed.
+    draws: AtomicUsize,
+}
+impl_empty!([] Injector { nth, one_in, draws });
+
+impl Injector {
+    pub fn set(&self, faults: Faults) {
+        let (nth, one_in, draws) = match faults {
+            Faults::Off => (0, 0, 0),
+            Faults::Nth(nth) => (nth.saturating_add(1), 0, 0),
+            Faults::Random { seed, one_in } => (0, one_in, super::scatter(seed) as usize),
+        };
+        self.draws.store(draws, Relaxed);
+        self.nth.store(nth, Relaxed);
+        self.one_in.store(one_in, Relaxed);
+    }
+
+    /// Counts a refusable charge, and says whether to refuse it.
+    #[inline]
+    pub fn fires(&self) -> bool {
+        let draw = || self.draws.fetch_add(1, Relaxed);
+        match (self.nth.load(Relaxed), self.one_in.load(Relaxed)) {
+            (0, 0) => false,
+            (0, one_in) => super::scatter(draw()).is_multiple_of(one_in),
+            (nth, _) => draw() == nth - 1,
+        }
+    }
+}
