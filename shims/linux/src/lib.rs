@@ -7,11 +7,13 @@
 mod jemalloc;
 pub mod memory;
 mod pages;
+mod prefault;
 mod threads;
 
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use pages::Mmap;
+pub use prefault::Prefault;
 pub use threads::{ExitHook, cpu_id, on_fork, relax};
 
 /// Runs `f` and puts `errno` back, since C's `free` must leave it alone.

@@ -46,6 +46,8 @@ pub use heapledger_core::{
 };
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 pub use heapledger_linux::Jemalloc;
+#[cfg(target_os = "linux")]
+pub use heapledger_linux::Prefault;
 pub use reserve::{TryReserve, try_reserve};
 pub use tracked::Tracked;
 

@@ -1,0 +1,3 @@
+//! The cost of the monitor.
+
+fn main() {}
