@@ -1,7 +1,8 @@
 //! A port of heapledger for firmware: one thread of execution, and its interrupt handlers.
 //!
 //! It needs only an implementation of [`critical_section`]. There is no CPU id, and with
-//! [`Plain`](heapledger_core::Plain) as the backend there are no size classes.
+//! [`Plain`](heapledger_core::Plain) as the backend there are no size classes. On Cortex-M,
+//! a handler's bytes are the root's with no further code; elsewhere, see [`Interrupts`].
 //!
 //! ```
 //! use heapledger_core::{Fixed, Ledger, Plain, Tracked};
@@ -29,12 +30,45 @@ use core::marker::PhantomData;
 use heapledger_core::{Context, Platform};
 
 /// Tells a handler from the task that it interrupted, so that its bytes are not the task's.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot tell an interrupt handler from a task on this target",
+    note = "implement `Interrupts` for a type of your own and use `Stub<ThatType>`",
+    note = "if no handler allocates, use `Stub<NoHandlers>`"
+)]
 pub trait Interrupts {
     /// See [`Platform::interrupt_level`].
     fn level() -> u8;
 }
 
-/// For a program whose interrupt handlers do not allocate.
+/// Asks the processor, and is the default.
+///
+/// On Cortex-M the level is the number of the active exception. Under an OS and in WebAssembly
+/// there are no handlers. Other processors cannot be asked, and there this does not implement
+/// [`Interrupts`], so that a handler's bytes are never a task's by oversight.
+pub struct Native;
+
+#[cfg(cortex_m)]
+impl Interrupts for Native {
+    #[inline(always)]
+    fn level() -> u8 {
+        let exception: u32;
+        // SAFETY: reading IPSR has no effect, and needs no privilege.
+        unsafe {
+            core::arch::asm!("mrs {}, IPSR", out(reg) exception, options(nomem, nostack, preserves_flags));
+        }
+        exception.min(u8::MAX.into()) as u8
+    }
+}
+
+#[cfg(all(not(cortex_m), any(unix, windows, target_family = "wasm")))]
+impl Interrupts for Native {
+    #[inline]
+    fn level() -> u8 {
+        0
+    }
+}
+
+/// For a program whose interrupt handlers do not use the ledger or its allocator.
 pub struct NoHandlers;
 
 impl Interrupts for NoHandlers {
@@ -49,7 +83,7 @@ impl Interrupts for NoHandlers {
 /// Under an RTOS, call [`Ledger::swap_scope`](heapledger_core::Ledger::swap_scope) on each task
 /// switch. Cores that run at the same time would share one scope, so they need a [`Platform`] with
 /// a context each.
-pub struct Stub<I = NoHandlers> {
+pub struct Stub<I = Native> {
     context: Context,
     interrupts: PhantomData<fn() -> I>,
 }
