@@ -19,13 +19,15 @@ run_steps() {
   done
 }
 
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
 # apt_install PACKAGE...: installs the Debian packages that are missing.
 apt_install() {
   dpkg -s "$@" >/dev/null 2>&1 && return
-  local sudo=()
-  [ "$(id -u)" = 0 ] || sudo=(sudo)
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" apt-get install -y -qq --no-remove --no-install-recommends "$@"
+  as_root apt-get update -qq
+  as_root apt-get install -y -qq --no-remove --no-install-recommends "$@"
 }
 
 # cargo_tool CRATE: installs a cargo subcommand if it is missing.
@@ -65,4 +67,24 @@ bare_target() {
     rm -r "$probe"
   fi
   export "CARGO_TARGET_$(tr 'a-z.-' 'A-Z__' <<<"$target")_RUSTFLAGS=--sysroot $sysroot"
+}
+
+# qemu_system: puts QEMU's Arm and RISC-V machines on the path. Where they are missing, Debian's
+# are unpacked and not installed, since installing them can remove a newer qemu-utils.
+qemu_system() {
+  local prefix=$TOOLS/qemu debs deb
+  command -v qemu-system-arm >/dev/null && command -v qemu-system-riscv64 >/dev/null && return
+  apt_install libaio1 libbpf1 libcapstone4 libfdt1 libfuse3-3 libglib2.0-0 libgnutls30 libibverbs1 \
+    libjpeg62-turbo libnuma1 libpixman-1-0 libpmem1 libpng16-16 librdmacm1 libsasl2-2 libseccomp2 \
+    libslirp0 liburing2 libvdeplug2
+  if [ ! -d "$prefix" ]; then
+    debs=$(mktemp -d)
+    as_root apt-get update -qq
+    (cd "$debs" && apt-get download -qq qemu-system-{arm,misc,common,data})
+    for deb in "$debs"/*.deb; do dpkg -x "$deb" "$debs/root"; done
+    mkdir -p "$TOOLS"
+    mv "$debs/root" "$prefix"
+    rm -r "$debs"
+  fi
+  PATH=$prefix/usr/bin:$PATH
 }

@@ -1,0 +1,89 @@
+//! All that heapledger needs from this kernel.
+
+use core::arch::asm;
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
+use heapledger_core::{Batched, Context, Ledger, Plain, Platform, Tracked};
+
+use crate::heap::Heap;
+use crate::machine::{HARTS, without_interrupts};
+
+pub struct Kernel;
+
+// SAFETY: each hart has its own context, and is neither interrupted nor switched while it uses it.
+unsafe impl Platform for Kernel {
+    const NEW: Self = Self;
+
+    #[inline(always)]
+    fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
+        without_interrupts(|| f(this_hart().map(|hart| &hart.context)))
+    }
+
+    #[inline]
+    fn cpu_id(&self) -> Option<usize> {
+        this_hart().map(|hart| hart.id)
+    }
+
+    #[inline]
+    fn interrupt_level(&self) -> u8 {
+        this_hart().map_or(0, |hart| hart.nesting.load(Relaxed))
+    }
+}
+
+/// Room for 32 trackers, and a batch for each hart.
+type Storage = Batched<32, HARTS, HARTS>;
+
+pub static LEDGER: Ledger<Kernel, Storage> = Ledger::new();
+
+#[global_allocator]
+pub static HEAP: Tracked<Plain<Heap>, Ledger<Kernel, Storage>> =
+    Tracked::with(&LEDGER, Plain(Heap));
+
+pub type Tracker = heapledger_core::Tracker<'static, Kernel, Storage>;
+pub type Scope = heapledger_core::Scope<'static, Kernel, Storage>;
+
+/// The kernel's data for one hart, which `tp` points to.
+#[repr(align(64))]
+struct Hart {
+    context: Context,
+    id: usize,
+    /// How many interrupt handlers it is in.
+    nesting: AtomicU8,
+}
+
+static PER_HART: [Hart; HARTS] = [Hart::new(0), Hart::new(1), Hart::new(2), Hart::new(3)];
+
+impl Hart {
+    const fn new(id: usize) -> Self {
+        Self { context: Context::new(), id, nesting: AtomicU8::new(0) }
+    }
+}
+
+/// `None` until [`identify_hart`]. A task can migrate, so the answer holds only while interrupts
+/// are masked.
+#[inline(always)]
+fn this_hart() -> Option<&'static Hart> {
+    let hart: *const Hart;
+    // SAFETY: `tp` is null or points into `PER_HART`. The reading is `pure` but not `nomem`, so the
+    // compiler reuses it only until memory may have changed, as it may when interrupts are masked.
+    unsafe {
+        asm!("mv {}, tp", out(reg) hart, options(pure, readonly, nostack));
+        hart.as_ref()
+    }
+}
+
+/// Gives the running hart its own data. Until then, its charges go straight to the root.
+pub fn identify_hart() {
+    let hart = &PER_HART[crate::csr!("mhartid")];
+    // SAFETY: the compiler does not use `tp`, and no two harts have one id.
+    unsafe { asm!("mv tp, {}", in(reg) hart, options(nostack)) };
+}
+
+/// Runs an interrupt handler, which then sees nothing of the interrupted task's scope.
+pub fn as_handler(handler: impl FnOnce()) {
+    let nesting = &this_hart().expect("interrupts are enabled after `identify_hart`").nesting;
+    let outer = nesting.load(Relaxed);
+    nesting.store(outer + 1, Relaxed);
+    handler();
+    nesting.store(outer, Relaxed);
+}
