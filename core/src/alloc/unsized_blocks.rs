@@ -1,1 +1,193 @@
 //! Blocks that are known only by their address, as in C.
+
+#![cfg(not(loom))]
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::ptr;
+
+use super::tags::whole_block;
+use super::{Tracked, allocate};
+use crate::platform::{Backend, Platform};
+use crate::scope::{Ledger, OwnerMap, Storage};
+use crate::sync::empty;
+
+/// The owner of a block that is charged to no tracker. It is no slot's number.
+const NOBODY: u32 = u32::MAX;
+
+/// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
+/// resized by its address alone.
+///
+/// Another `Tracked` of the same ledger may take its blocks from this one. Those must be made with
+/// [`allocate_uncounted`](Self::allocate_uncounted), so that they count once (promise 1). The
+/// block itself records that, so any thread may free it.
+pub struct Unsized<'l, B, L: UnsizedLedger> {
+    tracked: Tracked<'l, B, L>,
+    /// [`NOBODY`] for each large block that is not counted. The ledger's own map cannot say so,
+    /// since the allocator that does count the block writes the same entry.
+    uncounted: L::Owners,
+}
+
+/// Lets [`Unsized`] be named by the type of its ledger, as [`Tracked`] is.
+pub trait UnsizedLedger {
+    type Owners;
+}
+
+impl<P, S: Storage> UnsizedLedger for Ledger<P, S> {
+    type Owners = S::Owners;
+}
+
+impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
+    /// The least alignment of a block, which suits any of C's types.
+    pub const ALIGN: usize = 2 * size_of::<usize>();
+
+    /// An allocator for a ledger with [`Growing`](crate::Growing) storage.
+    ///
+    /// # Safety
+    /// The backend's [`usable_size_of`](Backend::usable_size_of) answers for every block. It frees
+    /// and resizes a block with the alignment [`ALIGN`](Self::ALIGN), even if it was given more.
+    pub const unsafe fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
+        const { assert!(S::TAG_BYTES == size_of_val(&NOBODY), "the ledger's tags are too narrow") };
+        Self { tracked: Tracked::with(ledger, backend), uncounted: empty!() }
+    }
+
+    /// A new block that is charged to the current scope, or null. The size may be 0.
+    #[inline(always)]
+    pub fn allocate(&self, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+        // SAFETY: `Tracked` takes a size of 0, since the tag gives the block a size.
+        unsafe {
+            match Layout::from_size_align(size, align.max(Self::ALIGN)) {
+                Ok(layout) if zeroed => self.tracked.alloc_zeroed(layout),
+                Ok(layout) => self.tracked.alloc(layout),
+                Err(_) => ptr::null_mut(),
+            }
+        }
+    }
+
+    /// A new block that is never charged or refused, however it is resized, or null.
+    #[inline(never)]
+    pub fn allocate_uncounted(&self, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+        let Tracked { backend, .. } = &self.tracked;
+        let Some(class) = self.tracked.class(size, align.max(Self::ALIGN)) else {
+            return ptr::null_mut();
+        };
+        // SAFETY: the class is the backend's, and the block is new.
+        unsafe {
+            let block = allocate(backend, class, zeroed);
+            if block.is_null() {
+                return block;
+            }
+            block.expose_provenance(); // See `whole_block`.
+            if Self::is_tagged(class) {
+                self.tracked.set_owner(block, class, NOBODY);
+            } else if !self.uncounted.set(block.addr(), NOBODY) {
+                backend.free(block, class);
+                return ptr::null_mut();
+            }
+            block
+        }
+    }
+
+    /// How many bytes of a block its holder may use. That leaves out the tag.
+    ///
+    /// # Safety
+    /// `block` is a live block of this allocator.
+    #[inline]
+    pub unsafe fn usable_size(&self, block: *mut u8) -> usize {
+        // SAFETY: the block is live.
+        Self::usable(unsafe { self.class_of(whole_block(block)) }).size()
+    }
+
+    /// Frees a block, and credits the tracker that was charged.
+    ///
+    /// # Safety
+    /// `block` is a live block of this allocator.
+    #[inline(always)]
+    pub unsafe fn free(&self, block: *mut u8) {
+        let block = whole_block(block);
+        // SAFETY: the block is live, and its usable bytes have its class.
+        unsafe {
+            let class = self.class_of(block);
+            if self.is_counted(block, class) {
+                self.tracked.dealloc(block, Self::usable(class));
+            } else {
+                self.free_uncounted(block, class);
+            }
+        }
+    }
+
+    /// Resizes a block, which then has the alignment [`ALIGN`](Self::ALIGN), or returns null and
+    /// leaves it as it was. The size may be 0.
+    ///
+    /// # Safety
+    /// `block` is a live block of this allocator.
+    pub unsafe fn resize(&self, block: *mut u8, size: usize) -> *mut u8 {
+        let block = whole_block(block);
+        // SAFETY: the block is live, and its usable bytes have its class. `Tracked` checks the new
+        // size itself, and a new block does not overlap the old.
+        unsafe {
+            let class = self.class_of(block);
+            let old = Self::usable(class);
+            if self.is_counted(block, class) {
+                return self.tracked.realloc(block, old, size);
+            }
+            if self.tracked.class(size, Self::ALIGN) == Some(class) {
+                return block;
+            }
+            // The backend's resize could not be undone if the new address found no entry.
+            let moved = self.allocate_uncounted(size, Self::ALIGN, false);
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, size.min(old.size()));
+                self.free_uncounted(block, class);
+            }
+            moved
+        }
+    }
+
+    #[inline(always)]
+    fn is_tagged(class: Layout) -> bool {
+        class.size() < S::Owners::LEAST_BLOCK
+    }
+
+    /// The largest request that has this class.
+    #[inline(always)]
+    fn usable(class: Layout) -> Layout {
+        let tag = if Self::is_tagged(class) { S::TAG_BYTES } else { 0 };
+        // SAFETY: a class holds its tag, and a smaller size keeps a layout valid.
+        unsafe { Layout::from_size_align_unchecked(class.size() - tag, Self::ALIGN) }
+    }
+
+    /// # Safety
+    /// `block` came from [`whole_block`], for a live block of this allocator.
+    #[inline(always)]
+    unsafe fn class_of(&self, block: *mut u8) -> Layout {
+        // SAFETY: the backend answers (`Self::with`), with the size of a layout that it was given.
+        unsafe {
+            let size = self.tracked.backend.usable_size_of(block).unwrap_unchecked();
+            Layout::from_size_align_unchecked(size, Self::ALIGN)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::class_of`], which gave the class.
+    #[inline(always)]
+    unsafe fn is_counted(&self, block: *mut u8, class: Layout) -> bool {
+        if Self::is_tagged(class) {
+            // SAFETY: the block is live, and has this class.
+            unsafe { self.tracked.owner(block, class) != NOBODY }
+        } else {
+            self.uncounted.get(block.addr()) != NOBODY
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::is_counted`], which was false.
+    #[inline(never)]
+    unsafe fn free_uncounted(&self, block: *mut u8, class: Layout) {
+        if !Self::is_tagged(class) {
+            // A counted block may get this address next, and those do not write this map.
+            self.uncounted.set(block.addr(), 0);
+        }
+        // SAFETY: the block is live, and has this class.
+        unsafe { self.tracked.backend.free(block, class) };
+    }
+}

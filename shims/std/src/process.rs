@@ -1,5 +1,6 @@
 //! The process's ledger, and each thread's context in it.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
@@ -12,9 +13,19 @@ pub static LEDGER: Ledger = Ledger::new();
 
 pub type Tables = Growing<os::Pages>;
 
-thread_local! {
-    // With a constant start and no destructor, it never allocates and outlives all that do.
-    static CONTEXT: Context = const { Context::new() };
+/// What each thread keeps. A new one is all zero bits, and it has no destructor.
+pub struct Thread {
+    pub context: Context,
+    /// A [`Tracked`](crate::Tracked) is asking its backend for a block, which it counts itself.
+    pub in_backend: Cell<bool>,
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: the state lasts as long as this thread runs.
+        f(unsafe { &*os::this_thread() })
+    }
 }
 
 /// The threads of this process, as a platform.
@@ -29,9 +40,7 @@ unsafe impl Platform for Process {
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        // SAFETY: the context has no destructor, so it lasts as long as this thread runs.
-        let context = unsafe { &*CONTEXT.with(ptr::from_ref) };
-        f(ptr::eq(self, LEDGER.platform()).then_some(context))
+        Thread::with(|thread| f(ptr::eq(self, LEDGER.platform()).then_some(&thread.context)))
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 
 use heapledger_core::{Backend, Plain};
 
+use crate::counted_once::CountedOnce;
 use crate::process::LEDGER;
 use crate::{Allocator, Ledger, Tracker};
 
@@ -17,7 +18,7 @@ use crate::{Allocator, Ledger, Tracker};
 /// | Any other `A: GlobalAlloc` | `static HEAP: Tracked<Plain<A>> = Tracked::new(Plain(a));` |
 /// | One total and no tags | `static HEAP: Tracked<Jemalloc, false> = Tracked::untagged(Jemalloc);` |
 pub struct Tracked<B = Plain<System>, const TAGGED: bool = true>(
-    heapledger_core::Tracked<'static, B, Ledger, TAGGED>,
+    heapledger_core::Tracked<'static, CountedOnce<B>, Ledger, TAGGED>,
 );
 
 impl Tracked {
@@ -30,21 +31,21 @@ impl Tracked {
 impl<B: Backend> Tracked<B> {
     /// Counts `backend`.
     pub const fn new(backend: B) -> Self {
-        Self(heapledger_core::Tracked::with(&LEDGER, backend))
+        Self(heapledger_core::Tracked::with(&LEDGER, CountedOnce(backend)))
     }
 }
 
 impl<B: Backend> Tracked<B, false> {
     /// Counts `backend`, and charges the root in every scope. Blocks then need no tags.
     pub const fn untagged(backend: B) -> Self {
-        Self(heapledger_core::Tracked::untagged_with(&LEDGER, backend))
+        Self(heapledger_core::Tracked::untagged_with(&LEDGER, CountedOnce(backend)))
     }
 }
 
 impl<B: Backend, const TAGGED: bool> Tracked<B, TAGGED> {
     /// The backend.
     pub const fn backend(&self) -> &B {
-        self.0.backend()
+        &self.0.backend().0
     }
 
     /// An allocator whose charges to `tracker` are forced, whatever the current scope is.

@@ -4,4 +4,17 @@
 #[cfg_attr(not(target_os = "linux"), path = "plain.rs")]
 mod hooks;
 
+// A replacement of `malloc` cannot use an ordinary thread-local.
+#[cfg_attr(
+    all(
+        feature = "interposer",
+        target_os = "linux",
+        target_pointer_width = "64",
+        any(target_arch = "x86_64", target_arch = "aarch64")
+    ),
+    path = "initial_exec.rs"
+)]
+mod local;
+
 pub use hooks::{Pages, cpu_id, relax, watch_thread};
+pub use local::this_thread;

@@ -1,0 +1,79 @@
+//! Keeps a block from being counted twice where `malloc` counts too.
+//!
+//! With `heapledger-malloc` in the program, a backend such as `System` takes its blocks from a
+//! `malloc` that charges the same ledger. So a thread marks the time that it spends in a backend,
+//! and that `malloc` then charges nothing. The mark needs no set-up, and works for any backend.
+
+use std::alloc::Layout;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
+
+use heapledger_core::Backend;
+
+use crate::process::Thread;
+
+/// Whether this thread is fetching a block for a [`Tracked`](crate::Tracked), which will count it.
+#[cfg(feature = "interposer")]
+#[doc(hidden)]
+#[inline(always)]
+pub fn is_in_backend() -> bool {
+    Thread::with(|thread| thread.in_backend.get())
+}
+
+/// A backend that marks the thread while it makes a block.
+pub struct CountedOnce<B>(pub(crate) B);
+
+impl<B: Backend> CountedOnce<B> {
+    #[inline(always)]
+    fn marked(make: impl FnOnce() -> *mut u8) -> *mut u8 {
+        if !(cfg!(feature = "interposer") && B::MAY_CALL_MALLOC) {
+            return make();
+        }
+        Thread::with(|thread| {
+            let outer = thread.in_backend.replace(true);
+            // The compiler takes it that `malloc` reads no variable, and would drop the mark.
+            compiler_fence(SeqCst);
+            let block = make();
+            compiler_fence(SeqCst);
+            thread.in_backend.set(outer);
+            block
+        })
+    }
+}
+
+// SAFETY: each method is the inner backend's.
+unsafe impl<B: Backend> Backend for CountedOnce<B> {
+    #[inline(always)]
+    fn usable_size(&self, layout: Layout) -> Option<usize> {
+        self.0.usable_size(layout)
+    }
+
+    #[inline(always)]
+    fn usable_size_inline(&self, layout: Layout) -> Option<usize> {
+        self.0.usable_size_inline(layout)
+    }
+
+    #[inline(always)]
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        Self::marked(|| unsafe { self.0.allocate(layout) })
+    }
+
+    #[inline(always)]
+    unsafe fn allocate_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        Self::marked(|| unsafe { self.0.allocate_zeroed(layout) })
+    }
+
+    #[inline(always)]
+    unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.free(block, layout) }
+    }
+
+    #[inline(always)]
+    unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        Self::marked(|| unsafe { self.0.resize(block, layout, new_size) })
+    }
+}
