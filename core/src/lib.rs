@@ -38,6 +38,8 @@ mod sync;
 mod text;
 mod tree;
 
+#[cfg(not(loom))]
+pub use alloc::Unsized;
 pub use alloc::{Allocator, Observer, Sample, Sampler, Tracked};
 #[cfg(feature = "audit")]
 pub use batch::Audit;

@@ -13,6 +13,8 @@ pub use explicit::Allocator;
 pub use global::Tracked;
 pub use owners::PageOwners;
 pub use sample::{Observer, Sample, Sampler};
+#[cfg(not(loom))]
+pub use unsized_blocks::Unsized;
 
 use core::alloc::Layout;
 

@@ -13,6 +13,9 @@ use core::ops::Deref;
 /// The methods must keep the contract of their namesakes in [`GlobalAlloc`], and must not unwind.
 /// The blocks must not lie inside a block that the same ledger already counts.
 pub unsafe trait Backend {
+    /// Whether its blocks may come from `malloc`, which `heapledger-malloc` would count again.
+    const MAY_CALL_MALLOC: bool = true;
+
     /// The size class of a request: at least its size, and `None` if there is none. The answer
     /// for a layout never changes, never falls as the size rises, and is its own size class.
     fn usable_size(&self, layout: Layout) -> Option<usize>;

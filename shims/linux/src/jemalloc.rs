@@ -36,6 +36,8 @@ fn flags(layout: Layout) -> c_int {
 
 // SAFETY: each method is jemalloc's own, with the same flags for the life of a block.
 unsafe impl Backend for Jemalloc {
+    const MAY_CALL_MALLOC: bool = false;
+
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.usable_size_inline(layout).or_else(|| {

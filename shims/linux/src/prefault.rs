@@ -40,6 +40,8 @@ fn populate(start: *mut u8, len: usize) {
 
 // SAFETY: each method is `B`'s, and prefaulting changes no byte.
 unsafe impl<B: Backend> Backend for Prefault<B> {
+    const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
+
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.0.usable_size(layout)

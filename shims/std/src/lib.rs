@@ -27,6 +27,7 @@
 //! The types are those of [`heapledger_core`] for this process's ledger, and
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
+mod counted_once;
 mod os;
 pub mod pressure;
 mod process;
@@ -36,6 +37,8 @@ pub mod report;
 mod reserve;
 mod tracked;
 
+#[cfg(feature = "interposer")]
+pub use counted_once::is_in_backend;
 #[cfg(feature = "testing")]
 pub use heapledger_core::Faults;
 #[cfg(feature = "collections")]
@@ -67,7 +70,7 @@ pub type Run<F> = heapledger_core::Run<'static, Process, Tables, F>;
 pub type Scoped<F> = heapledger_core::Scoped<'static, Process, Tables, F>;
 /// An allocator that charges one tracker. See [`heapledger_core::Allocator`] for its methods.
 pub type Allocator<B = Plain<std::alloc::System>> =
-    heapledger_core::Allocator<'static, B, Process, Tables>;
+    heapledger_core::Allocator<'static, counted_once::CountedOnce<B>, Process, Tables>;
 
 /// This process's ledger, for its settings, raw charges and fiber switches.
 pub fn ledger() -> &'static Ledger {
