@@ -43,6 +43,19 @@ pub struct Sample {
     pub tracker: Path,
 }
 
+impl Sample {
+    /// Its weight under a longer interval, or `None` if that would not pick it. A longer interval
+    /// picks only blocks that a shorter one does, so an observer can thin out what it has kept.
+    pub fn weight_at(&self, interval: usize) -> Option<usize> {
+        is_drawn(self.address, self.size, interval).then(|| self.size.max(interval))
+    }
+}
+
+/// True for a share `size / interval` of addresses.
+fn is_drawn(address: usize, size: usize, interval: usize) -> bool {
+    (u128::from(scatter(address)) * interval as u128) >> 32 < size as u128
+}
+
 /// Which blocks to pick, and whom to tell. See [`Ledger::set_sampler`].
 ///
 /// A hash of a block's address decides, so a free finds the same answer with nothing stored. An
@@ -61,8 +74,7 @@ pub struct Sampler {
 
 impl Sampler {
     fn picks(&self, address: usize, size: usize) -> bool {
-        let draw = (u64::from(scatter(address)) * u64::from(self.interval)) >> 32;
-        self.sizes.contains(&size) && draw < size as u64
+        self.sizes.contains(&size) && is_drawn(address, size, self.interval as usize)
     }
 }
 

@@ -1,1 +1,154 @@
-//! Live-heap profiles.
+//! Live-heap profiles: which code allocated the memory that is held, and for which tracker.
+//!
+//! ```
+//! use heapledger::{MIB, Tracked, profile};
+//!
+//! #[global_allocator]
+//! static HEAP: Tracked = Tracked::system();
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     profile::start(profile::Options::default())?;
+//!     let query = heapledger::root().child("query").build()?;
+//!     let _rows = query.scope(|| std::hint::black_box(vec![0u8; 8 * MIB]));
+//!
+//!     let profile = profile::live().expect("it has been started");
+//!     assert_eq!((&*profile.stacks[0].tracker, profile.stacks[0].bytes), ("root/query", 8 * MIB));
+//!     profile.write_pprof(std::io::sink())?;
+//!     Ok(())
+//! }
+//! ```
+//!
+//! The recorder runs inside the allocator, which may be `malloc` itself. It allocates nothing,
+//! waits for no lock of its own and uses no thread-local. Its tables are mapped once, and are
+//! charged to no tracker.
+
+mod folded;
+mod pprof;
+mod recorder;
+mod symbols;
+mod table;
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::sync::Arc;
+
+use self::recorder::RECORDER;
+use crate::process::LEDGER;
+
+/// What to sample. Write `Options { interval: 4096, ..Options::default() }`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Options {
+    /// One block is sampled for about this many bytes, and every block at least this large is.
+    /// The default is 32 KiB. It doubles whenever the table of samples is full.
+    pub interval: u32,
+    /// Only blocks whose size class is in this range are sampled. The default is all of them.
+    pub sizes: RangeInclusive<usize>,
+    /// How often the profile of [`at_peak`] is renewed, in bytes of the root's peak, or 0 for
+    /// never. The default is 1 MiB.
+    pub peak_step: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { interval: 32 << 10, sizes: 0..=usize::MAX, peak_step: crate::MIB }
+    }
+}
+
+/// Starts recording, and forgets any earlier recording. Blocks that are already live are not seen.
+///
+/// It replaces the ledger's sampler, and keeps every allocation off the fast path until [`stop`].
+///
+/// # Errors
+/// If the interval is 0, the range of sizes is empty, or the tables cannot be mapped.
+pub fn start(options: Options) -> io::Result<()> {
+    let invalid = |why| Err(io::Error::new(io::ErrorKind::InvalidInput, why));
+    if options.interval == 0 {
+        return invalid("a profile's interval must be at least 1 byte");
+    }
+    if options.sizes.is_empty() {
+        return invalid("a profile's range of sizes is empty");
+    }
+    LEDGER.unobserved(|| RECORDER.start(options))
+}
+
+/// Stops recording. Take the profiles first.
+pub fn stop() {
+    RECORDER.stop();
+}
+
+/// The blocks that are live now, or `None` unless it is recording.
+///
+/// It reads the program's symbols, which is slow. The profile's own memory is the root's.
+pub fn live() -> Option<Profile> {
+    LEDGER.unobserved(|| RECORDER.live().map(symbols::profile_of))
+}
+
+/// The blocks that were live near the root's peak: within [`Options::peak_step`], or 1/32 of the
+/// peak if that is more, and the lag of [`used`](heapledger_core::Tracker::used).
+///
+/// It is `None` unless it is recording and has seen the peak pass a step.
+pub fn at_peak() -> Option<Profile> {
+    LEDGER.unobserved(|| RECORDER.at_peak().map(symbols::profile_of))
+}
+
+/// An estimate of the bytes that were live at one moment, by call stack and tracker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Profile {
+    /// The interval that was in effect. An estimate of `n` bytes has a standard error of at most
+    /// `sqrt(n × interval)`.
+    pub interval: usize,
+    /// The stacks, largest first.
+    pub stacks: Vec<Stack>,
+}
+
+/// The live blocks that one call stack allocated for one tracker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stack {
+    /// The tracker's [path](crate::Path), as it prints.
+    pub tracker: String,
+    /// An estimate of their size.
+    pub bytes: usize,
+    /// An estimate of their number.
+    pub blocks: usize,
+    /// Innermost first.
+    frames: Vec<Arc<symbols::Frame>>,
+}
+
+impl Stack {
+    /// The functions' names, from the one that allocated outwards. Code without a symbol is
+    /// named as `file+0xaddress`.
+    pub fn functions(&self) -> impl DoubleEndedIterator<Item = &str> {
+        self.frames.iter().flat_map(|frame| &frame.calls).map(|call| call.function.as_str())
+    }
+}
+
+impl Profile {
+    /// An estimate of all the bytes.
+    pub fn bytes(&self) -> usize {
+        self.stacks.iter().map(|stack| stack.bytes).sum()
+    }
+
+    /// Writes a file: folded stacks if its name ends in `.folded`, and otherwise pprof.
+    ///
+    /// # Errors
+    /// If the file cannot be written. The error names it.
+    pub fn save(&self, path: impl AsRef<Path>) -> io::Result<()> {
+        let path = path.as_ref();
+        let write = || {
+            let mut file = BufWriter::new(File::create(path)?);
+            if path.extension().is_some_and(|extension| extension == "folded") {
+                self.write_folded(&mut file)?;
+            } else {
+                self.write_pprof(&mut file)?;
+            }
+            file.flush()
+        };
+        LEDGER.unobserved(write).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot write the profile {path:?}: {error}"))
+        })
+    }
+}

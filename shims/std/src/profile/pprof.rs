@@ -1,0 +1,185 @@
+//! The pprof format: a gzipped protocol buffer, of which these are the fields that a heap needs.
+
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+
+use super::symbols::{Call, Frame, Module};
+use super::{Profile, Stack};
+
+impl Profile {
+    /// Writes the profile for `go tool pprof`, with the values `inuse_objects` and `inuse_space`,
+    /// and the label `tracker`.
+    ///
+    /// # Errors
+    /// Those of `out`.
+    pub fn write_pprof(&self, out: impl Write) -> io::Result<()> {
+        let mut encoder = Encoder::default();
+        encoder.string(""); // The format reserves the first string.
+        // pprof takes the first mapping for the program.
+        let frames = self.stacks.iter().flat_map(|stack| &stack.frames);
+        let mut modules = frames.filter_map(|frame| frame.module.as_ref());
+        modules.find(|module| module.is_executable).map(|module| encoder.mapping(module));
+        encoder.wire.sample_types = [("inuse_objects", "count"), ("inuse_space", "bytes")]
+            .map(|(kind, unit)| encoder.value_type(kind, unit))
+            .into();
+        encoder.wire.period_type = Some(encoder.value_type("space", "bytes"));
+        encoder.wire.period = self.interval as u64;
+        self.stacks.iter().for_each(|stack| encoder.sample(stack));
+
+        let mut gzip = GzEncoder::new(out, Compression::default());
+        gzip.write_all(&encoder.wire.encode_to_vec())?;
+        gzip.finish().map(drop)
+    }
+}
+
+#[derive(Default)]
+struct Encoder {
+    wire: WireProfile,
+    strings: HashMap<String, u64>,
+    mappings: HashMap<*const Module, u64>,
+    functions: HashMap<(u64, u64), u64>,
+    /// By mapping, address and number of calls, since an innermost frame has lost some.
+    locations: HashMap<(u64, usize, usize), u64>,
+}
+
+/// The id of `key`, which counts from 1. The first time, it adds the entry that `new` makes.
+fn intern<K: Eq + Hash, T>(
+    ids: &mut HashMap<K, u64>,
+    entries: &mut Vec<T>,
+    key: K,
+    new: impl FnOnce(u64) -> T,
+) -> u64 {
+    *ids.entry(key).or_insert_with(|| {
+        entries.push(new(entries.len() as u64 + 1));
+        entries.len() as u64
+    })
+}
+
+impl Encoder {
+    fn string(&mut self, text: &str) -> u64 {
+        intern(&mut self.strings, &mut self.wire.strings, text.into(), |_| text.into()) - 1
+    }
+
+    fn value_type(&mut self, kind: &str, unit: &str) -> Pair {
+        Pair { first: self.string(kind), second: self.string(unit) }
+    }
+
+    fn sample(&mut self, stack: &Stack) {
+        let sample = Sample {
+            locations: stack.frames.iter().map(|frame| self.location(frame)).collect(),
+            values: vec![stack.blocks as u64, stack.bytes as u64],
+            labels: vec![Pair {
+                first: self.string("tracker"),
+                second: self.string(&stack.tracker),
+            }],
+        };
+        self.wire.samples.push(sample);
+    }
+
+    fn location(&mut self, frame: &Frame) -> u64 {
+        let mapping = frame.module.as_ref().map_or(0, |module| self.mapping(module));
+        let key = (mapping, frame.address, frame.calls.len());
+        if let Some(&id) = self.locations.get(&key) {
+            return id;
+        }
+        let line = |call| Pair { first: self.function(call), second: call.line.into() };
+        let lines = frame.calls.iter().map(line).collect();
+        let new = |id| Location { id, mapping, address: frame.address as u64, lines };
+        intern(&mut self.locations, &mut self.wire.locations, key, new)
+    }
+
+    fn function(&mut self, call: &Call) -> u64 {
+        let (name, file) = (self.string(&call.function), self.string(&call.file));
+        let new = |id| Function { id, name, file };
+        intern(&mut self.functions, &mut self.wire.functions, (name, file), new)
+    }
+
+    fn mapping(&mut self, module: &Arc<Module>) -> u64 {
+        let file = self.string(&module.path.to_string_lossy());
+        let build_id = self.string(&module.build_id);
+        // A mapping of all memory tells pprof that the addresses are already the file's.
+        let new = |id| Mapping { id, limit: u64::MAX, file, build_id, has_functions: true };
+        intern(&mut self.mappings, &mut self.wire.mappings, Arc::as_ptr(module), new)
+    }
+}
+
+#[derive(Message)]
+struct WireProfile {
+    #[prost(message, repeated, tag = "1")]
+    sample_types: Vec<Pair>,
+    #[prost(message, repeated, tag = "2")]
+    samples: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mappings: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    locations: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    functions: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    strings: Vec<String>,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<Pair>,
+    #[prost(uint64, tag = "12")]
+    period: u64,
+}
+
+/// A `ValueType` (kind, unit), a `Label` (key, text) or a `Line` (function, number).
+#[derive(Message)]
+struct Pair {
+    #[prost(uint64, tag = "1")]
+    first: u64,
+    #[prost(uint64, tag = "2")]
+    second: u64,
+}
+
+#[derive(Message)]
+struct Sample {
+    #[prost(uint64, repeated, tag = "1")]
+    locations: Vec<u64>,
+    #[prost(uint64, repeated, tag = "2")]
+    values: Vec<u64>,
+    #[prost(message, repeated, tag = "3")]
+    labels: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "3")]
+    limit: u64,
+    #[prost(uint64, tag = "5")]
+    file: u64,
+    #[prost(uint64, tag = "6")]
+    build_id: u64,
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping: u64,
+    #[prost(uint64, tag = "3")]
+    address: u64,
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Pair>,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    name: u64,
+    #[prost(uint64, tag = "4")]
+    file: u64,
+}
