@@ -115,9 +115,19 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         self.account(growth, new, || ledger.noting_resize(slot, block, old.size(), resize))
     }
 
+    /// Charges `tracker` from now on, and moves `bytes` to it: all that this allocator will free.
+    #[cfg(feature = "collections")]
+    pub(crate) fn hand_over(
+        &mut self,
+        bytes: usize,
+        tracker: &Tracker<'a, P, S>,
+    ) -> Result<(), Error> {
+        self.tracker.hand_over(bytes, tracker)
+    }
+
     /// The size class of a request. An empty request is its own.
     #[inline]
-    fn class(&self, layout: Layout) -> Result<Layout, Error> {
+    pub(crate) fn class(&self, layout: Layout) -> Result<Layout, Error> {
         match layout.size() {
             0 => Ok(layout),
             size => size_class(self.backend, size, layout.align()).ok_or(Error::TooLarge),

@@ -1,6 +1,7 @@
 //! The containers, and moving bytes between trackers.
 
 mod moves;
+mod properties;
 
 use heapledger_core::Error;
 use heapledger_tests::sim::SimTracker;
