@@ -75,26 +75,19 @@ pub fn without_interrupts<R>(f: impl FnOnce() -> R) -> R {
     result
 }
 
-/// # Safety
-/// A trap handler is installed, and the caller does not rely on interrupts being masked.
-pub unsafe fn enable_timer_interrupts() {
-    // SAFETY: the caller is ready for them.
-    unsafe {
-        asm!("csrs mie, {}", "csrsi mstatus, {}", in(reg) TIMER, const MIE, options(nostack))
-    };
-}
-
-/// Makes this hart's timer fire once, that many microseconds from now.
+/// Makes this hart's timer fire that many microseconds from now.
 pub fn set_timer(microseconds: u64) {
     let hart = csr!("mhartid");
-    // SAFETY: these are the timer's registers, and each hart writes only its own.
+    // SAFETY: these are the timer's registers, and each hart writes only its own. Only tasks run
+    // with interrupts enabled, and they have a trap handler.
     unsafe {
         let due = MTIME.read_volatile() + microseconds * TICKS_PER_MICROSECOND;
         MTIMECMP.add(hart).write_volatile(due);
+        asm!("csrs mie, {}", in(reg) TIMER, options(nostack));
     }
 }
 
-/// Sleeps until the timer fires. If interrupts are enabled, its handler has run on return.
+/// Sleeps until the timer fires. In a task, its handler has run on return.
 pub fn wait_for_timer() {
     without_interrupts(|| {
         while csr!("mip") & TIMER == 0 {
@@ -102,6 +95,11 @@ pub fn wait_for_timer() {
             unsafe { asm!("wfi", options(nomem, nostack)) };
         }
     });
+}
+
+/// Whether the caller is a task that can be preempted.
+pub fn interrupts_are_enabled() -> bool {
+    csr!("mstatus") & MIE != 0
 }
 
 /// A spin lock that handlers may take too.
@@ -146,7 +144,9 @@ pub fn power_off(status: u16) -> ! {
 
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
-    without_interrupts(|| {
+    // Only the first hart to fail speaks.
+    static FIRST: Lock<()> = Lock::new(());
+    FIRST.with(|()| {
         println!("hart {} {info}", csr!("mhartid"));
         power_off(1)
     })
