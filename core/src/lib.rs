@@ -29,6 +29,8 @@ mod batch;
 pub mod collections;
 #[cfg(feature = "testing")]
 pub mod conformance;
+#[cfg(feature = "defmt")]
+mod defmt;
 mod error;
 mod platform;
 mod report;
