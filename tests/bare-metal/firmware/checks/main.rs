@@ -11,9 +11,11 @@ mod tasks;
 mod tick;
 
 use cortex_m_semihosting::heprintln;
+#[cfg(feature = "defmt")]
+use defmt_semihosting as _;
 use embassy_executor::Spawner;
 use embedded_alloc::LlffHeap;
-use heapledger_core::{Fixed, Ledger, Plain, Row, Tracked};
+use heapledger_core::{Fixed, Ledger, Plain, Tracked};
 use heapledger_stub::Stub;
 
 static LEDGER: Ledger<Stub, Fixed<8>> = Ledger::new();
@@ -70,7 +72,10 @@ fn check_report() {
     let reporter = LEDGER.root().child("reporter").build().unwrap();
     reporter.scope(|| {
         for row in LEDGER.root().rows() {
-            print(&row);
+            #[cfg(feature = "defmt")]
+            defmt::println!("{}", row);
+            #[cfg(not(feature = "defmt"))]
+            cortex_m_semihosting::hprintln!("    {:?}", row);
         }
     });
     assert_eq!(reporter.peak(), 0, "the report used the heap");
@@ -78,17 +83,6 @@ fn check_report() {
         let row = LEDGER.root().rows().find(|row| row.name() == name).unwrap();
         assert_eq!((row.used, row.peak, row.refusals), (0, peak, refusals), "{name:?}");
     }
-}
-
-#[cfg(feature = "defmt")]
-fn print(row: &Row) {
-    use defmt_semihosting as _;
-    defmt::println!("{}", row);
-}
-
-#[cfg(not(feature = "defmt"))]
-fn print(row: &Row) {
-    cortex_m_semihosting::hprintln!("    {:?}", row);
 }
 
 #[panic_handler]
