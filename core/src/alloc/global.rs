@@ -8,7 +8,7 @@ use super::{allocate, bytes};
 use crate::batch::Admission;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage};
-use crate::tree::Change;
+use crate::tree::{Change, ROOT};
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
 /// [`Ledger`], and credits the same tracker when it is freed.
@@ -41,55 +41,99 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         &self.backend
     }
 
+    /// A small block is taken first and charged after, so that the counter has nothing to undo.
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        if let Some(class) = self.inline_class(layout)
-            && let Some((slot, admission)) = self.ledger.count_ambient(TAGGED, bytes(class))
-        {
-            let change = Change::uniform(slot, bytes(class));
-            // SAFETY: the class is the backend's, and the block is new.
-            unsafe {
-                self.conclude(allocate(&self.backend, class, zeroed), class, change, admission)
+        let Some(class) = self.inline_class(layout) else {
+            return self.allocate_slowly(layout, zeroed);
+        };
+        // SAFETY: the class is the backend's, and the block is new.
+        unsafe {
+            let block = allocate(&self.backend, class, zeroed);
+            if block.is_null() {
+                return self.allocate_slowly(layout, zeroed);
             }
-        } else {
-            self.allocate_slowly(layout, zeroed)
+            match self.ledger.count_ambient(TAGGED, bytes(class)) {
+                Some(slot) => self.set_owner(block, class, slot),
+                None => return self.charge_slowly(block, class, layout.size()),
+            }
+            block
         }
     }
 
+    /// Charges for a block and returns it, or frees it if the charge is refused.
+    ///
+    /// # Safety
+    /// `block` is a new block of this class.
+    #[inline(never)]
+    unsafe fn charge_slowly(&self, block: *mut u8, class: Layout, requested: usize) -> *mut u8 {
+        let owner = self.ledger.decide_ambient(TAGGED, requested, |context, slot, refusable| {
+            let change = Change::uniform(slot, bytes(class));
+            self.ledger.books.charge(context, change, refusable).map(|()| slot)
+        });
+        // SAFETY: the block is live, and has this class.
+        unsafe {
+            let Some(slot) = owner else {
+                self.backend.free(block, class);
+                return ptr::null_mut();
+            };
+            self.set_owner(block, class, slot);
+            self.ledger.note_allocated(slot, block, class.size());
+        }
+        block
+    }
+
+    /// Any other block is admitted first, so that a refused request takes no memory.
     #[inline(never)]
     fn allocate_slowly(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let admitted = self.class(layout.size(), layout.align()).and_then(|class| {
-            let charge = |slot| Change::uniform(slot, bytes(class));
-            Some((class, self.ledger.admit_ambient(TAGGED, layout.size(), charge)?))
-        });
-        let Some((class, (change, admission))) = admitted else { return ptr::null_mut() };
-        // SAFETY: the class is the backend's, and the block is new.
-        let block = unsafe {
-            self.conclude(allocate(&self.backend, class, zeroed), class, change, admission)
+        let Some(class) = self.class(layout.size(), layout.align()) else { return ptr::null_mut() };
+        let mut change = Change::uniform(ROOT, bytes(class));
+        let Some(admission) = self.admit(&mut change, layout.size(), None) else {
+            return ptr::null_mut();
         };
-        self.ledger.note_allocated(change.slot, block, class.size());
-        block
+        // SAFETY: the class is the backend's, and the block is new.
+        unsafe { self.conclude(allocate(&self.backend, class, zeroed), class, &change, admission) }
+    }
+
+    /// Admits `change` for the current scope, whose slot it is given. If the block `replaces` some
+    /// bytes of an owner, the trackers that count those see only the difference.
+    #[inline(never)]
+    fn admit(
+        &self,
+        change: &mut Change,
+        requested: usize,
+        replaces: Option<&Change>,
+    ) -> Option<Admission> {
+        let books = &self.ledger.books;
+        self.ledger.decide_ambient(TAGGED, requested, |context, slot, refusable| {
+            change.slot = slot;
+            if let Some(old) = replaces {
+                *change = books.tree.transfer(old.slot, old.bytes, slot, change.bytes).0;
+            }
+            books.admit(context, *change, refusable)
+        })
     }
 
     /// Completes a charge for the backend's answer, and returns that answer.
     ///
     /// # Safety
     /// `block` is null, or the backend's pointer to a live block of this class.
-    #[inline(always)]
+    #[inline]
     unsafe fn conclude(
         &self,
         block: *mut u8,
         class: Layout,
-        change: Change,
+        change: &Change,
         admission: Admission,
     ) -> *mut u8 {
         if block.is_null() {
-            self.ledger.books.abort(change, admission);
-            return ptr::null_mut();
+            self.ledger.books.abort(*change, admission);
+        } else {
+            self.ledger.books.commit(*change, admission);
+            // SAFETY: the block is live, and has this class.
+            unsafe { self.set_owner(block, class, change.slot) };
+            self.ledger.note_allocated(change.slot, block, class.size());
         }
-        self.ledger.books.commit(change, admission);
-        // SAFETY: the block is live, and has this class.
-        unsafe { self.set_owner(block, class, change.slot) };
         block
     }
 
@@ -99,13 +143,29 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     unsafe fn free_slowly(&self, block: *mut u8, layout: Layout) {
         // A live block's layout had a class when it was allocated, and so has one now.
         if let Some(class) = self.class(layout.size(), layout.align()) {
-            self.ledger.note_freed(block, class.size());
             // SAFETY: the block is live, and has this class.
-            unsafe {
-                self.ledger.books.credit(self.owner(block, class), bytes(class));
-                self.backend.free(block, class);
-            }
+            unsafe { self.credit_and_free(block, class, self.owner(block, class)) }
         }
+    }
+
+    /// # Safety
+    /// `block` is a live block of this class and owner.
+    #[inline]
+    unsafe fn credit_and_free(&self, block: *mut u8, class: Layout, owner: u32) {
+        self.ledger.note_freed(block, class.size());
+        self.ledger.books.credit(owner, bytes(class));
+        // SAFETY: the contracts are the same.
+        unsafe { self.backend.free(block, class) };
+    }
+
+    /// The same, kept out of the fast path's frame.
+    ///
+    /// # Safety
+    /// As for [`Self::credit_and_free`].
+    #[inline(never)]
+    unsafe fn free_beside_counter(&self, block: *mut u8, class: Layout, owner: u32) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.credit_and_free(block, class, owner) }
     }
 
     /// # Safety
@@ -128,19 +188,16 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             }
             return shrunk;
         }
-        let mut release = None;
-        let admitted = self.ledger.admit_ambient(TAGGED, requested, |slot| {
-            let charge;
-            (charge, release) = books.tree.transfer(owner, bytes(old), slot, bytes(new));
-            charge
-        });
-        let Some((change, admission)) = admitted else { return ptr::null_mut() };
+        let mut change = Change::uniform(owner, bytes(new));
+        let replaced = Change::uniform(owner, bytes(old));
+        let Some(admission) = self.admit(&mut change, requested, Some(&replaced)) else {
+            return ptr::null_mut();
+        };
         // SAFETY: the backend has just given the block this class.
-        let grown = unsafe { self.conclude(resize(), new, change, admission) };
-        if let Some(release) = release.filter(|_| !grown.is_null()) {
+        let grown = unsafe { self.conclude(resize(), new, &change, admission) };
+        if let Some(release) = change.release(owner, bytes(old)).filter(|_| !grown.is_null()) {
             books.apply(release, false);
         }
-        self.ledger.note_allocated(change.slot, grown, new.size());
         grown
     }
 }
@@ -165,13 +222,14 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         let block = whole_block(block);
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            match self.inline_class(layout) {
-                Some(class)
-                    if self.ledger.books.credit_inline(self.owner(block, class), bytes(class)) =>
-                {
-                    self.backend.free(block, class);
-                }
-                _ => self.free_slowly(block, layout),
+            let Some(class) = self.inline_class(layout) else {
+                return self.free_slowly(block, layout);
+            };
+            let owner = self.owner(block, class);
+            if self.ledger.books.credit_inline(owner, bytes(class)) {
+                self.backend.free(block, class);
+            } else {
+                self.free_beside_counter(block, class, owner);
             }
         }
     }

@@ -10,7 +10,7 @@ use super::{Tracked, bytes, size_class};
 use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
-use crate::tree::ROOT;
+use crate::tree::{ROOT, Table};
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
@@ -28,11 +28,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         size_class(&self.backend, size.max(Self::LEAST_MAPPED), align)
     }
 
-    /// The same as [`Self::class`] for a small request of at least one byte, or `None`.
+    /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
         let size = layout.size() + Self::TAG_BYTES;
-        if (size.wrapping_sub(1) | (layout.align() - 1)) >= INLINE_BELOW {
+        if !S::Batches::EXISTS || (size.wrapping_sub(1) | (layout.align() - 1)) >= INLINE_BELOW {
             return None;
         }
         // SAFETY: the alignment is a layout's, and both it and the size are small.

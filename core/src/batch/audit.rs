@@ -17,7 +17,7 @@ impl<P: Platform, S: Tables> Audit<'_, P, S> {
     }
 
     /// How many recalls there have been.
-    pub fn recalls(&self) -> u32 {
+    pub fn recalls(&self) -> u64 {
         self.0.locked(|registry| registry.recalls)
     }
 

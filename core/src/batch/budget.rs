@@ -7,7 +7,8 @@
 
 use core::ops::RangeInclusive;
 
-use super::lease::{Leases, Seat};
+use super::lease::Leases;
+use super::seat::Seat;
 use super::{Books, Tables};
 use crate::platform::Platform;
 use crate::sync::{AtomicIsize, CacheLine, Relaxed, impl_empty};

@@ -1,159 +1,166 @@
 //! Charging and crediting: the way in for the layers above.
 //!
-//! A charge has two steps, with the backend's call between them and no lock held: [`Books::admit`],
-//! then [`Books::commit`] or [`Books::abort`]. So a failure leaves no trace in usage or peak.
+//! A charge that the backend can still fail has two steps, with the backend's call between them
+//! and no lock held: [`Books::admit`], then [`Books::commit`] or [`Books::abort`]. So a failure
+//! leaves no trace in usage or peak. Any other charge is one call of [`Books::charge`].
 
 use super::counter::Gate;
 use super::desk::Desk;
-use super::lease::Seats;
+use super::lease::Leases;
 use super::reserve::Refusal;
+use super::seat::Ticket;
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::{Context, Platform};
-use crate::tree::{Change, Entry, ROOT};
+use crate::sync::Guard;
+use crate::tree::{Change, Entry, Table};
 
 /// A charge that may go ahead.
 #[derive(Clone, Copy)]
 #[must_use]
 pub enum Admission {
-    /// The counter has it already. Its mark was this before.
-    Counted { mark: isize },
-    /// Each tracker holds room for it.
-    Reserved,
     /// It cannot be refused, so nothing is recorded until it has happened.
     Forced,
+    /// Each tracker holds room for it.
+    Reserved,
 }
 
 impl<P: Platform, S: Tables> Books<P, S> {
     /// A global allocator's fast path: counts `bytes` if `word` is the focus, with no flags.
-    /// Returns the earlier mark.
     #[inline(always)]
-    pub fn count_inline(&self, context: &Context, word: u32, bytes: isize) -> Option<isize> {
-        self.batch(context)?.counter.charge(Gate::InlineCharge, word, bytes)
+    pub fn count_inline(&self, context: &Context, word: u32, bytes: isize) -> bool {
+        self.batch(context).is_some_and(|batch| batch.counter.charge(Gate::InlineCharge, word, bytes))
     }
 
     /// The fast path of its frees. Returns whether it was taken.
     #[inline(always)]
     pub fn credit_inline(&self, slot: u32, bytes: isize) -> bool {
-        self.credit_counter(Gate::InlineFree, slot, bytes)
-    }
-
-    #[inline(always)]
-    fn credit_counter(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
-        self.platform.with_context(|context| {
-            let batch = context.and_then(|context| self.batch(context));
-            batch.is_some_and(|batch| batch.counter.credit(gate, slot, bytes))
+        self.with_batch(|batch| {
+            batch.is_some_and(|batch| batch.counter.credit(Gate::InlineFree, slot, bytes))
         })
     }
 
-    #[inline]
+    /// Runs `f` inside [`Platform::with_context`], with that context's batch if it has one.
+    #[inline(always)]
+    fn with_batch<R>(&self, f: impl FnOnce(Option<&Batch>) -> R) -> R {
+        self.platform.with_context(|context| f(context.and_then(|context| self.batch(context))))
+    }
+
+    /// Charges in one step.
+    #[inline(always)]
+    pub fn charge(
+        &self,
+        context: Option<&Context>,
+        change: Change,
+        refusable: bool,
+    ) -> Result<(), Refusal> {
+        let batch = self.batch_or_start(context);
+        #[cfg(feature = "testing")]
+        if refusable {
+            self.inject(batch, change)?;
+        }
+        if batch.is_some_and(|batch| self.count(batch, change, refusable)) {
+            return Ok(());
+        }
+        if refusable {
+            self.reserve(batch, change)?;
+        }
+        self.apply(change, refusable);
+        Ok(())
+    }
+
+    /// Returns whether the counter could take a charge.
+    #[inline(always)]
+    fn count(&self, batch: &Batch, change: Change, refusable: bool) -> bool {
+        let _no_recall = refusable.then(|| batch.leases.lock(P::relax)); // B4
+        change.is_uniform()
+            && !(refusable && self.tree.path(change.slot).any(|level| level.node.is_overdrawn()))
+            && batch.counter.charge(Gate::Checked, change.slot, change.bytes)
+    }
+
+    #[inline(always)]
     pub fn admit(
         &self,
         context: Option<&Context>,
         change: Change,
         refusable: bool,
     ) -> Result<Admission, Refusal> {
+        if !refusable {
+            return Ok(Admission::Forced);
+        }
         let batch = self.batch_or_start(context);
         #[cfg(feature = "testing")]
-        if refusable && let Some(refusal) = self.injected(batch, change) {
-            return Err(refusal);
-        }
-        if let Some(batch) = batch
-            && change.is_uniform()
-            && let Some(mark) = self.admit_to_counter(batch, change, refusable)
-        {
-            return Ok(Admission::Counted { mark });
-        }
-        if refusable {
-            self.reserve(batch, change).map(|()| Admission::Reserved)
-        } else {
-            Ok(Admission::Forced)
-        }
+        self.inject(batch, change)?;
+        self.reserve(batch, change).map(|()| Admission::Reserved)
     }
 
-    #[inline]
-    fn admit_to_counter(&self, batch: &Batch, change: Change, refusable: bool) -> Option<isize> {
-        if !refusable {
-            return batch.counter.charge(Gate::Checked, change.slot, change.bytes);
-        }
-        let _no_recall = batch.leases.lock(P::relax); // B4
-        if self.tree.path(change.slot).any(|level| level.node.is_overdrawn()) {
-            return None;
-        }
-        batch.counter.charge(Gate::Checked, change.slot, change.bytes)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn commit(&self, change: Change, admission: Admission) {
-        match admission {
-            Admission::Counted { .. } => {}
-            Admission::Reserved => self.apply(change, true),
-            Admission::Forced => self.apply(change, false),
+        let reserved = matches!(admission, Admission::Reserved);
+        let count = |batch: Option<&Batch>| batch.is_some_and(|at| self.count(at, change, false));
+        if reserved || !(S::Batches::EXISTS && self.with_batch(count)) {
+            self.apply(change, reserved);
         }
     }
 
     #[cold]
     pub fn abort(&self, change: Change, admission: Admission) {
         match admission {
-            Admission::Counted { mark } => {
-                self.platform.with_context(|context| {
-                    if let Some(batch) = context.and_then(|context| self.batch(context)) {
-                        batch.counter.lower_mark(mark);
-                    }
-                });
-                self.credit(change.slot, change.bytes);
-            }
-            Admission::Reserved => {
+            Admission::Forced => {}
+            Admission::Reserved if S::Batches::EXISTS => {
                 for (level, bytes) in self.tree.steps(change) {
                     self.with_settled(level, |entry| entry.hold(-bytes));
                 }
             }
-            Admission::Forced => {}
+            Admission::Reserved => self.platform.with_context(|_| self.abort_directly(&change)),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn credit(&self, slot: u32, bytes: isize) {
-        if !self.credit_counter(Gate::Checked, slot, bytes) {
+        let credit_batch = |batch: Option<&Batch>| {
+            let batch = batch?;
+            if !batch.counter.credit(Gate::Checked, slot, bytes) {
+                self.credit_leases(batch, slot, bytes);
+            }
+            Some(())
+        };
+        if !S::Batches::EXISTS || self.with_batch(credit_batch).is_none() {
             self.apply(Change::uniform(slot, -bytes), false);
         }
+    }
+
+    /// Credits a block that is not the focus's, or that takes the counter past its edge.
+    #[inline(never)]
+    fn credit_leases(&self, batch: &Batch, slot: u32, bytes: isize) {
+        let mut rest = Ticket::of(self.tree.level(slot));
+        let mut leases = batch.leases.lock(P::relax);
+        if leases.focus.is_open() {
+            rest = leases.credit_beside(&batch.counter, rest, bytes);
+        }
+        if rest != Ticket::NONE {
+            self.credit_at_desk(batch, leases, rest.slot(), bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn credit_at_desk(&self, batch: &Batch, leases: Guard<'_, Leases>, slot: u32, bytes: isize) {
+        self.apply_at_desk(batch, leases, Change::uniform(slot, -bytes), false);
     }
 
     /// Applies a change that cannot be refused, through this context's batch if it has one.
     #[inline(never)]
     pub fn apply(&self, change: Change, reserved: bool) {
         self.platform.with_context(|context| match self.batch_or_start(context) {
-            Some(batch) => {
-                let mut desk = Desk::open(self, batch);
-                desk.apply(change, reserved);
-                desk.finish();
-            }
-            None => {
-                let _registry = self.lock();
-                for (level, bytes) in self.tree.steps(change) {
-                    self.tree.lock(level.node).post(bytes, reserved);
-                }
-            }
+            Some(batch) => self.apply_at_desk(batch, batch.leases.lock(P::relax), change, reserved),
+            None => self.post_directly(&change, reserved),
         });
     }
 
-    /// Publishes what this context defers for `slot`, which it is leaving, so that the next
-    /// thread to enter starts from the truth (promise 6). The ancestors' leases stay, and so does
-    /// the root's, which no context ever leaves.
-    ///
-    /// A forced charge that overlapped a recall counts from here on (promise 3).
-    #[inline]
-    pub fn leave(&self, context: &Context, slot: u32) {
-        let Some(batch) = self.batch(context) else { return };
-        let leases = batch.leases.lock(P::relax);
-        let level = self.tree.level(slot);
-        let must_settle = slot != ROOT && leases.find(level).is_some();
-        if must_settle || leases.recalled != Seats::NONE {
-            let mut desk = Desk::with_lock(self, batch, leases);
-            if must_settle {
-                desk.settle(level);
-            }
-            desk.finish();
-        }
+    #[inline(never)]
+    fn apply_at_desk(&self, batch: &Batch, leases: Guard<'_, Leases>, change: Change, reserved: bool) {
+        let mut desk = Desk::with_lock(self, batch, leases);
+        desk.apply(change, reserved);
+        drop(desk.finish());
     }
 
     /// Runs `f` under the lock of one tracker.
@@ -162,9 +169,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         level: LevelOf<'_, S>,
         f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
     ) -> R {
-        self.platform.with_context(|context| {
-            self.with_entry_of(context.and_then(|context| self.batch(context)), level, f)
-        })
+        self.platform.with_context(|context| self.with_entry_of(self.batch_or_start(context), level, f))
     }
 
     /// The same inside [`Platform::with_context`], given that context's batch.
@@ -186,11 +191,11 @@ impl<P: Platform, S: Tables> Books<P, S> {
         level: LevelOf<'_, S>,
         f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
     ) -> R {
-        self.platform.with_context(|context| {
-            if let Some(batch) = context.and_then(|context| self.batch(context)) {
+        self.with_batch(|batch| {
+            if let Some(batch) = batch {
                 let mut desk = Desk::open(self, batch);
                 desk.settle(level);
-                desk.finish();
+                drop(desk.finish());
             }
         });
         self.with_entry(level, f)

@@ -36,24 +36,22 @@ pub struct Counter {
 impl_empty!([] Counter { count, mark, upper, lower, focus });
 
 impl Counter {
-    /// Counts a charge, if it is for the focus and stays inside the edge. Returns the earlier
-    /// mark, for [`Self::lower_mark`].
+    /// Counts a charge, if it is for the focus and stays inside the edge.
     #[inline(always)]
-    pub fn charge(&self, gate: Gate, slot: u32, bytes: isize) -> Option<isize> {
+    pub fn charge(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
         if self.focus(gate) != slot {
-            return None;
+            return false;
         }
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
         let count = self.count().wrapping_add(bytes);
         if count >= self.upper.load(Relaxed) {
-            return None;
+            return false;
         }
         self.count.store(count, Relaxed);
-        let mark = self.mark();
-        if count > mark {
+        if count > self.mark() {
             self.mark.store(count, Relaxed);
         }
-        Some(mark)
+        true
     }
 
     /// Counts a free, if it is for the focus and stays inside the edge.
@@ -68,11 +66,6 @@ impl Counter {
         }
         self.count.store(count, Relaxed);
         true
-    }
-
-    /// Takes a charge that the backend failed out of the mark.
-    pub fn lower_mark(&self, earlier: isize) {
-        self.mark.store(self.mark().min(earlier), Relaxed);
     }
 
     #[inline(always)]
@@ -107,8 +100,13 @@ impl Counter {
     /// Lets the count move from `lowest` to `highest`.
     #[inline]
     pub fn open(&self, lowest: isize, highest: isize) {
-        self.lower.store(lowest - 1, Relaxed);
+        self.set_lowest(lowest);
         self.upper.store(highest + 1, Relaxed);
+    }
+
+    #[inline]
+    pub fn set_lowest(&self, lowest: isize) {
+        self.lower.store(lowest - 1, Relaxed);
     }
 
     /// Sends the owner's next operation to the batch's lock.

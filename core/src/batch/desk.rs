@@ -1,7 +1,8 @@
 //! The slow path: a batch in its owner's hands, under its lock.
 
 use super::counter::Counter;
-use super::lease::{Leases, Seat, Seats};
+use super::lease::Leases;
+use super::seat::{Seat, Seats, Ticket};
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::Platform;
 use crate::sync::Guard;
@@ -15,6 +16,8 @@ pub struct Desk<'b, P: Platform, S: Tables> {
     leases: Guard<'b, Leases>,
     /// A lease has left the range that the batch's contribution covers.
     drifted: bool,
+    /// What the counter is to count for.
+    target: Option<Ticket>,
 }
 
 impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
@@ -25,10 +28,11 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
 
     #[inline]
     pub fn with_lock(books: &'b Books<P, S>, batch: &'b Batch, leases: Guard<'b, Leases>) -> Self {
-        let mut desk = Self { books, counter: &batch.counter, leases, drifted: false };
+        let target = (leases.focus.path != Seats::NONE).then_some(leases.focus.ticket);
+        let mut desk = Self { books, counter: &batch.counter, leases, drifted: false, target };
         desk.leases.fold_and_reset(desk.counter);
         // Nothing of the owner's can be in flight now, so recalled leases can end (B5).
-        for seat in desk.leases.recalled {
+        for seat in desk.leases.focus.recalled {
             books.settle(&mut desk.leases, seat);
         }
         desk
@@ -38,26 +42,17 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     #[inline]
     pub fn apply(&mut self, change: Change, reserved: bool) {
         // More charges are likely to follow a charge. A foreign free says little of what is next.
-        let refocus = change.bytes > 0 || self.leases.path == Seats::NONE;
-        let mut path = Seats::NONE;
-        let (mut all_leased, mut inline) = (change.is_uniform(), true);
+        let refocus = change.bytes > 0 || self.leases.focus.path == Seats::NONE;
+        if refocus {
+            self.target = Some(Ticket::of(self.books.tree.level(change.slot)));
+        }
         for (level, bytes) in self.books.tree.steps(change) {
             if self.make_room(level, bytes, reserved, refocus) {
-                let seat = Seat::of(level);
-                let lease = self.leases.at_mut(seat);
+                let lease = self.leases.at_mut(Ticket::of(level).seat());
                 lease.record(bytes);
-                inline &= lease.allows_inline;
                 let pending = lease.pending;
                 self.drifted |= !self.leases.share.covered().contains(&pending);
-                path.insert(seat);
-            } else {
-                all_leased = false;
             }
-        }
-        if refocus && all_leased {
-            let unsampled = self.books.sampler().is_null();
-            self.counter.set_focus(change.slot, inline && unsampled, unsampled);
-            self.leases.path = path;
         }
     }
 
@@ -107,9 +102,10 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     /// Ends another tracker's lease in the seat of `level`. Returns whether `level` may sit there.
     #[inline]
     fn clear_seat(&mut self, level: LevelOf<'_, S>, may_evict_focus: bool) -> bool {
-        let seat = Seat::of(level);
-        if self.leases.taken.contains(seat) && self.leases.at(seat).slot != level.slot {
-            if self.leases.path.contains(seat) && !may_evict_focus {
+        let ticket = Ticket::of(level);
+        let seat = ticket.seat();
+        if ![ticket, Ticket::NONE].contains(&self.leases.at(seat).ticket) {
+            if self.leases.focus.path.contains(seat) && !may_evict_focus {
                 return false;
             }
             self.books.settle(&mut self.leases, seat);
@@ -137,7 +133,7 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     /// Turns part of an allowance into a reservation, which the caller carries and no recall can
     /// take. The tracker's `held` includes both, so it does not change.
     pub fn carry(&mut self, level: LevelOf<'_, S>, bytes: isize) {
-        self.leases.at_mut(Seat::of(level)).allowance -= bytes;
+        self.leases.at_mut(Ticket::of(level).seat()).allowance -= bytes;
     }
 
     /// Ends the lease on `level`, if there is one.
@@ -148,9 +144,9 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         }
     }
 
-    /// Updates the per-CPU budget, opens the edges as far as B2 allows, and unlocks.
+    /// Updates the per-CPU budget and sets the edges. Returns the lock.
     #[inline]
-    pub fn finish(mut self) {
+    pub fn finish(mut self) -> Guard<'b, Leases> {
         let leases = &mut *self.leases;
         let root = leases.at(Seat::ROOT).pending;
         if (self.drifted || !leases.share.covered_for_root().contains(&root))
@@ -158,25 +154,18 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         {
             self.books.settle_all(leases);
         }
-        if leases.path == Seats::NONE {
-            return self.counter.close();
+        match self.target {
+            Some(target) => leases.aim(self.counter, target, self.books.is_sampled()),
+            None => leases.aim_at_nobody(self.counter),
         }
-        let (covered, for_root) = (leases.share.covered(), leases.share.covered_for_root());
-        let (mut lowest, mut highest) = (for_root.start() - root, for_root.end() - root);
-        for seat in leases.path {
-            let lease = leases.at(seat);
-            lowest = lowest.max((-lease.refund).max(*covered.start()) - lease.pending);
-            highest = highest.min(lease.allowance.min(*covered.end()) - lease.pending);
-        }
-        leases.lowest = lowest;
-        self.counter.open(lowest, highest);
+        self.leases
     }
 }
 
 impl<P: Platform, S: Tables> Books<P, S> {
     /// Publishes a lease and ends it. Its batch's counter has nothing in flight for it.
     pub(super) fn settle(&self, leases: &mut Leases, seat: Seat) {
-        let node = self.tree.node(leases.at(seat).slot);
+        let node = self.tree.node(leases.at(seat).ticket.slot());
         leases.settle(seat, &mut self.tree.lock(node));
     }
 

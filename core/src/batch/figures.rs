@@ -22,8 +22,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
             for batch in self.started(registry) {
                 let leases = batch.leases.lock(P::relax);
                 let Some(seat) = leases.find(level) else { continue };
-                let (moved, top) = if leases.path.contains(seat) {
-                    leases.unfolded(batch.counter.count(), batch.counter.mark())
+                let (moved, top) = if leases.focus.path.contains(seat) {
+                    leases.focus.unfolded(batch.counter.count(), batch.counter.mark())
                 } else {
                     (0, 0)
                 };

@@ -44,25 +44,20 @@ impl<'b, P: Platform, S: Tables> Stopped<'b, P, S> {
     }
 
     /// In the child: publishes what the vanished threads deferred, and drops their reservations.
-    /// Returns whether there were any such threads.
-    pub fn retire_others(&mut self) -> bool {
+    pub fn retire_others(&mut self) {
         self.unlock_others();
         let books = self.books;
-        let mut any = false;
         for batch in self.others() {
-            any |= books.retire(&mut self.registry, batch);
+            books.retire(&mut self.registry, batch);
         }
-        if any {
-            books.recall_all(&self.registry);
-            for level in books.tree.occupied(0) {
-                let reserved = level.node.held().wrapping_sub(level.node.used());
-                // Idle slots are not written, which would copy their pages.
-                if reserved != 0 {
-                    books.tree.lock(level.node).hold(-reserved);
-                }
+        books.recall_all(&self.registry);
+        for level in books.tree.occupied(0) {
+            let reserved = level.node.held().wrapping_sub(level.node.used());
+            // Idle slots are not written, which would copy their pages.
+            if reserved != 0 {
+                books.tree.lock(level.node).hold(-reserved);
             }
         }
-        any
     }
 }
 

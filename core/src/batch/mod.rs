@@ -19,13 +19,17 @@ mod budget;
 mod charge;
 mod counter;
 mod desk;
+mod direct;
 mod figures;
+mod focus;
 #[cfg(not(loom))]
 mod fork;
 mod lease;
 mod recall;
 mod registry;
 mod reserve;
+mod seat;
+mod switch;
 mod watch;
 
 #[cfg(feature = "audit")]
@@ -90,7 +94,11 @@ impl_empty!([P: Platform, S: Tables] Books<P, S> = Self {
 impl<P: Platform, S: Tables> Books<P, S> {
     /// Runs `f` under the ledger's lock.
     pub fn locked<R>(&self, f: impl FnOnce(&mut Registry) -> R) -> R {
-        self.platform.with_context(|_| f(&mut self.lock()))
+        self.platform.with_context(|context| {
+            // Adopting the context is what tells an OS's port to watch for forks.
+            self.batch_or_start(context);
+            f(&mut self.lock())
+        })
     }
 
     /// Takes the ledger's lock, inside [`Platform::with_context`].

@@ -1,8 +1,9 @@
 //! Recall: taking leases back from other contexts' batches, without waiting for their owners.
 
 use super::counter::Counter;
-use super::lease::{Leases, Seat};
+use super::lease::Leases;
 use super::registry::Registry;
+use super::seat::Seat;
 use super::{Books, LevelOf, Tables};
 use crate::platform::Platform;
 use crate::tree::{Node, Table};
@@ -18,7 +19,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
             lending.frozen = true;
             lending.leases
         });
-        registry.recalls = registry.recalls.wrapping_add(u32::from(unvisited > 0));
+        #[cfg(feature = "audit")]
+        {
+            registry.recalls += u64::from(unvisited > 0);
+        }
         for batch in self.started(registry) {
             if unvisited == 0 {
                 break;
@@ -41,14 +45,14 @@ impl<P: Platform, S: Tables> Books<P, S> {
     }
 
     fn recall(&self, counter: &Counter, leases: &mut Leases, seat: Seat) {
-        if !leases.path.contains(seat) {
+        if !leases.focus.path.contains(seat) {
             return self.settle(leases, seat);
         }
         counter.close();
-        let unseen_free = leases.fold(counter) - leases.lowest; // B5
-        leases.recalled.insert(seat);
+        let unseen_free = leases.fold(counter) - leases.focus.lowest; // B5
+        leases.focus.recalled.insert(seat);
         let lease = leases.at_mut(seat);
-        lease.publish(&mut self.tree.lock(self.tree.node(lease.slot)), unseen_free);
+        lease.publish(&mut self.tree.lock(self.tree.node(lease.ticket.slot())), unseen_free);
     }
 
     /// Publishes everything that any batch defers.
@@ -98,7 +102,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// Ends a recalled lease for its owner, with the others on the same path.
     fn end_recalled(&self, leases: &mut Leases, seat: Seat) {
         self.settle(leases, seat);
-        for other in leases.recalled {
+        for other in leases.focus.recalled {
             self.settle(leases, other);
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{Batch, Books, Tables};
 use crate::platform::{Context, Platform};
-use crate::sync::impl_empty;
+use crate::sync::{empty, impl_empty};
 use crate::tree::{Hand, Table};
 
 /// What the ledger's lock guards.
@@ -12,9 +12,16 @@ pub struct Registry {
     started: u32,
     /// One more than the index of the first batch that was given back, or 0.
     first_spare: u32,
-    pub(super) recalls: u32,
+    #[cfg(feature = "audit")]
+    pub(super) recalls: u64,
 }
-impl_empty!([] Registry { hand, started, first_spare, recalls });
+impl_empty!([] Registry = Self {
+    hand: empty!(),
+    started: 0,
+    first_spare: 0,
+    #[cfg(feature = "audit")]
+    recalls: 0,
+});
 
 impl<P: Platform, S: Tables> Books<P, S> {
     #[inline(always)]
@@ -69,17 +76,15 @@ impl<P: Platform, S: Tables> Books<P, S> {
         }
     }
 
-    /// Takes back a batch whose owner will not touch it again. Returns whether it had an owner.
-    pub(super) fn retire(&self, registry: &mut Registry, batch: &Batch) -> bool {
+    /// Takes back a batch whose owner will not touch it again.
+    pub(super) fn retire(&self, registry: &mut Registry, batch: &Batch) {
         let mut leases = batch.leases.lock(P::relax);
-        let had_owner = core::mem::take(&mut leases.in_use);
-        if had_owner {
+        if core::mem::take(&mut leases.in_use) {
             leases.fold_and_reset(&batch.counter);
             self.settle_all(&mut leases);
             leases.next_spare = registry.first_spare;
             registry.first_spare = leases.index + 1;
         }
-        had_owner
     }
 
     /// Every batch that can hold anything. No other starts while the ledger's lock is held.

@@ -3,7 +3,7 @@
 use super::desk::Desk;
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::{Platform, Reason};
-use crate::tree::{Change, ROOT, Verdict};
+use crate::tree::{CAPACITY, Change, Entry, Extras, ROOT, Table, Verdict};
 
 /// The facts of a refusal.
 #[derive(Clone, Copy)]
@@ -12,6 +12,31 @@ pub struct Refusal {
     pub reason: Reason,
     pub requested: isize,
     pub used: isize,
+    pub limit: isize,
+}
+
+impl Refusal {
+    /// Counts and describes a refusal by the tracker in `slot`, which holds `used`.
+    #[inline(always)]
+    pub(super) fn by<X: Extras>(
+        slot: u32,
+        entry: &mut Entry<'_, X>,
+        requested: isize,
+        used: isize,
+    ) -> Self {
+        let limit = entry.node.limit();
+        let reason = if entry.node.extras.full().is_some() && requested <= limit.saturating_sub(used) {
+            Reason::Ceiling
+        } else if limit < CAPACITY {
+            Reason::Limit
+        } else {
+            Reason::Size
+        };
+        if reason != Reason::Size {
+            entry.count_refusal();
+        }
+        Self { slot, reason, requested, used, limit }
+    }
 }
 
 enum Obstacle {
@@ -28,22 +53,28 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.with_entry(self.tree.level(ROOT), |entry| entry.node.set_ceiling(ceiling));
     }
 
-    /// A refusal that a test has asked for, if one is due.
+    /// Refuses a charge if a test has asked for that.
     #[cfg(feature = "testing")]
-    pub(super) fn injected(&self, batch: Option<&Batch>, change: Change) -> Option<Refusal> {
-        let (level, requested) = self.tree.steps(change).find(|(at, _)| at.node.faults.fires())?;
+    pub(super) fn inject(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+        let due = self.tree.steps(change).find(|(level, _)| level.node.faults.fires());
+        let Some((level, requested)) = due else { return Ok(()) };
         self.with_entry_of(batch, level, |entry| entry.count_refusal());
         let (slot, used) = (level.slot, level.node.used());
-        Some(Refusal { slot, reason: Reason::Injected, requested, used })
+        Err(Refusal { slot, reason: Reason::Limit, requested, used, limit: used })
     }
 
     /// Holds room for `change` at every level, or at none.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn reserve(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+        if S::Batches::EXISTS { self.reserve_among_leases(batch, change) } else { self.reserve_directly(&change) }
+    }
+
+    #[inline(never)]
+    fn reserve_among_leases(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
         if let Some(batch) = batch {
             let mut desk = Desk::open(self, batch);
             let outcome = self.reserve_steps(self.tree.steps(change), Some(&mut desk), 0);
-            desk.finish();
+            drop(desk.finish());
             match outcome {
                 Ok(()) => return Ok(()),
                 Err(Obstacle::Refused(refusal)) => return Err(refusal),
@@ -101,19 +132,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 entry.hold(bytes);
                 Ok(())
             }
-            Verdict::Exceeds(used) => {
-                let reason = if bytes <= level.node.limit().saturating_sub(used) {
-                    Reason::Ceiling
-                } else if level.node.stated_limit().is_some() {
-                    Reason::Limit
-                } else {
-                    Reason::Size
-                };
-                if reason != Reason::Size {
-                    entry.count_refusal();
-                }
-                Err(Obstacle::Refused(Refusal { slot: level.slot, reason, requested: bytes, used }))
-            }
+            Verdict::Exceeds(used) => Err(Obstacle::Refused(Refusal::by(level.slot, &mut entry, bytes, used))),
             Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
         }
     }

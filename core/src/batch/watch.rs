@@ -30,6 +30,11 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if S::Batches::EXISTS { self.watch.sampler.load(Acquire) } else { ptr::null_mut() }
     }
 
+    #[inline(always)]
+    pub(super) fn is_sampled(&self) -> bool {
+        !self.watch.sampler.load(Relaxed).is_null()
+    }
+
     /// The recall sends each context to its lock, where it learns whether to leave the fast path.
     pub fn set_sampler(&self, sampler: *mut ()) {
         self.watch();

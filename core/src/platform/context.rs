@@ -1,12 +1,12 @@
 //! What the ledger remembers about one thread or CPU.
 
 use core::cell::Cell;
+use core::fmt;
 use core::ptr::NonNull;
 
 /// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
 ///
 /// A new one is all zero bits, and it has no destructor, so it suits any thread-local storage.
-#[derive(Debug)]
 pub struct Context {
     pub(crate) scope: Cell<ScopeState>,
     /// The key of this context's batch in the ledger's table.
@@ -31,6 +31,13 @@ impl Context {
     }
 }
 
+/// It shows no field, since only the context's own thread may read them.
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").finish_non_exhaustive()
+    }
+}
+
 impl Default for Context {
     fn default() -> Self {
         Self::new()
@@ -38,7 +45,7 @@ impl Default for Context {
 }
 
 /// The part of a context that belongs to the running task, and so moves with a context switch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct ScopeState {
     /// The tracker's slot, and [`Self::ASKING`]. They share a word so that the fast path tests
     /// both with one comparison.
@@ -53,8 +60,9 @@ pub struct ScopeState {
     pub refused_at: u8,
     /// While asking, the least size that counts; afterwards, what was requested.
     pub asked: usize,
-    /// What the refusing tracker held.
+    /// What the refusing tracker held, and its limit.
     pub refuser_used: isize,
+    pub refuser_limit: isize,
 }
 
 /// Why a charge was refused.
@@ -65,8 +73,6 @@ pub enum Reason {
     Ceiling,
     /// There is no limit, but the counters cannot hold it.
     Size,
-    #[cfg(feature = "testing")]
-    Injected,
 }
 
 impl ScopeState {
@@ -82,6 +88,7 @@ impl ScopeState {
         refused_at: 0,
         asked: 0,
         refuser_used: 0,
+        refuser_limit: 0,
     };
 
     #[inline]

@@ -11,10 +11,15 @@ pub use context::{Context, Reason, ScopeState};
 /// How the ledger finds out who is running. No method may unwind.
 ///
 /// # Safety
-/// [`with_context`](Self::with_context) must keep the rules stated there.
+/// [`with_context`](Self::with_context) must keep the rules stated there, and
+/// [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds.
 pub unsafe trait Platform: Sync + Sized {
     /// The platform of a new ledger, which stores it.
     const NEW: Self;
+
+    /// Whether [`with_context`](Self::with_context) shuts out every other user of the ledger, as a
+    /// critical section does. Charges then skip the ledger's lock.
+    const IS_EXCLUSIVE: bool = false;
 
     /// Calls `f` once, with the context of the running thread or CPU.
     ///

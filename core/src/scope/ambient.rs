@@ -9,48 +9,49 @@ use crate::tree::{Change, ROOT};
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// The fast path: counts `bytes` for the current scope, or for the root unless `in_scope`.
+    /// Returns the slot that was charged.
     #[inline(always)]
-    pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<(u32, Admission)> {
+    pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<u32> {
         self.books.platform.with_context(|context| {
             // A scope that is asking for a refusable allocation matches no focus.
-            let word = self.visible_scope(context).word;
+            let word = self.visible_word(context?);
             let word = if in_scope { word } else { word & ScopeState::ASKING };
-            let mark = self.books.count_inline(context?, word, bytes)?;
-            Some((word, Admission::Counted { mark }))
+            self.books.count_inline(context?, word, bytes).then_some(word)
         })
     }
 
-    /// Admits the change that `for_owner` makes for the current scope, or for the root unless
-    /// `in_scope`. Returns `None` if it is refused.
-    #[inline]
-    pub(crate) fn admit_ambient(
+    /// Has `decide` charge the current scope, or the root unless `in_scope`. It is told the slot,
+    /// and whether a request of this size may be refused. Returns `None` if it is.
+    #[inline(always)]
+    pub(crate) fn decide_ambient<T>(
         &self,
         in_scope: bool,
         requested: usize,
-        for_owner: impl FnOnce(u32) -> Change,
-    ) -> Option<(Change, Admission)> {
+        decide: impl FnOnce(Option<&Context>, u32, bool) -> Result<T, Refusal>,
+    ) -> Option<T> {
         self.books.platform.with_context(|context| {
             let scope = self.visible_scope(context);
-            let change = for_owner(if in_scope { scope.slot() } else { ROOT });
+            let slot = if in_scope { scope.slot() } else { ROOT };
             let asked = scope.is_asking() && requested >= scope.asked;
-            let refusable = !scope.refusals_off
-                && (asked || requested >= self.books.tree.threshold(change.slot));
-            let outcome = self.books.admit(context, change, refusable);
+            let refusable =
+                !scope.refusals_off && (asked || self.books.tree.may_refuse(slot, requested));
+            let outcome = decide(context, slot, refusable);
             if let Some(context) = context.filter(|_| asked) {
-                self.answer(context, requested, outcome.err());
+                self.answer(context, requested, outcome.as_ref().err());
             }
-            Some((change, outcome.ok()?))
+            outcome.ok()
         })
     }
 
     /// Leaves the outcome of an asked-for allocation where [`Self::ask`] looks for it.
-    fn answer(&self, context: &Context, requested: usize, refusal: Option<Refusal>) {
+    fn answer(&self, context: &Context, requested: usize, refusal: Option<&Refusal>) {
         let mut scope = context.scope.get();
         (scope.word, scope.asked) = (scope.slot(), requested);
         if let Some(refusal) = refusal {
             scope.refused = Some(refusal.reason);
             scope.refused_at = self.books.tree.level(refusal.slot).depth as u8;
-            (scope.asked, scope.refuser_used) = (refusal.requested as usize, refusal.used);
+            scope.asked = refusal.requested as usize;
+            (scope.refuser_used, scope.refuser_limit) = (refusal.used, refusal.limit);
         }
         context.scope.set(scope);
     }
@@ -85,6 +86,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                     reason,
                     requested: scope.asked as isize,
                     used: scope.refuser_used,
+                    limit: scope.refuser_limit,
                 }),
                 None if scope.is_asking() => Error::TooLarge,
                 None => Error::OutOfMemory { requested: scope.asked },
@@ -98,12 +100,19 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         !self.without_refusals(|| self.ask(0, f)).1.is_asking()
     }
 
-    /// Admits a charge whose caller names the tracker.
+    /// The first of two steps of a charge whose caller names the tracker.
     #[inline]
     pub(crate) fn admit(&self, change: Change, refusable: bool) -> Result<Admission, Refusal> {
         self.books.platform.with_context(|context| {
-            let refusable = refusable && !self.visible_scope(context).refusals_off;
-            self.books.admit(context, change, refusable)
+            self.books.admit(context, change, refusable && !self.visible_scope(context).refusals_off)
+        })
+    }
+
+    /// The whole of such a charge, where nothing can fail afterwards.
+    #[inline(always)]
+    pub(crate) fn charge_at_once(&self, change: Change, refusable: bool) -> Result<(), Refusal> {
+        self.books.platform.with_context(|context| {
+            self.books.charge(context, change, refusable && !self.visible_scope(context).refusals_off)
         })
     }
 }

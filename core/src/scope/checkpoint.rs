@@ -3,7 +3,7 @@
 use super::{Ledger, Storage, Tracker};
 use crate::error::{Cause, Error};
 use crate::platform::Platform;
-use crate::tree::{ROOT, reported};
+use crate::tree::reported;
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Tells the work in the current scope whether to stop. Forced charges are never refused, so
@@ -18,7 +18,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub fn checkpoint(&self) -> Result<(), Error> {
         self.books.platform.with_context(|context| {
             if let Some(context) = context {
-                self.books.leave(context, ROOT);
+                self.books.notice_recalls(context);
             }
         });
         self.current().check()

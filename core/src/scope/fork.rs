@@ -21,7 +21,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Makes other threads wait at the ledger's locks, so that a child gets a whole copy.
     ///
     /// Until the result is gone, this thread may allocate and free, and nothing is refused.
-    /// Any other use of the ledger deadlocks.
+    /// Any other use of the ledger deadlocks. So does allocating, if this thread has no context or
+    /// the table has no batch for it.
     pub fn prepare_fork(&self) -> Fork<'_, P, S> {
         let stopped = self.books.platform.with_context(|context| self.books.stop_others(context));
         // A refusable charge might need a recall, and so the locks that this thread holds.
@@ -44,13 +45,12 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
     /// Settles for the threads that did not come along. Their blocks stay charged, since the
     /// child has copies of them.
     pub fn resume_in_child(mut self) {
-        if self.stopped.retire_others() {
-            // Parked futures may lie on those threads' stacks, which the child will reuse.
-            let tree = &self.ledger.books.tree;
-            for level in tree.occupied(0).filter(|at| !at.node.parked.load(Relaxed).is_null()) {
-                let entry = tree.lock(level.node);
-                core::iter::from_fn(|| Parked::pop(&entry)).for_each(mem::forget);
-            }
+        self.stopped.retire_others();
+        // Parked futures may lie on those threads' stacks, which the child will reuse.
+        let tree = &self.ledger.books.tree;
+        for level in tree.occupied(0).filter(|at| !at.node.parked.load(Relaxed).is_null()) {
+            let entry = tree.lock(level.node);
+            core::iter::from_fn(|| Parked::pop(&entry)).for_each(mem::forget);
         }
     }
 }

@@ -112,11 +112,9 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     pub(crate) fn refused(&self, refusal: Refusal) -> Error {
         let (requested, used) = (reported(refusal.requested), reported(refusal.used));
         let limit = match refusal.reason {
-            Reason::Limit => reported(self.tree().node(refusal.slot).limit()),
+            Reason::Limit => reported(refusal.limit),
             Reason::Ceiling => return Error::MemoryShort { requested },
             Reason::Size => return Error::TooLarge,
-            #[cfg(feature = "testing")]
-            Reason::Injected => used,
         };
         // SAFETY: this handle keeps every slot on its path (T3).
         let tracker = unsafe { self.tree().path_text(refusal.slot) };

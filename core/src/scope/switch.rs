@@ -56,6 +56,13 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         scope.filter(|scope| scope.is_visible_at(level)).unwrap_or(ScopeState::ROOT)
     }
 
+    /// [`ScopeState::word`] of that scope.
+    #[inline(always)]
+    pub(crate) fn visible_word(&self, context: &Context) -> u32 {
+        let scope = context.scope.get();
+        if scope.is_visible_at(self.books.platform.interrupt_level()) { scope.word } else { ROOT }
+    }
+
     /// The tracker whose scope the running code is in.
     pub fn current(&self) -> Tracker<'_, P, S> {
         let platform = &self.books.platform;
@@ -80,7 +87,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         self.books.platform.with_context(|context| {
             let Some(context) = context else { return next };
             let left = context.scope.replace(next);
-            self.books.leave(context, left.slot());
+            self.books.switch(context, left.slot(), next.slot());
             left
         })
     }
@@ -102,8 +109,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             inner(&mut state);
             mem::forget(Tracker::retain(self, state.slot()));
             let outer = context.scope.replace(state);
-            if outer.slot() != ROOT && outer.slot() != state.slot() {
-                self.books.leave(context, outer.slot());
+            if outer.slot() != state.slot() {
+                self.books.switch(context, outer.slot(), state.slot());
             }
             outer
         });

@@ -30,12 +30,18 @@ impl Change {
     pub fn at(&self, depth: u32) -> isize {
         if depth < self.shared_levels { self.shared_bytes } else { self.bytes }
     }
+
+    /// If this charge moves `old` bytes from another tracker, the credit that goes with it.
+    #[inline]
+    pub fn release(&self, from: u32, old: isize) -> Option<Self> {
+        (!self.is_uniform()).then_some(Self { slot: from, bytes: -old, shared_bytes: 0, ..*self })
+    }
 }
 
 impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     /// Each tracker that `change` alters, leaf first, with its amount.
     #[inline]
-    pub fn steps(&self, change: Change) -> impl Iterator<Item = (Level<'_, X>, isize)> + Clone {
+    pub fn steps(&self, change: Change) -> impl Iterator<Item = (Level<'_, X>, isize)> {
         self.path(change.slot)
             .map(move |level| (level, change.at(level.depth)))
             .filter(|(_, bytes)| *bytes != 0)
@@ -47,11 +53,12 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         if from == to {
             return (Change::uniform(to, new - old), None);
         }
-        let common = self.path(to).find(|level| self.is_within(from, level.slot));
-        let shared_levels = common.map_or(0, |level| level.depth) + 1;
-        (
-            Change { slot: to, bytes: new, shared_levels, shared_bytes: new - old },
-            Some(Change { slot: from, bytes: -old, shared_levels, shared_bytes: 0 }),
-        )
+        let (mut ours, mut theirs) = (self.level(to), self.level(from));
+        while ours.slot != theirs.slot && ours.depth + theirs.depth > 0 {
+            let deeper = if ours.depth > theirs.depth { &mut ours } else { &mut theirs };
+            *deeper = self.level(deeper.node.place().parent);
+        }
+        let charge = Change { slot: to, bytes: new, shared_levels: ours.depth + 1, shared_bytes: new - old };
+        (charge, charge.release(from, old))
     }
 }

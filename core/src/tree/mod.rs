@@ -90,15 +90,37 @@ pub struct Tree<P, T> {
 }
 impl_empty!([P, T: Table] Tree<P, T> { nodes, platform });
 
+/// The iterator of [`Tree::path`].
+pub struct Ascent<'t, P, T> {
+    tree: &'t Tree<P, T>,
+    slot: u32,
+    ended: bool,
+}
+
+impl<'t, P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Iterator for Ascent<'t, P, T> {
+    type Item = Level<'t, X>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ended {
+            return None;
+        }
+        let (slot, node) = (self.slot, self.tree.node(self.slot));
+        let place = node.place();
+        (self.slot, self.ended) = (place.parent, place.depth == 0);
+        Some(Level { slot, depth: place.depth, node })
+    }
+}
+
 impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     /// The node in `slot`. A number that the ledger never gave out stands for the root, so that
     /// a corrupt tag cannot reach outside the table.
-    #[inline]
+    #[inline(always)]
     pub fn node(&self, slot: u32) -> &Node<X> {
         self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn level(&self, slot: u32) -> Level<'_, X> {
         let node = self.node(slot);
         Level { slot, depth: node.place().depth, node }
@@ -108,16 +130,9 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     ///
     /// The way up is read before each tracker is yielded, because crediting its last byte frees
     /// its slot for reuse (T3).
-    #[inline]
-    pub fn path(&self, slot: u32) -> impl Iterator<Item = Level<'_, X>> + Clone {
-        let mut next = Some(slot);
-        core::iter::from_fn(move || {
-            let slot = next?;
-            let node = self.node(slot);
-            let place = node.place();
-            next = (place.depth > 0).then_some(place.parent);
-            Some(Level { slot, depth: place.depth, node })
-        })
+    #[inline(always)]
+    pub fn path(&self, slot: u32) -> Ascent<'_, P, T> {
+        Ascent { tree: self, slot, ended: false }
     }
 
     /// Whether `slot` is `ancestor` or lies beneath it.
@@ -147,10 +162,15 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         Entry::lock(node, P::relax)
     }
 
-    /// The least request that a global allocator may refuse in the scope of `slot`.
-    #[inline]
-    pub fn threshold(&self, slot: u32) -> usize {
-        self.path(slot).fold(usize::MAX, |least, level| least.min(level.node.threshold()))
+    /// Whether a global allocator may refuse a request of `size` in the scope of `slot`.
+    #[inline(always)]
+    pub fn may_refuse(&self, slot: u32, size: usize) -> bool {
+        for level in self.path(slot) {
+            if size >= level.node.threshold() {
+                return true;
+            }
+        }
+        false
     }
 
     /// # Safety

@@ -92,6 +92,7 @@ pub struct Stub<I = Native> {
 // platform, which is a field of its ledger.
 unsafe impl<I: Interrupts> Platform for Stub<I> {
     const NEW: Self = Self { context: Context::new(), interrupts: PhantomData };
+    const IS_EXCLUSIVE: bool = true;
 
     #[inline]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
