@@ -7,10 +7,11 @@ use core::ptr::{self, NonNull};
 
 use super::tags::whole_block;
 use super::{Tracked, allocate, bytes, size_class};
+use crate::batch::INLINE_BELOW;
 use crate::error::Error;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage, Tracker};
-use crate::tree::Change;
+use crate::tree::{Change, Table};
 
 /// An allocator that charges one tracker, whatever the current scope is.
 ///
@@ -138,7 +139,25 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
     fn new_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
         let class = self.class(layout)?;
         // SAFETY: the class came from `class`.
-        self.account(bytes(class), class, || unsafe { self.backend_block(class, zeroed) })
+        let obtain = || unsafe { self.backend_block(class, zeroed) };
+        // A small block is taken first and charged after, which takes one step and not two.
+        if S::Batches::EXISTS
+            && (1..INLINE_BELOW).contains(&class.size())
+            && let Some(block) = NonNull::new(obtain())
+        {
+            let Tracker { ledger, slot } = self.tracker;
+            block.as_ptr().expose_provenance(); // See `whole_block`.
+            if let Err(refusal) =
+                ledger.charge_at_once(Change::uniform(slot, bytes(class)), self.strict)
+            {
+                // SAFETY: the block is new, and has this class.
+                unsafe { self.backend.free(block.as_ptr(), class) };
+                return Err(self.tracker.refused(refusal));
+            }
+            ledger.note_allocated(slot, block.as_ptr(), class.size());
+            return Ok(block);
+        }
+        self.account(bytes(class), class, obtain)
     }
 
     /// # Safety
@@ -153,7 +172,7 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
     }
 
     /// Changes the tracker's usage by `growth` if `obtain` gives a block of this class.
-    #[inline]
+    #[inline(never)]
     fn account(
         &self,
         growth: isize,

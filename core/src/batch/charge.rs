@@ -28,7 +28,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// A global allocator's fast path: counts `bytes` if `word` is the focus, with no flags.
     #[inline(always)]
     pub fn count_inline(&self, context: &Context, word: u32, bytes: isize) -> bool {
-        self.batch(context).is_some_and(|batch| batch.counter.charge(Gate::InlineCharge, word, bytes))
+        self.batch(context)
+            .is_some_and(|batch| batch.counter.charge(Gate::InlineCharge, word, bytes))
     }
 
     /// The fast path of its frees. Returns whether it was taken.
@@ -157,7 +158,13 @@ impl<P: Platform, S: Tables> Books<P, S> {
     }
 
     #[inline(never)]
-    fn apply_at_desk(&self, batch: &Batch, leases: Guard<'_, Leases>, change: Change, reserved: bool) {
+    fn apply_at_desk(
+        &self,
+        batch: &Batch,
+        leases: Guard<'_, Leases>,
+        change: Change,
+        reserved: bool,
+    ) {
         let mut desk = Desk::with_lock(self, batch, leases);
         desk.apply(change, reserved);
         drop(desk.finish());
@@ -169,7 +176,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
         level: LevelOf<'_, S>,
         f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
     ) -> R {
-        self.platform.with_context(|context| self.with_entry_of(self.batch_or_start(context), level, f))
+        self.platform
+            .with_context(|context| self.with_entry_of(self.batch_or_start(context), level, f))
     }
 
     /// The same inside [`Platform::with_context`], given that context's batch.

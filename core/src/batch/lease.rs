@@ -95,7 +95,12 @@ impl Lease {
     }
 
     #[inline]
-    fn publish_into<X: Extras>(&mut self, entry: &mut Entry<'_, X>, allowance: isize, refund: isize) {
+    fn publish_into<X: Extras>(
+        &mut self,
+        entry: &mut Entry<'_, X>,
+        allowance: isize,
+        refund: isize,
+    ) {
         entry.hold(self.pending + allowance - self.allowance);
         entry.spend(self.pending, self.high);
         if let Some(lending) = &mut entry.lending {

@@ -25,13 +25,14 @@ impl Refusal {
         used: isize,
     ) -> Self {
         let limit = entry.node.limit();
-        let reason = if entry.node.extras.full().is_some() && requested <= limit.saturating_sub(used) {
-            Reason::Ceiling
-        } else if limit < CAPACITY {
-            Reason::Limit
-        } else {
-            Reason::Size
-        };
+        let reason =
+            if entry.node.extras.full().is_some() && requested <= limit.saturating_sub(used) {
+                Reason::Ceiling
+            } else if limit < CAPACITY {
+                Reason::Limit
+            } else {
+                Reason::Size
+            };
         if reason != Reason::Size {
             entry.count_refusal();
         }
@@ -66,7 +67,11 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// Holds room for `change` at every level, or at none.
     #[inline(always)]
     pub(super) fn reserve(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
-        if S::Batches::EXISTS { self.reserve_among_leases(batch, change) } else { self.reserve_directly(&change) }
+        if S::Batches::EXISTS {
+            self.reserve_among_leases(batch, change)
+        } else {
+            self.reserve_directly(&change)
+        }
     }
 
     #[inline(never)]
@@ -132,7 +137,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 entry.hold(bytes);
                 Ok(())
             }
-            Verdict::Exceeds(used) => Err(Obstacle::Refused(Refusal::by(level.slot, &mut entry, bytes, used))),
+            Verdict::Exceeds(used) => {
+                Err(Obstacle::Refused(Refusal::by(level.slot, &mut entry, bytes, used)))
+            }
             Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
         }
     }

@@ -100,11 +100,19 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         !self.without_refusals(|| self.ask(0, f)).1.is_asking()
     }
 
+    pub(crate) fn refusals_are_on(&self) -> bool {
+        self.books.platform.with_context(|context| !self.visible_scope(context).refusals_off)
+    }
+
     /// The first of two steps of a charge whose caller names the tracker.
     #[inline]
     pub(crate) fn admit(&self, change: Change, refusable: bool) -> Result<Admission, Refusal> {
         self.books.platform.with_context(|context| {
-            self.books.admit(context, change, refusable && !self.visible_scope(context).refusals_off)
+            self.books.admit(
+                context,
+                change,
+                refusable && !self.visible_scope(context).refusals_off,
+            )
         })
     }
 
@@ -112,7 +120,11 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub(crate) fn charge_at_once(&self, change: Change, refusable: bool) -> Result<(), Refusal> {
         self.books.platform.with_context(|context| {
-            self.books.charge(context, change, refusable && !self.visible_scope(context).refusals_off)
+            self.books.charge(
+                context,
+                change,
+                refusable && !self.visible_scope(context).refusals_off,
+            )
         })
     }
 }

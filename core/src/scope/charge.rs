@@ -3,7 +3,6 @@
 use core::{fmt, ptr};
 
 use super::{Ledger, Storage, Tracker};
-use crate::batch::Admission;
 use crate::error::Error;
 use crate::platform::Platform;
 use crate::tree::{CAPACITY, Change, ROOT, countable};
@@ -94,15 +93,16 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     #[inline]
     fn charge_now(&self, bytes: usize, refusable: bool) -> Result<Tag, Error> {
         let change = Change::uniform(self.slot, countable(bytes).ok_or(Error::TooLarge)?);
+        // No backend vouches for the size, so the counters' range must be checked here.
+        if self.tree().node(ROOT).used() > CAPACITY - change.bytes
+            && !(refusable && self.ledger.refusals_are_on())
+        {
+            return Err(Error::TooLarge);
+        }
         if bytes > 0 {
-            let admission = self.ledger.admit(change, refusable).map_err(|r| self.refused(r))?;
-            // No backend vouches for the size, so the counters' range must be checked here.
-            if matches!(admission, Admission::Forced)
-                && self.tree().node(ROOT).used() > CAPACITY - change.bytes
-            {
-                return Err(Error::TooLarge);
-            }
-            self.ledger.books.commit(change, admission);
+            self.ledger
+                .charge_at_once(change, refusable)
+                .map_err(|refusal| self.refused(refusal))?;
         }
         Ok(Tag(self.slot))
     }
@@ -117,8 +117,7 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
             && let (charge, Some(release)) =
                 self.tree().transfer(self.slot, moved, heir.slot, moved)
         {
-            let admission = ledger.admit(charge, true).map_err(|refusal| heir.refused(refusal))?;
-            ledger.books.commit(charge, admission);
+            ledger.charge_at_once(charge, true).map_err(|refusal| heir.refused(refusal))?;
             ledger.books.apply(release, false);
         }
         *self = heir.clone();

@@ -58,7 +58,8 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
             let deeper = if ours.depth > theirs.depth { &mut ours } else { &mut theirs };
             *deeper = self.level(deeper.node.place().parent);
         }
-        let charge = Change { slot: to, bytes: new, shared_levels: ours.depth + 1, shared_bytes: new - old };
+        let charge =
+            Change { slot: to, bytes: new, shared_levels: ours.depth + 1, shared_bytes: new - old };
         (charge, charge.release(from, old))
     }
 }
