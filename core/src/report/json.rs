@@ -3,15 +3,18 @@
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::Snapshot;
+use crate::tree::Totals;
 
 /// It rises when a field goes or changes its meaning, and not when one is added.
 const VERSION: u32 = 1;
 
-/// The top tracker's fields, with the format's `version` in front.
+/// The top tracker's fields, with the format's `version` and the whole's figures in front.
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Snapshot", 1 + TRACKER_FIELDS)?;
+        let mut object = serializer.serialize_struct("Snapshot", 3 + TRACKER_FIELDS)?;
         object.serialize_field("version", &VERSION)?;
+        object.serialize_field("deferred", &self.deferred)?;
+        object.serialize_field("resident", &self.resident)?;
         tracker_fields(self, &mut object)?;
         object.end()
     }
@@ -35,7 +38,21 @@ impl Serialize for Children<'_> {
     }
 }
 
-const TRACKER_FIELDS: usize = 7;
+#[derive(serde::Serialize)]
+struct Events {
+    refusals: usize,
+    cancellations: usize,
+    forced_past_limit: usize,
+}
+
+impl Events {
+    fn of(tracker: &Snapshot) -> Self {
+        let Totals { refusals, cancellations, forced_past_limit } = tracker.totals;
+        Self { refusals, cancellations, forced_past_limit }
+    }
+}
+
+const TRACKER_FIELDS: usize = 8;
 
 fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
     object.serialize_field("name", &tracker.name)?;
@@ -44,5 +61,6 @@ fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Res
     object.serialize_field("limit", &tracker.limit)?;
     object.serialize_field("refusals", &tracker.refusals)?;
     object.serialize_field("dropped", &tracker.dropped)?;
+    object.serialize_field("totals", &Events::of(tracker))?;
     object.serialize_field("children", &Children(&tracker.children))
 }

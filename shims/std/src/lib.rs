@@ -51,6 +51,7 @@ pub use heapledger_core::{
 pub use heapledger_linux::Jemalloc;
 #[cfg(target_os = "linux")]
 pub use heapledger_linux::Prefault;
+pub use report::measure;
 pub use reserve::{TryReserve, try_reserve};
 pub use tracked::Tracked;
 

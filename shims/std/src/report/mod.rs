@@ -1,1 +1,39 @@
 //! Showing where the memory is.
+//!
+//! | To see | Use |
+//! |---|---|
+//! | The whole process, against its resident memory | [`snapshot`] |
+//! | One tracker and its descendants | [`Tracker::snapshot`](heapledger_core::Tracker::snapshot) |
+//! | Who is behind a refusal | [`Tracker::holders_behind`](heapledger_core::Tracker::holders_behind) |
+//! | What finished work left behind | [`Tracker::holders`](heapledger_core::Tracker::holders) |
+//! | What a closure allocates | [`measure`] |
+//! | Metrics, with the feature `prometheus` | `Collector` |
+
+mod measure;
+#[cfg(feature = "prometheus")]
+mod prometheus;
+
+pub use heapledger_core::{Holder, Holders};
+pub use measure::{Measurement, measure};
+#[cfg(feature = "prometheus")]
+pub use prometheus::Collector;
+
+use crate::Snapshot;
+
+/// The root's snapshot, with the process's resident memory on Linux if `/proc` can be read.
+pub fn snapshot() -> Snapshot {
+    let root = crate::root();
+    let mut snapshot = root.snapshot();
+    snapshot.resident = root.scope(|| crate::without_refusals(resident));
+    snapshot
+}
+
+#[cfg(target_os = "linux")]
+fn resident() -> Option<usize> {
+    heapledger_linux::memory::resident().ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn resident() -> Option<usize> {
+    None
+}

@@ -1,0 +1,68 @@
+//! Exact figures for one closure, for tests of memory use.
+
+use std::hint::black_box;
+
+use crate::Tracker;
+
+/// What a closure allocated. A block counts as its size class, tag included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Measurement {
+    /// The most that its blocks came to at one time.
+    pub peak: usize,
+    /// Those that were still live when it returned, such as its result's.
+    pub retained: usize,
+    /// How many blocks it allocated, or grew into a larger size class.
+    pub allocations: usize,
+}
+
+/// Runs `f` under a new tracker beneath the current one, and returns its result and its figures.
+///
+/// They are exact whatever other threads do, so tests may run in parallel. Work on other threads
+/// counts if it is given the scope, with [`carry`](crate::carry). Work in the scope of a tracker
+/// that was made elsewhere does not, and neither does freeing an older block.
+///
+/// ```
+/// use heapledger::{MIB, Tracked};
+///
+/// #[global_allocator]
+/// static HEAP: Tracked = Tracked::system();
+///
+/// fn main() {
+///     let (_kept, cost) = heapledger::measure(|| {
+///         let scratch = std::hint::black_box(vec![1u8; 4 * MIB]);
+///         scratch[..MIB].to_vec()
+///     });
+///     assert_eq!((cost.peak, cost.retained, cost.allocations), (5 * MIB, MIB, 2));
+/// }
+/// ```
+///
+/// # Panics
+/// If the global allocator is not a [`Tracked`](crate::Tracked) with tags, since every figure
+/// would be 0 and every test of them would pass. Also if no tracker can be built here.
+#[track_caller]
+pub fn measure<R>(f: impl FnOnce() -> R) -> (R, Measurement) {
+    let probe = counting_child(&crate::root());
+    probe.scope(|| crate::without_refusals(|| drop(black_box(Box::new(0u8)))));
+    assert!(
+        probe.allocations() > 0,
+        "`measure` needs a `heapledger::Tracked` with tags as the #[global_allocator]"
+    );
+
+    let tracker = counting_child(&crate::current());
+    let result = tracker.scope(f);
+    let (peak, retained) = (tracker.peak(), tracker.used_exact());
+    (result, Measurement { peak, retained, allocations: tracker.allocations() })
+}
+
+#[track_caller]
+fn counting_child(parent: &Tracker) -> Tracker {
+    // With nothing deferred, the peak is exact for any number of threads (promise 6).
+    match parent.child("measure").cap(0).build() {
+        Ok(child) => {
+            child.count_allocations();
+            child
+        }
+        Err(error) => panic!("`measure` cannot build its tracker: {error}"),
+    }
+}

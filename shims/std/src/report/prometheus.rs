@@ -1,0 +1,138 @@
+//! The trackers' figures as Prometheus metrics.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::fmt::{self, Write};
+
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
+
+use crate::{Snapshot, Totals};
+
+/// Reads the process's trackers at each scrape. `docs/reports.md` lists the metrics.
+///
+/// ```
+/// use prometheus_client::{encoding::prometheus_text, registry::Registry};
+///
+/// let mut registry = Registry::default();
+/// registry.register_collector(Box::new(heapledger::report::Collector::to_depth(1)));
+///
+/// let tenant = heapledger::root().child("acme").build()?;
+/// let _held = tenant.child("q-17").build()?.try_charge(4096)?;
+/// let mut page = String::new();
+/// prometheus_text::encode(&mut page, &registry)?;
+/// assert!(page.contains("heapledger_used_bytes{tracker=\"root/acme\"} 4096\n"));
+/// assert!(!page.contains("q-17"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Collector {
+    depth: usize,
+}
+
+impl Collector {
+    /// A collector of the root and `depth` levels beneath it. Each tracker is a series, so stop
+    /// above those that come and go. Their bytes and events count in their ancestors'.
+    pub fn to_depth(depth: usize) -> Self {
+        Self { depth }
+    }
+}
+
+/// The figures of the trackers that have one path. Prometheus rejects a series that is repeated.
+struct Series {
+    used: usize,
+    own: usize,
+    peak: usize,
+    limit: Option<usize>,
+    totals: Totals,
+}
+
+/// A name, a help text, a type, and the figure if a series has it.
+type Metric = (&'static str, &'static str, MetricType, fn(&Series) -> Option<usize>);
+
+#[rustfmt::skip]
+const METRICS: [Metric; 7] = [
+    ("heapledger_used_bytes", "What the tracker and its descendants hold.",
+        Gauge, |it| Some(it.used)),
+    ("heapledger_own_bytes", "What the tracker itself holds. The root's are in no scope.",
+        Gauge, |it| Some(it.own)),
+    ("heapledger_peak_bytes", "The most that the tracker and its descendants ever held.",
+        Gauge, |it| Some(it.peak)),
+    ("heapledger_limit_bytes", "The tracker's own limit.",
+        Gauge, |it| it.limit),
+    ("heapledger_refusals", "Charges refused at and beneath the tracker.",
+        Counter, |it| Some(it.totals.refusals)),
+    ("heapledger_cancellations", "Trackers cancelled at and beneath the tracker.",
+        Counter, |it| Some(it.totals.cancellations)),
+    ("heapledger_forced_past_limit_bytes", "Bytes forced past a limit at and beneath the tracker.",
+        Counter, |it| Some(it.totals.forced_past_limit)),
+];
+
+impl prometheus_client::collector::Collector for Collector {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let root = super::snapshot();
+        let mut all = BTreeMap::new();
+        gather(&root, root.name.clone(), self.depth, &mut all);
+
+        for (name, help, kind, figure) in METRICS {
+            let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
+            for (path, series) in &all {
+                let Some(value) = figure(series) else { continue };
+                let labels = [("tracker", path.as_str())];
+                let mut sample = metric.encode_family(&labels)?;
+                match kind {
+                    Counter => sample.encode_counter::<NoLabelSet, _, u64>(&value, None)?,
+                    _ => sample.encode_gauge(&value)?,
+                }
+            }
+        }
+
+        let mut gauge = |name, help, value: Option<i64>| {
+            value.map_or(Ok(()), |value| {
+                encoder.encode_descriptor(name, help, None, Gauge)?.encode_gauge(&value)
+            })
+        };
+        let deferred = root.deferred.map(|bytes| bytes as i64);
+        gauge("heapledger_deferred_bytes", "What all threads had yet to publish.", deferred)?;
+        let resident = root.resident.map(|bytes| bytes as i64);
+        gauge("heapledger_resident_bytes", "The process's resident memory.", resident)
+    }
+}
+
+fn gather(tracker: &Snapshot, path: String, depth: usize, all: &mut BTreeMap<String, Series>) {
+    if let Some(depth) = depth.checked_sub(1) {
+        for child in &tracker.children {
+            gather(child, format!("{path}/{}", Segment(&child.name)), depth, all);
+        }
+    }
+    let Snapshot { used, peak, limit, totals, .. } = *tracker;
+    match all.entry(path) {
+        Entry::Vacant(entry) => {
+            entry.insert(Series { used, own: tracker.own(), peak, limit, totals });
+        }
+        Entry::Occupied(entry) => {
+            let series = entry.into_mut();
+            series.used = series.used.saturating_add(used);
+            series.own = series.own.saturating_add(tracker.own());
+            series.peak = series.peak.max(peak).max(series.used);
+            series.limit = series.limit.zip(limit).map(|(one, other)| one.saturating_add(other));
+            series.totals += totals;
+        }
+    }
+}
+
+/// A name as part of a path. `/`, `%` and control characters are percent-encoded, so that no name
+/// can pass for another tracker's path. The encoder escapes quotes and backslashes itself.
+struct Segment<'n>(&'n str);
+
+impl fmt::Display for Segment<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| {
+            if matches!(c, '/' | '%') || c.is_control() {
+                c.encode_utf8(&mut [0; 4]).bytes().try_for_each(|byte| write!(f, "%{byte:02X}"))
+            } else {
+                f.write_char(c)
+            }
+        })
+    }
+}
