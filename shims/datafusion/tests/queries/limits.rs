@@ -1,0 +1,131 @@
+//! Queries spill, fail and succeed by the bytes that they really hold.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::arrow::datatypes::Int64Type;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::{ExecutionPlan, collect};
+use futures::TryStreamExt;
+use heapledger::MIB;
+use heapledger_datafusion::Query;
+
+use crate::*;
+
+/// A hash join cannot spill, and this one builds on all of `lineitem`.
+const GREEDY: &str =
+    "select max(a.l_comment), max(b.l_comment) from lineitem a join lineitem b using (l_orderkey)";
+
+fn spills(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let own = plan.metrics().and_then(|metrics| metrics.spill_count()).unwrap_or(0);
+    own + plan.children().into_iter().map(spills).sum::<usize>()
+}
+
+#[test]
+fn of_two_queries_only_the_one_over_its_limit_fails() {
+    alone(async {
+        let (session, sql) = (session().await?, queries::text(1));
+        let tenant = heapledger::root().child("tenant").build().unwrap();
+        let greedy = Query::new(&session, tenant.child("greedy").limit(16 * MIB))?;
+        let modest = Query::new(&session, tenant.child("modest").limit(32 * MIB))?;
+        let (refused, answered) = tokio::join!(rows(&greedy, GREEDY), rows(&modest, &sql));
+        assert_exhausted(refused, "root/tenant/greedy");
+        assert_eq!(modest.tracker().refusals(), 0);
+        assert_right(&session, &sql, &answered?).await
+    });
+}
+
+#[test]
+fn an_aggregate_spills_beside_another_query_and_both_are_right() {
+    alone(async {
+        let large = "select count(*), sum(n), sum(k) from \
+            (select value * 7919 % 1000003 k, count(*) n from range(1200000) group by 1)";
+        let (session, small) = (session().await?, queries::text(6));
+        let (spilling, other) = (limited(&session, 16 * MIB)?, limited(&session, 32 * MIB)?);
+        let spill = spilling.run(async {
+            let plan = spilling.context().sql(large).await?.create_physical_plan().await?;
+            Ok((collect(Arc::clone(&plan), spilling.context().task_ctx()).await?, spills(&plan)))
+        });
+        let (spilled, answered) = tokio::join!(spill, rows(&other, &small));
+        let (spilled, spills) = spilled?;
+        assert!(spills > 0);
+        assert_right(&session, large, &spilled).await?;
+        assert_right(&session, &small, &answered?).await
+    });
+}
+
+#[test]
+fn a_sort_larger_than_the_limit_is_streamed_in_order() {
+    const ROWS: i64 = 1_000_003;
+    alone(async {
+        let query = limited(&session().await?, 12 * MIB)?;
+        let sql = format!("select value * 7919 % {ROWS} k, value from range({ROWS}) order by k");
+        let (sorted, growth) = meter::growth(async {
+            let start = async { query.context().sql(&sql).await?.execute_stream().await };
+            let (mut stream, mut next) = (query.run(start).await?, 0);
+            while let Some(batch) = query.run(stream.try_next()).await? {
+                for key in batch.column(0).as_primitive::<Int64Type>().values() {
+                    assert_eq!(*key, next);
+                    next += 1;
+                }
+            }
+            Result::<i64>::Ok(next)
+        })
+        .await;
+        assert_eq!(sorted?, ROWS);
+        assert!(growth < 13 * MIB, "{growth}");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_small_sort_that_the_stock_pool_refuses_is_answered() {
+    alone(async {
+        let sql = "select s_name from supplier order by s_acctbal";
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(8 * MIB, 1.0);
+        let stock = session_with(data::config(), runtime).await?;
+        assert_exhausted(queries::collect(&stock, sql).await, "ExternalSorterMerge");
+        assert_right(&session().await?, sql, &rows(&limited(&stock, 8 * MIB)?, sql).await?).await
+    });
+}
+
+#[test]
+fn an_ancestors_limit_holds_a_query_that_has_none() {
+    alone(async {
+        let tenant = heapledger::root().child("tenant").limit(16 * MIB).build().unwrap();
+        let query = Query::new(&session().await?, tenant.child("query"))?;
+        let limit = query.context().runtime_env().memory_pool.memory_limit();
+        assert!(matches!(limit, MemoryLimit::Finite(bytes) if bytes == 16 * MIB));
+        assert_exhausted(rows(&query, GREEDY).await, "root/tenant");
+        Ok(())
+    });
+}
+
+#[test]
+fn the_pool_answers_from_the_heap_and_leaves_room_to_spill() {
+    alone(async {
+        let query = limited(&session().await?, 16 * MIB)?;
+        let pool = Arc::clone(&query.context().runtime_env().memory_pool);
+        let join = MemoryConsumer::new("join").register(&pool);
+        let other = join.new_empty();
+        // Operators that share buffers each report them.
+        join.try_grow(12 * MIB)?;
+        other.try_grow(12 * MIB)?;
+        assert_eq!(pool.reserved(), 24 * MIB);
+        assert!(query.tracker().peak() < MIB);
+        assert_exhausted(join.try_grow(5 * MIB), "join has reserved 12 MiB");
+        assert_exhausted(join.try_grow(usize::MAX), "join could not grow");
+        drop((join, other));
+
+        let _unreported = query.tracker().scope(|| vec![0u8; 10 * MIB]);
+        let sort = MemoryConsumer::new("sort").with_can_spill(true).register(&pool);
+        assert_exhausted(sort.try_grow(7 * MIB), "root/query refused 7 MiB");
+        sort.try_grow(5 * MIB)?;
+        assert_exhausted(sort.try_grow(MIB), "with 5 MiB free for spilling");
+        sort.free();
+        sort.try_grow(MIB)?;
+        assert_eq!(pool.reserved(), MIB);
+        Ok(())
+    });
+}
