@@ -65,6 +65,8 @@ pub type Tracker = heapledger_core::Tracker<'static, Process, Tables>;
 pub type Builder<'name> = heapledger_core::Builder<'static, 'name, Process, Tables>;
 /// Bytes that are charged to a tracker until this is dropped.
 pub type Charge = heapledger_core::Charge<'static, Process, Tables>;
+/// The scope of a fiber that is not running. See [`heapledger_core::Ledger::swap_scope`].
+pub type Scope = heapledger_core::Scope<'static, Process, Tables>;
 /// The future of [`Tracker::run`](heapledger_core::Tracker::run).
 pub type Run<F> = heapledger_core::Run<'static, Process, Tables, F>;
 /// The future of [`Tracker::scoped`](heapledger_core::Tracker::scoped).
@@ -74,7 +76,7 @@ pub type Allocator<B = Plain<std::alloc::System>> =
     heapledger_core::Allocator<'static, counted_once::CountedOnce<B>, Process, Tables>;
 
 /// This process's ledger, for its settings, raw charges and fiber switches.
-pub fn ledger() -> &'static Ledger {
+pub const fn ledger() -> &'static Ledger {
     &LEDGER
 }
 

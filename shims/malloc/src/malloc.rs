@@ -1,0 +1,117 @@
+//! The functions that glibc's manual asks of a replacement for `malloc`.
+//!
+//! They stay in one module, and so in one object file: a linker that took only some of them from
+//! the static library would mix two heaps. None calls another by its C name, which the compiler
+//! knows, and may turn into a call of the caller itself.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+
+use libc::{EINVAL, ENOMEM};
+
+use crate::heap::{HEAP, Heap, allocate, fail, release};
+
+/// Exports one body under each of its names.
+macro_rules! export {
+    ($(fn [$($name:ident),+] $arguments:tt -> $result:ty $body:block)*) => {$($(
+        #[unsafe(no_mangle)]
+        pub unsafe extern "C" fn $name $arguments -> $result $body
+    )+)*};
+}
+
+// The `__libc_` names are for programs that call glibc's allocator past their own wrappers.
+export! {
+    fn [malloc, __libc_malloc](size: usize) -> *mut c_void {
+        or_no_memory(allocate(size, Heap::ALIGN, false))
+    }
+
+    fn [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void {
+        or_no_memory(allocate(count.saturating_mul(size), Heap::ALIGN, true))
+    }
+
+    fn [realloc, __libc_realloc](block: *mut c_void, size: usize) -> *mut c_void {
+        // SAFETY: C's contract is that the block is null or live.
+        unsafe { resize(block, size) }
+    }
+
+    fn [free, __libc_free, cfree](block: *mut c_void) -> () {
+        // SAFETY: C's contract is that the block is null or live.
+        unsafe { release(block) }
+    }
+
+    fn [free_sized](block: *mut c_void, _size: usize) -> () {
+        // SAFETY: C's contract is that the block is null or live.
+        unsafe { release(block) }
+    }
+
+    fn [free_aligned_sized](block: *mut c_void, _align: usize, _size: usize) -> () {
+        // SAFETY: C's contract is that the block is null or live.
+        unsafe { release(block) }
+    }
+
+    fn [aligned_alloc](align: usize, size: usize) -> *mut c_void {
+        if align.is_power_of_two() { aligned(align, size) } else { fail(EINVAL) }
+    }
+
+    // glibc rounds this one's alignment up, and old programs rely on it.
+    fn [memalign, __libc_memalign](align: usize, size: usize) -> *mut c_void {
+        align.checked_next_power_of_two().map_or_else(|| fail(EINVAL), |align| aligned(align, size))
+    }
+
+    fn [posix_memalign](place: *mut *mut c_void, align: usize, size: usize) -> c_int {
+        if !align.is_power_of_two() || align < size_of::<*mut c_void>() {
+            return EINVAL;
+        }
+        let block = allocate(size, align, false);
+        if block.is_null() {
+            return ENOMEM;
+        }
+        // SAFETY: C's contract is that the place can be written.
+        unsafe { place.write(block) };
+        0
+    }
+
+    fn [valloc, __libc_valloc](size: usize) -> *mut c_void {
+        aligned(page_size(), size)
+    }
+
+    fn [pvalloc, __libc_pvalloc](size: usize) -> *mut c_void {
+        let page = page_size();
+        aligned(page, size.checked_next_multiple_of(page).unwrap_or(usize::MAX))
+    }
+
+    fn [malloc_usable_size](block: *mut c_void) -> usize {
+        // SAFETY: C's contract is that the block is null or live.
+        if block.is_null() { 0 } else { unsafe { HEAP.usable_size(block.cast()) } }
+    }
+}
+
+#[inline(always)]
+fn or_no_memory(block: *mut c_void) -> *mut c_void {
+    if block.is_null() { fail(ENOMEM) } else { block }
+}
+
+fn aligned(align: usize, size: usize) -> *mut c_void {
+    or_no_memory(allocate(size, align, false))
+}
+
+/// # Safety
+/// `block` is null or live.
+#[inline(always)]
+unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
+    if block.is_null() {
+        or_no_memory(allocate(size, Heap::ALIGN, false))
+    } else if size == 0 {
+        // SAFETY: the block is live.
+        unsafe { release(block) };
+        ptr::null_mut()
+    } else {
+        // SAFETY: the block is live.
+        or_no_memory(unsafe { HEAP.resize(block.cast(), size) }.cast())
+    }
+}
+
+fn page_size() -> usize {
+    // SAFETY: the call has no preconditions, and Linux always knows this value.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}

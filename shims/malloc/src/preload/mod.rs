@@ -1,0 +1,90 @@
+//! What the shared library does when it is loaded, and when the program exits.
+
+mod output;
+mod size;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::sync::OnceLock;
+use std::{env, fmt};
+
+use self::output::Output;
+
+const LIMIT: &str = "HEAPLEDGER_LIMIT";
+const REPORT: &str = "HEAPLEDGER_REPORT";
+
+/// The status with which a bad value stops the program, as `env` and `timeout` use it for their own.
+const BAD_VALUE: i32 = 125;
+
+struct Outputs {
+    report: Option<Output>,
+}
+
+static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
+
+/// The loader calls this before `main`. See `build.rs`.
+#[unsafe(no_mangle)]
+extern "C" fn heapledger_preload_start() {
+    let limit = setting(LIMIT, |value| size::parse(&value.to_string_lossy()));
+    // SAFETY: before `main`, no other thread is using the environment.
+    let output = |name| setting(name, |value| unsafe { Output::new(name, value) });
+    let outputs = Outputs { report: output(REPORT) };
+    if limit.is_none() && outputs.report.is_none() {
+        return;
+    }
+    if !serves_malloc() {
+        return complain(format_args!(
+            "this program has its own malloc, so the HEAPLEDGER_ variables have no effect"
+        ));
+    }
+    OUTPUTS.get_or_init(|| outputs);
+    // SAFETY: the handler is a safe function.
+    unsafe { libc::atexit(write_outputs) };
+    if limit.is_some() {
+        heapledger::root().set_limit(limit);
+        heapledger::root().set_refuse_from(Some(0));
+    }
+}
+
+/// A variable's value, or `None` if it is unset or empty. One that is wrong ends the process.
+fn setting<T>(name: &str, read: impl FnOnce(&OsString) -> Result<T, String>) -> Option<T> {
+    // A set-user-ID program must not write files for whoever starts it.
+    // SAFETY: the call has no preconditions.
+    let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
+    let value = env::var_os(name).filter(|value| !value.is_empty() && !is_privileged)?;
+    Some(read(&value).unwrap_or_else(|problem| {
+        complain(format_args!("{name}={value:?}: {problem}"));
+        // SAFETY: the call has no preconditions. `exit` would run the program's destructors.
+        unsafe { libc::_exit(BAD_VALUE) }
+    }))
+}
+
+/// Whether the program's `malloc` calls come here. An executable's own definition would win.
+fn serves_malloc() -> bool {
+    // The C library takes a stream from that `malloc`, and gives it back to the matching `free`.
+    // SAFETY: the stream has a buffer of its own, and is closed once.
+    heapledger::ledger().sees(|| unsafe {
+        let stream = libc::fmemopen(std::ptr::null_mut(), 1, c"w".as_ptr());
+        if !stream.is_null() {
+            libc::fclose(stream);
+        }
+    })
+}
+
+extern "C" fn write_outputs() {
+    let Some(outputs) = OUTPUTS.get() else { return };
+    heapledger::ledger().unobserved(|| {
+        if let Some(report) = &outputs.report {
+            let snapshot = heapledger::root().snapshot();
+            report.write(|file| {
+                serde_json::to_writer(&mut *file, &snapshot)?;
+                writeln!(file)
+            });
+        }
+    });
+}
+
+/// Unlike `eprintln!`, this does not panic if the program has closed its standard error.
+fn complain(message: fmt::Arguments<'_>) {
+    _ = io::stderr().write_all(format!("heapledger: {message}\n").as_bytes());
+}

@@ -1,0 +1,22 @@
+// C++ that a C program loads, with its runtime, after it has started. It fills the limit to the brim.
+
+#include <new>
+
+struct Link {
+    Link *next;
+};
+
+extern "C" bool survives_bad_alloc() {
+    Link *list = nullptr;
+    bool survived = false;
+    try {
+        for (int count = 0; count < 10000000; count++) list = new Link{list};
+    } catch (const std::bad_alloc &) {
+        survived = new (std::nothrow) char[1 << 20] == nullptr;
+    }
+    while (Link *first = list) {
+        list = first->next;
+        delete first;
+    }
+    return survived;
+}
