@@ -6,18 +6,22 @@ mod size;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::sync::OnceLock;
-use std::{env, fmt};
+use std::{env, fmt, fs};
+
+use heapledger::{KIB, profile};
 
 use self::output::Output;
 
 const LIMIT: &str = "HEAPLEDGER_LIMIT";
 const REPORT: &str = "HEAPLEDGER_REPORT";
+const PROFILE: &str = "HEAPLEDGER_PROFILE";
 
 /// The status with which a bad value stops the program, as `env` and `timeout` use it for their own.
 const BAD_VALUE: i32 = 125;
 
 struct Outputs {
     report: Option<Output>,
+    profile: Option<Output>,
 }
 
 static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
@@ -28,14 +32,17 @@ extern "C" fn heapledger_preload_start() {
     let limit = setting(LIMIT, |value| size::parse(&value.to_string_lossy()));
     // SAFETY: before `main`, no other thread is using the environment.
     let output = |name| setting(name, |value| unsafe { Output::new(name, value) });
-    let outputs = Outputs { report: output(REPORT) };
-    if limit.is_none() && outputs.report.is_none() {
+    let outputs = Outputs { report: output(REPORT), profile: output(PROFILE) };
+    if limit.is_none() && outputs.report.is_none() && outputs.profile.is_none() {
         return;
     }
     if !serves_malloc() {
         return complain(format_args!(
             "this program has its own malloc, so the HEAPLEDGER_ variables have no effect"
         ));
+    }
+    if outputs.profile.is_some() {
+        start_profile().unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
     }
     OUTPUTS.get_or_init(|| outputs);
     // SAFETY: the handler is a safe function.
@@ -52,11 +59,14 @@ fn setting<T>(name: &str, read: impl FnOnce(&OsString) -> Result<T, String>) -> 
     // SAFETY: the call has no preconditions.
     let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let value = env::var_os(name).filter(|value| !value.is_empty() && !is_privileged)?;
-    Some(read(&value).unwrap_or_else(|problem| {
-        complain(format_args!("{name}={value:?}: {problem}"));
-        // SAFETY: the call has no preconditions. `exit` would run the program's destructors.
-        unsafe { libc::_exit(BAD_VALUE) }
-    }))
+    Some(read(&value).unwrap_or_else(|problem| stop(format_args!("{name}={value:?}: {problem}"))))
+}
+
+fn start_profile() -> io::Result<()> {
+    // With the defaults, the profile of a small program could miss its peak by 5 MiB.
+    const STEP: usize = 64 * KIB;
+    heapledger::root().set_cap(Some(STEP));
+    profile::start(profile::Options { peak_step: STEP, ..profile::Options::default() })
 }
 
 /// Whether the program's `malloc` calls come here. An executable's own definition would win.
@@ -74,14 +84,28 @@ fn serves_malloc() -> bool {
 extern "C" fn write_outputs() {
     let Some(outputs) = OUTPUTS.get() else { return };
     heapledger::ledger().unobserved(|| {
-        if let Some(report) = &outputs.report {
+        // The report is first, since reading the profile's symbols raises the peak.
+        if let Some(output) = &outputs.report {
             let snapshot = heapledger::root().snapshot();
-            report.write(|file| {
-                serde_json::to_writer(&mut *file, &snapshot)?;
-                writeln!(file)
+            output.write(|path| {
+                fs::write(path, serde_json::to_string(&snapshot)? + "\n").map_err(|error| {
+                    io::Error::other(format!("cannot write the report {path:?}: {error}"))
+                })
             });
         }
+        // By now most programs have freed what they held, so the peak says more.
+        if let Some(output) = &outputs.profile
+            && let Some(profile) = profile::at_peak().or_else(profile::live)
+        {
+            output.write(|path| profile.save(path));
+        }
     });
+}
+
+fn stop(message: fmt::Arguments<'_>) -> ! {
+    complain(message);
+    // SAFETY: the call has no preconditions. `exit` would run the program's destructors.
+    unsafe { libc::_exit(BAD_VALUE) }
 }
 
 /// Unlike `eprintln!`, this does not panic if the program has closed its standard error.

@@ -1,11 +1,9 @@
 //! A file that is named at the start, and written at exit.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
-use std::{env, process};
+use std::{env, io, process};
 
 use super::complain;
 
@@ -27,7 +25,8 @@ impl Output {
         let mut pattern = PathBuf::from(name);
         if pattern.is_relative() {
             let directory = env::current_dir().map_err(|error| error.to_string())?;
-            let parts: Vec<&[u8]> = directory.as_os_str().as_bytes().split(|&b| b == b'%').collect();
+            let parts: Vec<&[u8]> =
+                directory.as_os_str().as_bytes().split(|&b| b == b'%').collect();
             pattern = Path::new(OsStr::from_bytes(&parts.join(&b"%%"[..]))).join(name);
             // SAFETY: the contracts are the same.
             unsafe { env::set_var(variable, &pattern) };
@@ -57,14 +56,9 @@ impl Output {
     }
 
     /// A failure is reported, and leaves the program's exit status alone.
-    pub fn write(&self, contents: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) {
-        let path = self.path();
-        let written = File::create(&path).map(BufWriter::new).and_then(|mut file| {
-            contents(&mut file)?;
-            file.flush()
-        });
-        if let Err(error) = written {
-            complain(format_args!("{}: cannot write {path:?}: {error}", self.variable));
+    pub fn write(&self, save: impl FnOnce(&Path) -> io::Result<()>) {
+        if let Err(error) = save(&self.path()) {
+            complain(format_args!("{}: {error}", self.variable));
         }
     }
 }

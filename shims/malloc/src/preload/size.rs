@@ -11,7 +11,8 @@ pub fn parse(text: &str) -> Result<usize, String> {
         Config::new().with_binary()
     };
     // The parser skips spaces, and would read `1 5G` as 15 GiB.
-    let is_one_number = text.split_once(' ').is_none_or(|(_, unit)| !unit.contains(char::is_numeric));
+    let is_one_number =
+        text.split_once(' ').is_none_or(|(_, unit)| !unit.contains(char::is_numeric));
     match units.parse_size(text) {
         Ok(bytes) if is_one_number => Ok(bytes as usize),
         Err(parse_size::Error::PosOverflow) => Err("the size is too large".into()),

@@ -11,6 +11,7 @@ use crate::{preloaded, read_report};
 
 const LIMIT: &str = "HEAPLEDGER_LIMIT";
 const REPORT: &str = "HEAPLEDGER_REPORT";
+const PROFILE: &str = "HEAPLEDGER_PROFILE";
 
 #[test]
 fn every_symbol_is_exported() {
@@ -86,11 +87,14 @@ fn a_bad_value_stops_the_program_and_names_its_variable() {
     let folder = tempdir().unwrap();
     let limits = ["lots", "-1", "64Q", "1,5G", "1.2.3M", "M", " ", "50%", "1 5G", "99999999999G"];
     let reports = [".", "missing/report.json", "missing/", "/dev/null/report.json"];
-    let values = limits.map(|text| (LIMIT, text)).into_iter().chain(reports.map(|at| (REPORT, at)));
-    for (name, value) in values {
+    let files = reports.into_iter().flat_map(|file| [(REPORT, file), (PROFILE, file)]);
+    for (name, value) in files.chain(limits.map(|text| (LIMIT, text))) {
         let output = preloaded("echo").current_dir(&folder).env(name, value).output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
-        assert!(message.starts_with(&format!("heapledger: {name}={value:?}: ")), "{value}: {message}");
+        assert!(
+            message.starts_with(&format!("heapledger: {name}={value:?}: ")),
+            "{value}: {message}"
+        );
         assert_eq!((output.status.code(), output.stdout.len()), (Some(125), 0));
     }
 }
@@ -98,7 +102,7 @@ fn a_bad_value_stops_the_program_and_names_its_variable() {
 #[test]
 fn without_values_nothing_is_printed_or_written() {
     let folder = tempdir().unwrap();
-    for empty in [&[][..], &[(LIMIT, ""), (REPORT, "")]] {
+    for empty in [&[][..], &[(LIMIT, ""), (REPORT, ""), (PROFILE, "")]] {
         let output = preloaded("true").current_dir(&folder).envs(empty.to_vec()).output().unwrap();
         assert!(output.status.success() && output.stdout.is_empty() && output.stderr.is_empty());
     }
@@ -121,10 +125,32 @@ fn each_forked_child_writes_its_own_report() {
 }
 
 #[test]
+fn the_profile_shows_who_held_the_peak() {
+    let folder = tempdir().unwrap();
+    let program = build(folder.path(), "holders.c", |cc| cc);
+    let profile = folder.path().join("heap.folded");
+    stdout(preloaded(&program).env(PROFILE, &profile).env(LIMIT, "128M"));
+    let stacks = fs::read_to_string(profile).unwrap();
+    for (holder, held) in [("load_index", 64 << 20), ("read_rows", 32 << 20), ("warm_up", 0)] {
+        let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
+        let own = lines.filter(|(stack, _)| stack.ends_with(&format!(";main;{holder}")));
+        let bytes: u64 = own.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum();
+        assert!(bytes.abs_diff(held) <= held / 10, "{holder} has {bytes}:\n{stacks}");
+    }
+
+    // A program that holds next to nothing gets a profile too. pprof is compressed with gzip.
+    let profile = folder.path().join("heap.pb.gz");
+    stdout(preloaded("true").env(PROFILE, &profile));
+    assert!(fs::read(profile).unwrap().starts_with(&[0x1f, 0x8b]));
+}
+
+#[test]
 fn a_relative_name_means_the_first_directory() {
     let folder = tempfile::Builder::new().prefix("100%p").tempdir().unwrap();
     fs::create_dir(folder.path().join("elsewhere")).unwrap();
-    stdout(preloaded("env").args(["-C", "elsewhere", "true"]).current_dir(&folder).env(REPORT, "r"));
+    stdout(
+        preloaded("env").args(["-C", "elsewhere", "true"]).current_dir(&folder).env(REPORT, "r"),
+    );
     assert_eq!(read_report(folder.path().join("r"))["name"], "root");
 }
 

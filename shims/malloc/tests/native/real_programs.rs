@@ -64,5 +64,8 @@ except MemoryError:
 rows.clear()
 print(len(bytearray(50_000_000)))";
     let mut python = preloaded(support::python().get_program());
-    assert_eq!(stdout(python.args(["-c", script]).env("HEAPLEDGER_LIMIT", "64MiB")), "True\n50000000\n");
+    assert_eq!(
+        stdout(python.args(["-c", script]).env("HEAPLEDGER_LIMIT", "64MiB")),
+        "True\n50000000\n"
+    );
 }

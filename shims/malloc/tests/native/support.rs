@@ -18,7 +18,11 @@ pub fn source(name: &str) -> PathBuf {
 }
 
 /// Compiles a program into `folder`. `more` adds libraries and flags.
-pub fn build(folder: &Path, name: &str, more: impl FnOnce(&mut Command) -> &mut Command) -> PathBuf {
+pub fn build(
+    folder: &Path,
+    name: &str,
+    more: impl FnOnce(&mut Command) -> &mut Command,
+) -> PathBuf {
     let program = folder.join(name).with_extension("");
     let mut compiler = Command::new(if name.ends_with(".c") { "cc" } else { "g++" });
     // Without built-ins, the compiler keeps each call and assumes nothing of its result.

@@ -46,9 +46,9 @@ static void *busy(void *unused) {
 }
 
 static void before_any_library(void) {
-    /* From key 32 on, glibc allocates to store a value. The ledger's key will be one of those. */
-    for (int count = 0; count < 40; count++) pthread_key_create(&key, destroy);
     churn();
+    /* From key 32 on, glibc allocates to store a value, and frees that after the last destructor. */
+    for (int count = 0; count < 40; count++) pthread_key_create(&key, destroy);
     /* Handlers from before the first allocation would run while jemalloc holds its own locks. */
     pthread_atfork(churn, churn, churn);
 }
@@ -58,13 +58,13 @@ __attribute__((destructor)) static void after_main(void) { churn(); }
 
 int main(void) {
     pthread_t threads[3];
-    alarm(120);
+    alarm(60);
     for (int at = 0; at < 3; at++) CHECK(pthread_create(&threads[at], NULL, busy, NULL) == 0);
     for (int count = 0; count < 20; count++) {
         int status;
         pid_t child = fork();
         if (child == 0) {
-            alarm(60);
+            alarm(30);
             run_a_thread();
             exit(0);
         }
