@@ -44,6 +44,17 @@ pub enum Error {
         tracker: Path,
         /// Why.
         cause: Cause,
+        /// Why the victim rule chose this tracker, if it did. [`Fixed`](crate::Fixed) storage does
+        /// not record it, and always chooses the largest leaf.
+        grounds: Option<Grounds>,
+    },
+    /// A charge waited for room until its deadline. Nothing was charged.
+    #[non_exhaustive]
+    TimedOut {
+        /// The tracker whose room it waited for, or `None` if it waited for real memory.
+        tracker: Option<Path>,
+        /// The size of the charge.
+        requested: usize,
     },
     /// A size overflows, or is more than the ledger can count: 7/8 of `isize::MAX` in all.
     TooLarge,
@@ -71,13 +82,17 @@ pub enum Error {
 pub enum Cause {
     /// The program called [`Tracker::cancel`](crate::Tracker::cancel).
     Requested = 1,
-    /// An ancestor was over its limit, and this was the largest work beneath it.
+    /// An ancestor was over its limit, and the victim rule chose this work.
     AncestorOverLimit,
+    /// Real memory was short, and the victim rule chose this work.
+    MemoryShort,
 }
 
 impl Cause {
     pub(crate) fn from_code(code: u32) -> Option<Self> {
-        [Self::Requested, Self::AncestorOverLimit].into_iter().find(|cause| *cause as u32 == code)
+        [Self::Requested, Self::AncestorOverLimit, Self::MemoryShort]
+            .into_iter()
+            .find(|cause| *cause as u32 == code)
     }
 }
 
@@ -85,8 +100,54 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Requested => "the program asked for it",
-            Self::AncestorOverLimit => "it was the largest work beneath a tracker over its limit",
+            Self::AncestorOverLimit => "a tracker above it was over its limit",
+            Self::MemoryShort => "real memory was short",
         })
+    }
+}
+
+/// Why the victim rule chose some work, among the work that it could still choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Grounds {
+    /// Its ratio of usage to soft limit was the highest.
+    #[non_exhaustive]
+    OverSoftLimit {
+        /// What it held.
+        held: usize,
+        /// Its soft limit.
+        soft_limit: usize,
+    },
+    /// It was the largest query or unmarked leaf.
+    #[non_exhaustive]
+    Largest {
+        /// What it held.
+        held: usize,
+    },
+    /// It was the largest load, and no query worth cancelling was left.
+    #[non_exhaustive]
+    LargestLoad {
+        /// What it held.
+        held: usize,
+    },
+}
+
+impl fmt::Display for Grounds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::OverSoftLimit { held, soft_limit } => write!(
+                f,
+                "it was the furthest above its soft limit, with {} against {}",
+                Bytes(held),
+                Bytes(soft_limit)
+            ),
+            Self::Largest { held } => write!(f, "it was the largest work, with {}", Bytes(held)),
+            Self::LargestLoad { held } => write!(
+                f,
+                "it was the largest load, with {}, and no query worth cancelling was left",
+                Bytes(held)
+            ),
+        }
     }
 }
 
@@ -109,7 +170,17 @@ impl fmt::Display for Error {
                 Bytes(used),
                 Bytes(limit)
             ),
-            Self::Cancelled { tracker, cause } => write!(f, "{tracker} was cancelled: {cause}"),
+            Self::Cancelled { tracker, cause, grounds } => {
+                write!(f, "{tracker} was cancelled: {cause}")?;
+                grounds.map_or(Ok(()), |grounds| write!(f, ", and {grounds}"))
+            }
+            Self::TimedOut { tracker, requested } => {
+                write!(f, "a charge of {} timed out waiting for ", Bytes(requested))?;
+                match tracker {
+                    Some(tracker) => write!(f, "room in {tracker}"),
+                    None => f.write_str("real memory"),
+                }
+            }
             Self::TooLarge => f.write_str("the size overflows, or is too large to count"),
             Self::OutOfMemory { requested } => {
                 write!(f, "the allocator has no memory for {}", Bytes(requested))

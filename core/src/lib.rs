@@ -45,7 +45,7 @@ pub use alloc::Unsized;
 pub use alloc::{Allocator, Observer, Sample, Sampler, Tracked};
 #[cfg(feature = "audit")]
 pub use batch::Audit;
-pub use error::{Cause, Error};
+pub use error::{Cause, Error, Grounds};
 pub use platform::{Backend, Context, Pages, Plain, Platform};
 pub use report::*;
 #[cfg(not(loom))]

@@ -5,7 +5,8 @@ use crate::batch::Tables;
 use crate::error::Error;
 use crate::platform::Platform;
 use crate::text::MAX_NAME;
-use crate::tree::{Extras, MAX_DEPTH, Settings, Table};
+use crate::tree::work::Kind;
+use crate::tree::{Extras, Full, MAX_DEPTH, Settings, Table};
 
 type Name<'n, S> = <<S as Tables>::Extras as Extras>::Name<'n>;
 
@@ -82,5 +83,42 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
                 None => return Err(Error::TableFull),
             }
         }
+    }
+}
+
+/// What the victim rule goes by. [`Fixed`](crate::Fixed) storage has no room for these settings.
+impl<P: Platform, S: Storage<Extras = Full>> Builder<'_, '_, P, S> {
+    /// Marks the tracker as one piece of work, which is cancelled whole with its descendants.
+    /// Beneath no such mark, each leaf counts as a query.
+    pub fn query(mut self) -> Self {
+        self.settings.work.kind = Kind::Query;
+        self
+    }
+
+    /// The same for work that costs more to retry, and so is cancelled after queries.
+    pub fn load(mut self) -> Self {
+        self.settings.work.kind = Kind::Load;
+        self
+    }
+
+    /// What this work is expected to hold. It refuses nothing, but work above its soft limit is
+    /// cancelled first, and minor reclamation cancels no other.
+    pub fn soft_limit(mut self, bytes: usize) -> Self {
+        self.settings.work.soft_limit = Some(bytes);
+        self
+    }
+
+    /// Makes the tracker [protected](Self::protected) while it holds no more than `bytes`. It sets
+    /// no memory aside.
+    pub fn guarantee(mut self, bytes: usize) -> Self {
+        self.settings.work.floor = bytes;
+        self
+    }
+
+    /// Keeps the tracker and its descendants from being cancelled to relieve an ancestor or real
+    /// memory. Its own limit still binds them, and their refusable charges can still fail.
+    pub fn protected(mut self) -> Self {
+        self.settings.work.protected = true;
+        self
     }
 }

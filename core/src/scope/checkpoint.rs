@@ -29,13 +29,20 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Stops the work of this tracker and its descendants, for good: their checkpoints fail, and
     /// futures in [`run`](Self::run) are woken and end. Charges are still counted as before.
     pub fn cancel(&self) {
-        self.ledger.books.locked(|_| self.node().cancel(Cause::Requested));
-        self.wake_parked();
+        let (books, node) = (&self.ledger.books, self.node());
+        let now = node.work().and_then(|_| books.platform.now());
+        books.locked(|_| {
+            if let Some(work) = node.work().filter(|_| node.cause().is_none()) {
+                work.cancelled_at.set(now);
+            }
+            node.cancel(Cause::Requested);
+        });
+        self.wake_cancelled();
     }
 
     /// Whether this tracker or an ancestor is cancelled.
     pub fn is_cancelled(&self) -> bool {
-        self.check_cancelled().is_err()
+        self.tree().path(self.slot).any(|level| level.node.cause().is_some())
     }
 
     /// A checkpoint for this tracker.
@@ -62,17 +69,19 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         if let Some(over) = ancestors.find(|level| books.over_limit(*level).is_some())
             && let Some(victim) = self.ledger.cancel_victim(over)
         {
-            victim.wake_parked();
+            victim.wake_cancelled();
         }
         self.check_cancelled()
     }
 
-    fn check_cancelled(&self) -> Result<(), Error> {
+    pub(crate) fn check_cancelled(&self) -> Result<(), Error> {
         for level in self.tree().path(self.slot) {
             if let Some(cause) = level.node.cause() {
                 // SAFETY: this handle keeps every slot on its path (T3).
                 let tracker = unsafe { self.tree().path_text(level.slot) };
-                return Err(Error::Cancelled { tracker, cause });
+                let work = level.node.work().filter(|_| cause != Cause::Requested);
+                let grounds = work.and_then(|work| self.ledger.books.locked(|_| work.grounds()));
+                return Err(Error::Cancelled { tracker, cause, grounds });
             }
         }
         Ok(())

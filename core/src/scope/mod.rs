@@ -19,5 +19,7 @@ pub use charge::{Charge, Tag};
 pub use fork::Fork;
 pub use future::{Run, Scoped};
 pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
+pub(crate) use parked::Parked;
 pub use switch::Scope;
 pub use tracker::Tracker;
+pub(crate) use victim::{GRACE, Rank, Search};

@@ -34,7 +34,7 @@ impl Parked {
     ///
     /// # Safety
     /// The link keeps P1, and `entry` is its tracker's.
-    unsafe fn relink<X: Extras>(
+    pub unsafe fn relink<X: Extras>(
         &self,
         entry: &Entry<'_, X>,
         waker: Option<Waker>,
@@ -77,19 +77,19 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Has `waker` woken when this tracker is cancelled, or with `None`, stops that.
     ///
     /// A check for cancellation must follow. The tracker's lock orders this against
-    /// [`Self::wake_parked`], so either that finds the waker or the check sees the cause.
+    /// [`Self::wake_cancelled`], so either that finds the waker or the check sees the cause.
     ///
     /// # Safety
     /// `link` is only ever given to this tracker, and is given with `None` before it is dropped.
-    pub(super) unsafe fn park(&self, link: Pin<&Parked>, waker: Option<&Waker>) {
+    pub(crate) unsafe fn park(&self, link: Pin<&Parked>, waker: Option<&Waker>) {
         let waker = waker.cloned();
         // SAFETY: the caller keeps P1.
         let relink = |entry: &mut Entry<'_, S::Extras>| unsafe { link.relink(entry, waker) };
         drop(self.ledger.books.with_entry(self.level(), relink));
     }
 
-    /// Wakes the futures parked in this tracker and its descendants.
-    pub(super) fn wake_parked(&self) {
+    /// Wakes the futures parked in whatever is cancelled of this tracker and its descendants.
+    pub(crate) fn wake_cancelled(&self) {
         let (books, tree) = (&self.ledger.books, self.tree());
         let mut resume_at: u32 = 0;
         let mut next_waker = || {
@@ -97,7 +97,10 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             if !self.node().has_children() {
                 return pop(self.node());
             }
-            let beneath = tree.occupied(resume_at).filter(|at| tree.is_within(at.slot, self.slot));
+            let beneath = tree.occupied(resume_at).filter(|at| {
+                tree.path(at.slot).any(|above| above.node.cause().is_some())
+                    && tree.is_within(at.slot, self.slot)
+            });
             beneath.inspect(|level| resume_at = level.slot).find_map(|level| pop(level.node))
         };
         while let Some(waker) = books.locked(|_| next_waker()) {

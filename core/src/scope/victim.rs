@@ -1,52 +1,245 @@
-//! Choosing whose work to cancel when a tracker is over its limit (promise 4).
+//! The victim rule: whose work to cancel when a tracker is over its limit (promise 4), or when
+//! real memory is short.
+//!
+//! - **V1.** *Work* is a live tracker marked as a query or a load, or else a live leaf. Whatever
+//!   lies beneath a marked tracker is part of it.
+//! - **V2.** Only trackers beneath the one to be relieved have a say, so neither a mark nor a
+//!   guarantee shields a tracker's descendants from its own limit.
+//! - **V3.** Protected work, and work within a guaranteed floor, is never chosen.
+//! - **V4.** The rest is taken by [`Rank`].
+//! - **V5.** Cancelled work counts as freed for a grace period. After that it is stuck.
+//! - **V6.** Frees go on during a search. So the need is read last, after a recall: bytes that
+//!   have left the count of V5 are then missing from the need too, and cost no second victim.
+
+use core::time::Duration;
 
 use super::{Ledger, Storage, Tracker};
 use crate::batch::LevelOf;
 use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::Relaxed;
-use crate::tree::{Extras, ROOT};
+use crate::tree::work::{Kind, Work};
+use crate::tree::{Tree, reported};
+
+/// How long cancelled work counts as freed, unless an arbiter is told otherwise.
+pub const GRACE: Duration = Duration::from_secs(3);
+
+/// Who goes first: the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// From the top: whether it holds 1% of the need, whether it is no load, and its ratio of
+    /// usage to soft limit if that is above 1.
+    pub class: usize,
+    pub bytes: isize,
+}
+
+impl Rank {
+    const WORTHWHILE: usize = 1 << (usize::BITS - 1);
+    const CHEAP_TO_RETRY: usize = Self::WORTHWHILE >> 1;
+    const RATIO: usize = Self::CHEAP_TO_RETRY - 1;
+
+    fn of(work: Option<&Work>, bytes: isize, need: isize) -> Self {
+        let mut class =
+            work.and_then(|work| work.soft_limit_below(bytes)).map_or(0, |soft_limit| {
+                let ratio = ((bytes as u128) << 16).checked_div(soft_limit as u128);
+                ratio.unwrap_or(u128::MAX).min(Self::RATIO as u128) as usize
+            });
+        if bytes.saturating_mul(100) >= need {
+            class |= Self::WORTHWHILE;
+        }
+        if work.is_none_or(|work| work.kind() != Kind::Load) {
+            class |= Self::CHEAP_TO_RETRY;
+        }
+        Self { class, bytes }
+    }
+
+    pub fn is_over_soft_limit(self) -> bool {
+        self.class & Self::RATIO != 0
+    }
+}
+
+/// What cancelled work is about to free (V5).
+#[derive(Default)]
+pub struct Unwinding {
+    pub bytes: isize,
+    /// Whether the rule chose any of that work.
+    has_victim: bool,
+}
+
+/// One search for victims beneath `top`. It is used under the ledger's lock, after a recall.
+pub struct Search<'l, P, S: Storage> {
+    pub tree: &'l Tree<P, S::Nodes>,
+    pub top: LevelOf<'l, S>,
+    pub now: Option<Duration>,
+    pub grace: Duration,
+}
+
+impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
+    /// How long to wait after a search that found nobody, since each holds the ledger's lock.
+    /// Tables of fewer than 1,024 slots are searched every time.
+    pub fn pause(&self) -> Duration {
+        Duration::from_millis((self.tree.len() / 1024).into())
+    }
+
+    fn is_beneath(&self, level: LevelOf<'l, S>) -> bool {
+        level.depth > self.top.depth
+            && (self.top.depth == 0 || self.tree.is_within(level.slot, self.top.slot))
+    }
+
+    fn beneath(&self) -> impl Iterator<Item = LevelOf<'l, S>> {
+        self.tree.occupied(0).filter(|level| self.is_beneath(*level))
+    }
+
+    /// The ancestors of `level` that have a say (V2).
+    fn above(&self, level: LevelOf<'l, S>) -> impl Iterator<Item = LevelOf<'l, S>> {
+        let between = level.depth.saturating_sub(self.top.depth + 1);
+        self.tree.path(level.node.place().parent).take(between as usize)
+    }
+
+    /// Marks each tracker that has a live descendant, and counts what is on its way out.
+    pub fn survey(&self) -> Unwinding {
+        let mut any_cancelled = false;
+        for level in self.beneath().filter(|at| at.node.has_children() || at.node.cause().is_some())
+        {
+            any_cancelled |= level.node.cause().is_some();
+            level.node.set_marked(false);
+            if let Some(work) = level.node.work() {
+                work.unwinding.store(0, Relaxed);
+                work.shelters.store(false, Relaxed);
+            }
+        }
+        let has_a_say_above = |level: &LevelOf<'l, S>| level.depth > self.top.depth + 1;
+        for level in self.beneath().filter(|at| has_a_say_above(at) && at.node.has_handles()) {
+            let protected = level.node.work().is_some_and(Work::is_protected);
+            for above in self.above(level).take_while(|at| protected || !at.node.is_marked()) {
+                above.node.set_marked(true);
+                if protected && let Some(work) = above.node.work() {
+                    work.shelters.store(true, Relaxed);
+                }
+            }
+        }
+        if any_cancelled { self.count_unwinding() } else { Unwinding::default() }
+    }
+
+    /// A survey leaves the scratch values of childless trackers as they were.
+    fn has_live_descendant(level: LevelOf<'l, S>) -> bool {
+        level.node.has_children() && level.node.is_marked()
+    }
+
+    fn count_unwinding(&self) -> Unwinding {
+        let mut total = Unwinding::default();
+        for level in self.beneath().filter(|level| self.is_unwinding(*level)) {
+            let is_live = level.node.has_handles() || Self::has_live_descendant(level);
+            if is_live && self.above(level).all(|above| above.node.cause().is_none()) {
+                let bytes = level.node.used().max(0);
+                self.count_as_freed(level, bytes);
+                total.bytes = total.bytes.saturating_add(bytes);
+                total.has_victim |= level.node.cause() != Some(Cause::Requested);
+            }
+        }
+        total
+    }
+
+    /// Whether it is cancelled, has bytes left and is not known to be stuck (V5).
+    fn is_unwinding(&self, level: LevelOf<'l, S>) -> bool {
+        let is_in_grace = |(work, now): (&Work, Duration)| {
+            // Where the platform has no clock, the period starts when an arbiter first looks.
+            let age = work.cancelled_at.age(now).unwrap_or_else(|| {
+                work.cancelled_at.set(Some(now));
+                Duration::ZERO
+            });
+            age < self.grace
+        };
+        level.node.cause().is_some()
+            && level.node.used() > 0
+            && level.node.work().zip(self.now).is_none_or(is_in_grace)
+    }
+
+    fn count_as_freed(&self, level: LevelOf<'l, S>, bytes: isize) {
+        for work in self.above(level).filter_map(|above| above.node.work()) {
+            work.unwinding.store(work.unwinding.load(Relaxed).saturating_add(bytes), Relaxed);
+        }
+    }
+
+    /// What it will hold once cancelled work has unwound.
+    fn staying(level: LevelOf<'l, S>) -> isize {
+        let work = level.node.work().filter(|_| level.node.has_children());
+        level.node.used().saturating_sub(work.map_or(0, |work| work.unwinding.load(Relaxed)))
+    }
+
+    /// What cancelling `level` would free, if it is work that may be cancelled (V1, V3).
+    pub fn gain(&self, level: LevelOf<'l, S>) -> Option<isize> {
+        let is_marked_work =
+            |at: LevelOf<'l, S>| at.node.work().is_some_and(|work| work.kind() != Kind::Unmarked);
+        let is_exempt = |at: LevelOf<'l, S>| {
+            let is_guarded =
+                |work: &Work| work.is_protected() || work.is_within_floor(Self::staying(at));
+            at.node.cause().is_some() || at.node.work().is_some_and(is_guarded)
+        };
+        let bytes = Some(Self::staying(level)).filter(|bytes| *bytes > 0)?;
+        let is_work = if Self::has_live_descendant(level) {
+            is_marked_work(level) && level.node.work().is_some_and(|at| !at.shelters.load(Relaxed))
+        } else {
+            level.node.has_handles()
+        };
+        let is_free = |above| !is_exempt(above) && !is_marked_work(above);
+        (is_work && !is_exempt(level) && self.above(level).all(is_free)).then_some(bytes)
+    }
+
+    /// The work that could go to meet `need`, after a survey.
+    pub fn candidates(&self, need: isize) -> impl Iterator<Item = (Rank, LevelOf<'l, S>)> {
+        self.beneath()
+            .filter_map(move |at| Some((Rank::of(at.node.work(), self.gain(at)?, need), at)))
+    }
+
+    /// Cancels a candidate that holds `bytes`. The caller wakes it.
+    pub fn cancel(&self, level: LevelOf<'l, S>, bytes: isize, cause: Cause) {
+        if let Some(work) = level.node.work() {
+            work.chosen_with.store(bytes, Relaxed);
+            work.cancelled_at.set(self.now);
+        }
+        level.node.cancel(cause);
+        self.count_as_freed(level, bytes);
+    }
+
+    /// Whether the last search's outcome still stands. Every checkpoint beneath a tracker that is
+    /// over its limit asks, so this must not visit the table.
+    fn is_settled(&self, work: &Work) -> bool {
+        let last = self.tree.level(work.victim.load(Relaxed));
+        let was_chosen = last.node.cause() == Some(Cause::AncestorOverLimit);
+        let since_search = self.now.and_then(|now| work.searched_at.age(now));
+        was_chosen && self.is_beneath(last) && last.node.has_handles() && self.is_unwinding(last)
+            || since_search.is_some_and(|age| age < self.pause())
+    }
+}
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
-    /// Cancels the largest live leaf beneath `over`, unless one that is cancelled already still
-    /// has bytes to give back. The caller wakes the victim.
+    /// Cancels one victim beneath `over`, unless an earlier one is still unwinding. The caller
+    /// wakes it.
     pub(super) fn cancel_victim(&self, over: LevelOf<'_, S>) -> Option<Tracker<'_, P, S>> {
-        let tree = &self.books.tree;
-        let is_live_beneath = |level: &LevelOf<'_, S>| {
-            level.slot != over.slot
-                && level.node.has_handles()
-                && tree.is_within(level.slot, over.slot)
-        };
-        let is_unwinding = |level: LevelOf<'_, S>| {
-            level.node.used() > 0 && tree.path(level.slot).any(|above| above.node.cause().is_some())
-        };
-        let last_victim = over.node.extras.full().map(|full| &full.work.victim);
-        self.books.locked(|registry| {
-            // While the last victim unwinds, every checkpoint comes here. Spare them the search.
-            let last = tree.level(last_victim.map_or(ROOT, |victim| victim.load(Relaxed)));
-            if is_live_beneath(&last) && is_unwinding(last) {
+        let (books, work) = (&self.books, over.node.work());
+        let now = work.and_then(|_| books.platform.now());
+        let search = Search::<P, S> { tree: &books.tree, top: over, now, grace: GRACE };
+        let excess = || reported(over.node.used().saturating_sub(over.node.limit())) as isize;
+        books.locked(|registry| {
+            if work.is_some_and(|work| search.is_settled(work)) {
                 return None;
             }
-            self.books.recall_all(registry);
-            if over.node.used() <= over.node.limit() {
+            books.recall_all(registry);
+            let unwinding = search.survey();
+            let need = excess() - unwinding.bytes;
+            let first = (need > 0 && !unwinding.has_victim)
+                .then(|| search.candidates(need).max_by_key(|(rank, _)| *rank));
+            let Some((rank, victim)) = first.flatten() else {
+                work.inspect(|work| work.searched_at.set(now));
+                return None;
+            };
+            books.recall_all(registry); // V6
+            if excess() <= unwinding.bytes {
                 return None;
             }
-            tree.occupied(0).for_each(|level| level.node.set_marked(false));
-            for level in tree.occupied(0).filter(is_live_beneath) {
-                tree.path(level.slot).skip(1).for_each(|above| above.node.set_marked(true));
-            }
-            let victim = tree
-                .occupied(0)
-                .filter(|level| is_live_beneath(level) && !level.node.is_marked())
-                .filter(|level| level.node.used() > 0)
-                .max_by_key(|level| (is_unwinding(*level), level.node.used()))?;
-            if let Some(last_victim) = last_victim {
-                last_victim.store(victim.slot, Relaxed);
-            }
-            if is_unwinding(victim) {
-                return None;
-            }
-            victim.node.cancel(Cause::AncestorOverLimit);
+            search.cancel(victim, rank.bytes, Cause::AncestorOverLimit);
+            work.inspect(|work| work.victim.store(victim.slot, Relaxed));
             Some(Tracker::retain(self, victim.slot))
         })
     }

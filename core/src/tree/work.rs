@@ -1,19 +1,138 @@
 //! What the victim rule knows about a tracker. Firmware does not store it.
 
-use crate::sync::{AtomicU32, Relaxed, impl_empty};
+use core::time::Duration;
+
+use super::{Extras, Node, ROOT, reported};
+use crate::error::Grounds;
+use crate::sync::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Relaxed, impl_empty};
+
+/// What a tracker is marked as.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Unmarked,
+    Query,
+    Load,
+}
 
 /// What a new tracker says about its work.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct WorkSettings {}
+pub struct WorkSettings {
+    pub kind: Kind,
+    pub protected: bool,
+    pub soft_limit: Option<usize>,
+    pub floor: usize,
+}
 
+/// Every field is read and written under the ledger's lock.
 pub struct Work {
+    kind: AtomicU32,
+    protected: AtomicBool,
+    /// `usize::MAX` if there is none.
+    soft_limit: AtomicUsize,
+    floor: AtomicUsize,
+
+    pub cancelled_at: Moment,
+    /// What it held when the rule chose it, or 0.
+    pub chosen_with: AtomicIsize,
+    /// The arbiter chose it, and owns a handle on it until it has told its host.
+    pub unreported: AtomicBool,
+
     /// The slot last cancelled because this tracker was over its limit.
     pub victim: AtomicU32,
+    /// When a search beneath this tracker last found no victim.
+    pub searched_at: Moment,
+
+    /// During a search: the bytes that cancelled work beneath it is about to free.
+    pub unwinding: AtomicIsize,
+    /// During a search: whether protected work lives beneath it.
+    pub shelters: AtomicBool,
+    pub place_in_line: HeapLink,
 }
-impl_empty!([] Work { victim });
+impl_empty!([] Work {
+    kind, protected, soft_limit, floor, cancelled_at, chosen_with, unreported, victim, searched_at,
+    unwinding, shelters, place_in_line
+});
+
+/// A tracker's place among the candidates of a search, which so need no memory of their own.
+pub struct HeapLink {
+    pub class: AtomicUsize,
+    pub bytes: AtomicIsize,
+    pub child: AtomicU32,
+    pub sibling: AtomicU32,
+}
+impl_empty!([] HeapLink { class, bytes, child, sibling });
 
 impl Work {
-    pub(super) fn reset(&self, _: WorkSettings) {
-        self.victim.store(super::ROOT, Relaxed);
+    pub(super) fn reset(&self, settings: WorkSettings) {
+        self.kind.store(settings.kind as u32, Relaxed);
+        self.protected.store(settings.protected, Relaxed);
+        self.soft_limit.store(settings.soft_limit.unwrap_or(usize::MAX), Relaxed);
+        self.floor.store(settings.floor, Relaxed);
+        self.cancelled_at.set(None);
+        self.chosen_with.store(0, Relaxed);
+        self.victim.store(ROOT, Relaxed);
+        self.searched_at.set(None);
+    }
+
+    pub fn kind(&self) -> Kind {
+        let stored = self.kind.load(Relaxed);
+        [Kind::Query, Kind::Load]
+            .into_iter()
+            .find(|kind| *kind as u32 == stored)
+            .unwrap_or_default()
+    }
+
+    pub fn is_protected(&self) -> bool {
+        self.protected.load(Relaxed)
+    }
+
+    pub fn is_within_floor(&self, bytes: isize) -> bool {
+        reported(bytes) <= self.floor.load(Relaxed)
+    }
+
+    /// The soft limit, if `bytes` are more.
+    pub fn soft_limit_below(&self, bytes: isize) -> Option<usize> {
+        Some(self.soft_limit.load(Relaxed)).filter(|soft_limit| *soft_limit < reported(bytes))
+    }
+
+    /// Why the rule chose it, if it did.
+    pub fn grounds(&self) -> Option<Grounds> {
+        let bytes = Some(self.chosen_with.load(Relaxed)).filter(|bytes| *bytes > 0)?;
+        let held = reported(bytes);
+        Some(match (self.soft_limit_below(bytes), self.kind()) {
+            (Some(soft_limit), _) => Grounds::OverSoftLimit { held, soft_limit },
+            (None, Kind::Load) => Grounds::LargestLoad { held },
+            (None, _) => Grounds::Largest { held },
+        })
+    }
+}
+
+impl<X: Extras> Node<X> {
+    /// `None` in [`Lean`](super::Lean) trackers.
+    #[inline]
+    pub fn work(&self) -> Option<&Work> {
+        self.extras.full().map(|full| &full.work)
+    }
+}
+
+/// A time in one word, or none: one more than its milliseconds, which may wrap.
+pub struct Moment(AtomicUsize);
+impl_empty!([] Moment = Self(crate::sync::empty!()));
+
+impl Moment {
+    fn word(time: Duration) -> usize {
+        (time.as_millis() as usize).wrapping_add(1).max(1)
+    }
+
+    pub fn set(&self, time: Option<Duration>) {
+        self.0.store(time.map_or(0, Self::word), Relaxed);
+    }
+
+    /// How long before `now` it was. A `now` that was read before the lock may be the earlier.
+    pub fn age(&self, now: Duration) -> Option<Duration> {
+        let then = Some(self.0.load(Relaxed)).filter(|word| *word != 0)?;
+        let millis = Self::word(now).wrapping_sub(then) as isize;
+        Some(Duration::from_millis(millis.max(0) as u64))
     }
 }

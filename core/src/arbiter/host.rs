@@ -1,0 +1,102 @@
+//! What an arbiter needs from its driver, and what it tells it.
+
+use core::fmt;
+
+use super::{Reading, Status};
+use crate::error::Grounds;
+use crate::text::{Bytes, Path};
+
+/// The memory that an [`Arbiter`](super::Arbiter) looks after. Every method is called with no
+/// lock of the ledger held, and may allocate.
+pub trait Host {
+    /// Why there is no reading.
+    type Error;
+
+    /// Reads real memory. A pass reads again after each step that may have freed some.
+    ///
+    /// # Errors
+    /// If a figure is not known. It must not be made up.
+    fn read(&mut self) -> Result<Reading, Self::Error>;
+
+    /// Gives the allocator's free pages back to the system.
+    fn purge(&mut self) {}
+
+    /// The bytes that caches hold.
+    fn cached(&mut self) -> usize {
+        0
+    }
+
+    /// Has each cache keep to `percent` of its full capacity.
+    fn resize_caches(&mut self, percent: u8) {
+        let _ = percent;
+    }
+
+    /// The bytes that work could give back by spilling, and has not yet.
+    fn spillable(&mut self) -> usize {
+        0
+    }
+
+    /// Asks work to give back `bytes`, now or soon. Each request replaces the last.
+    fn spill(&mut self, bytes: usize) {
+        let _ = bytes;
+    }
+
+    /// Hears what the arbiter saw or did.
+    fn report(&mut self, event: Event<'_>) {
+        let _ = event;
+    }
+}
+
+/// Something that an arbiter saw or did. It prints as one line.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Event<'e> {
+    /// The level changed.
+    Level(Status),
+    /// The allocator gave memory back.
+    #[non_exhaustive]
+    Purged {
+        /// How far resident memory fell.
+        freed: usize,
+    },
+    /// The capacity of caches fell or rose.
+    #[non_exhaustive]
+    Caches {
+        /// The share of it that they may now use.
+        percent: u8,
+        /// What they gave back at once.
+        freed: usize,
+    },
+    /// Work was asked to spill.
+    #[non_exhaustive]
+    Spill {
+        /// How much.
+        asked: usize,
+    },
+    /// Work was cancelled.
+    #[non_exhaustive]
+    Cancelled {
+        /// Its tracker.
+        tracker: Path,
+        /// Why it was chosen.
+        grounds: Grounds,
+    },
+    /// From the driver: a reading failed, or a cache or spillable work panicked.
+    Failed(&'e dyn core::error::Error),
+}
+
+impl fmt::Display for Event<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Level(status) => status.fmt(f),
+            Self::Purged { freed } => write!(f, "the allocator gave back {}", Bytes(freed)),
+            Self::Caches { percent, freed: 0 } => write!(f, "caches may use {percent}%"),
+            Self::Caches { percent, freed } => {
+                write!(f, "caches may use {percent}%, and gave back {}", Bytes(freed))
+            }
+            Self::Spill { asked } => write!(f, "work was asked to spill {}", Bytes(asked)),
+            Self::Cancelled { tracker, grounds } => write!(f, "{tracker} was cancelled: {grounds}"),
+            Self::Failed(error) => write!(f, "{error}"),
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! The charges that wait for room, in order of arrival.
+//!
+//! A waiter makes its own charge when it is polled. The queue only says whose turn it is, and
+//! wakes. Its links live inside the futures, so waiting needs no heap.
+//!
+//! - **Q1.** A [`Waiter`] is pinned, belongs to one queue, keeps a handle on its tracker, and
+//!   leaves the list before it is dropped. The list changes only under the ledger's lock.
+//! - **Q2.** A waiter stands in the *line* of the tracker that has no room for it. It may not try
+//!   while an earlier one stands in the line of a tracker on its path. So a full tenant holds up
+//!   only its own charges.
+//! - **Q3.** The earliest waiter of each line is marked as first. When it leaves the line, it
+//!   passes the mark on and wakes its heir.
+//! - **Q4.** A waiter parks its waker before it looks at anything, and whoever wakes it takes
+//!   that waker afterwards. So no wake-up is lost (`loom-tests/tests/waiting.rs`).
+//! - **Q5.** A free runs no waker (promise 7), so [`Queue::serve`] finds the room that it left.
+
+use core::pin::Pin;
+use core::task::Waker;
+use core::time::Duration;
+use core::{iter, ptr};
+
+use crate::batch::LevelOf;
+use crate::platform::Platform;
+use crate::scope::{Ledger, Parked, Storage};
+use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Relaxed, empty};
+use crate::tree::{ROOT, reported};
+
+/// The line of a waiter that has not been refused yet.
+const NO_LINE: u32 = u32::MAX;
+/// How many wakers [`Queue::serve`] collects each time that it takes the lock.
+const WAKERS: usize = if cfg!(loom) { 2 } else { 32 };
+
+/// The charges that wait for room in one ledger. See [`Queue::charge`].
+pub struct Queue<'l, P: Platform, S: Storage> {
+    pub(super) ledger: &'l Ledger<P, S>,
+    head: AtomicPtr<Waiter>,
+    tail: AtomicPtr<Waiter>,
+    arrivals: AtomicUsize,
+    /// The complement of an arbiter's limit, so that 0 means none.
+    most: AtomicUsize,
+}
+
+/// One waiting charge.
+pub(super) struct Waiter {
+    parked: Parked,
+    slot: u32,
+    pub bytes: usize,
+    pub deadline: Duration,
+    previous: AtomicPtr<Waiter>,
+    next: AtomicPtr<Waiter>,
+    ticket: AtomicUsize,
+    line: AtomicU32,
+    is_first: AtomicBool,
+    has_expired: AtomicBool,
+}
+
+impl Waiter {
+    pub fn new(slot: u32, bytes: usize, deadline: Duration) -> Self {
+        Self {
+            parked: Parked::new(),
+            slot,
+            bytes,
+            deadline,
+            previous: empty!(),
+            next: empty!(),
+            ticket: empty!(),
+            line: AtomicU32::new(NO_LINE),
+            is_first: empty!(),
+            has_expired: empty!(),
+        }
+    }
+
+    pub fn parked(self: Pin<&Self>) -> Pin<&Parked> {
+        // SAFETY: the field is never moved out of a waiter.
+        unsafe { self.map_unchecked(|waiter| &waiter.parked) }
+    }
+
+    /// The tracker's lock, under which the waker is parked and taken, orders this (Q4).
+    pub fn has_expired(&self) -> bool {
+        self.has_expired.load(Relaxed)
+    }
+}
+
+impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
+    /// An empty queue.
+    #[cfg(not(loom))]
+    pub const fn new(ledger: &'l Ledger<P, S>) -> Self {
+        Self { ledger, head: empty!(), tail: empty!(), arrivals: empty!(), most: empty!() }
+    }
+
+    /// An empty queue.
+    #[cfg(loom)]
+    pub fn new(ledger: &'l Ledger<P, S>) -> Self {
+        Self { ledger, head: empty!(), tail: empty!(), arrivals: empty!(), most: empty!() }
+    }
+
+    /// Wakes the charges that now have room, or whose deadline is not after `now`. Returns
+    /// whether any charge was in the queue.
+    ///
+    /// Nothing else notices a free or a deadline, so call it every few milliseconds until it
+    /// returns false, and again once a [`Wait`](super::Wait) has been pending.
+    pub fn serve(&self, now: Duration) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        self.ledger.flush();
+        // A waiter that is woken may park again at once, and must not keep this loop going.
+        let mut last_woken: Option<usize> = None;
+        loop {
+            let mut wakers = [const { None }; WAKERS];
+            self.ledger.books.locked(|_| {
+                let after = last_woken;
+                let is_new = |waiter: &&Waiter| {
+                    let ticket = waiter.ticket.load(Relaxed);
+                    after.is_none_or(|after| ticket.wrapping_sub(after) as isize > 0)
+                };
+                // SAFETY: this is under the ledger's lock.
+                let waiters = unsafe { Self::from(&self.head) }.filter(is_new);
+                let due = waiters.filter(|waiter| self.is_due(waiter, now));
+                let taken = due.filter_map(|waiter| Some((waiter, self.take_waker(waiter)?)));
+                for (place, (waiter, waker)) in wakers.iter_mut().zip(taken) {
+                    (*place, last_woken) = (Some(waker), Some(waiter.ticket.load(Relaxed)));
+                }
+            });
+            if wakers.into_iter().flatten().map(Waker::wake).count() < WAKERS {
+                return true;
+            }
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.head.load(Relaxed).is_null()
+    }
+
+    /// The waiter that `link` points to, and those after it.
+    ///
+    /// # Safety
+    /// `link` is the head, or is in a waiter in the list. The caller holds the ledger's lock for as
+    /// long as it uses the waiters, which keeps them in the list and so alive (Q1).
+    unsafe fn from<'w>(
+        link: &AtomicPtr<Waiter>,
+    ) -> impl Iterator<Item = &'w Waiter> + use<'w, P, S> {
+        // SAFETY: the caller keeps every waiter in the list alive.
+        let follow = |link: &AtomicPtr<Waiter>| unsafe { link.load(Relaxed).as_ref() };
+        iter::successors(follow(link), move |waiter| follow(&waiter.next))
+    }
+
+    fn is_due(&self, waiter: &Waiter, now: Duration) -> bool {
+        if now >= waiter.deadline {
+            waiter.has_expired.store(true, Relaxed);
+            return true;
+        }
+        let line = || self.ledger.books.tree.level(waiter.line.load(Relaxed));
+        waiter.is_first.load(Relaxed)
+            && (Self::seems_to_fit(line(), waiter.bytes) || self.can_never_fit(waiter))
+    }
+
+    fn seems_to_fit(level: LevelOf<'_, S>, bytes: usize) -> bool {
+        bytes <= reported(level.node.bound().saturating_sub(level.node.used()))
+    }
+
+    /// Whether the charge is larger than a limit, so that no free could make room for it.
+    pub(super) fn can_never_fit(&self, waiter: &Waiter) -> bool {
+        let mut path = self.ledger.books.tree.path(waiter.slot);
+        waiter.bytes > !self.most.load(Relaxed)
+            || path.any(|level| waiter.bytes > reported(level.node.limit()))
+    }
+
+    pub(super) fn set_most(&self, bytes: usize) {
+        self.most.store(!bytes, Relaxed);
+    }
+
+    /// The size of the first charge that waits for real memory, or 0.
+    pub(super) fn wanted(&self) -> usize {
+        let root = self.ledger.books.tree.node(ROOT);
+        if self.is_empty() || root.bound() == root.limit() {
+            return 0;
+        }
+        self.ledger.books.locked(|_| {
+            // SAFETY: this is under the ledger's lock.
+            let mut waiters = unsafe { Self::from(&self.head) };
+            waiters.find(|waiter| waiter.line.load(Relaxed) == ROOT).map_or(0, |first| first.bytes)
+        })
+    }
+
+    /// The caller holds the ledger's lock.
+    fn take_waker(&self, waiter: &Waiter) -> Option<Waker> {
+        let tree = &self.ledger.books.tree;
+        // SAFETY: a waiter parks only in the tracker of its slot.
+        unsafe { waiter.parked.relink(&tree.lock(tree.node(waiter.slot)), None) }
+    }
+
+    /// Puts a waiter at the end of the list.
+    ///
+    /// # Safety
+    /// It is in no list, and keeps Q1: it is given to [`Self::leave`] before it is dropped.
+    pub(super) unsafe fn join(&self, waiter: Pin<&Waiter>) {
+        let this = ptr::from_ref(waiter.get_ref()).cast_mut();
+        self.ledger.books.locked(|_| {
+            let (ticket, last) = (self.arrivals.load(Relaxed), self.tail.load(Relaxed));
+            self.arrivals.store(ticket.wrapping_add(1), Relaxed);
+            waiter.ticket.store(ticket, Relaxed);
+            waiter.previous.store(last, Relaxed);
+            // SAFETY: the tail is in the list, and so alive (Q1).
+            unsafe { last.as_ref() }.map_or(&self.head, |last| &last.next).store(this, Relaxed);
+            self.tail.store(this, Relaxed);
+        });
+    }
+
+    /// Takes a waiter out of the list.
+    ///
+    /// # Safety
+    /// It is in this queue's list.
+    pub(super) unsafe fn leave(&self, waiter: &Waiter) {
+        let unlink = || {
+            let (previous, next) = (waiter.previous.load(Relaxed), waiter.next.load(Relaxed));
+            // SAFETY: its neighbours are in the list, and so alive (Q1).
+            let (before, after) = unsafe { (previous.as_ref(), next.as_ref()) };
+            before.map_or(&self.head, |before| &before.next).store(next, Relaxed);
+            after.map_or(&self.tail, |after| &after.previous).store(previous, Relaxed);
+            (NO_LINE, false)
+        };
+        // SAFETY: it is in the list until this has the lock.
+        unsafe { self.change_line(waiter, || Some(unlink())) };
+    }
+
+    /// Puts a waiter behind an earlier one, if one holds it up (Q2). Returns that line.
+    ///
+    /// # Safety
+    /// It is in this queue's list.
+    pub(super) unsafe fn stand_behind_earlier(&self, waiter: &Waiter) -> Option<u32> {
+        let find_line = || {
+            // SAFETY: `change_line` calls this under the ledger's lock.
+            let earlier = unsafe { Self::from(&self.head) }.take_while(|at| !ptr::eq(*at, waiter));
+            let firsts = earlier.filter(|earlier| earlier.is_first.load(Relaxed));
+            let mut lines = firsts.map(|first| first.line.load(Relaxed));
+            Some((lines.find(|line| self.ledger.books.tree.is_within(waiter.slot, *line))?, false))
+        };
+        // SAFETY: the contracts are the same.
+        unsafe { self.change_line(waiter, find_line) }
+    }
+
+    /// Puts a waiter that was just refused first in the line of the tracker without room. Returns
+    /// that line.
+    ///
+    /// # Safety
+    /// It is in this queue's list.
+    pub(super) unsafe fn stand_first(&self, waiter: &Waiter) -> u32 {
+        let mut path = self.ledger.books.tree.path(waiter.slot);
+        // If the room has come back since, any line will do: the next `serve` wakes it.
+        let full = path.find(|level| !Self::seems_to_fit(*level, waiter.bytes));
+        let line = full.map_or(waiter.slot, |level| level.slot);
+        // SAFETY: the contracts are the same.
+        unsafe { self.change_line(waiter, || Some((line, true))) };
+        line
+    }
+
+    /// Runs `choose` under the ledger's lock, and moves a waiter to the line that it gives, as its
+    /// first or not (Q3). Returns that line.
+    ///
+    /// # Safety
+    /// The waiter is in this queue's list.
+    unsafe fn change_line(
+        &self,
+        waiter: &Waiter,
+        choose: impl FnOnce() -> Option<(u32, bool)>,
+    ) -> Option<u32> {
+        let (line, waker) = self.ledger.books.locked(|_| {
+            // SAFETY: it is in the list, and this is under the ledger's lock.
+            let mut later = unsafe { Self::from(&waiter.next) };
+            let (line, is_first) = choose()?;
+            let (left, was_first) = (waiter.line.load(Relaxed), waiter.is_first.load(Relaxed));
+            waiter.line.store(line, Relaxed);
+            waiter.is_first.store(is_first, Relaxed);
+            let heir = (was_first && left != line)
+                .then(|| later.find(|later| later.line.load(Relaxed) == left));
+            let waker = heir.flatten().and_then(|heir| {
+                heir.is_first.store(true, Relaxed);
+                self.take_waker(heir)
+            });
+            Some((line, waker))
+        })?;
+        waker.into_iter().for_each(Waker::wake);
+        Some(line)
+    }
+}
