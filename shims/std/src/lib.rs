@@ -44,8 +44,8 @@ pub use heapledger_core::Faults;
 #[cfg(feature = "collections")]
 pub use heapledger_core::collections;
 pub use heapledger_core::{
-    Backend, Bytes, Cause, Error, GIB, KIB, MAX_DEPTH, MAX_NAME, MIB, Path, Plain, Row, Snapshot,
-    Totals,
+    Backend, Bytes, Cause, Error, GIB, Grounds, KIB, MAX_DEPTH, MAX_NAME, MIB, Path, Plain, Row,
+    Snapshot, Totals,
 };
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 pub use heapledger_linux::Jemalloc;

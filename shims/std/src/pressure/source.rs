@@ -1,0 +1,41 @@
+//! Where readings come from.
+
+use std::io;
+
+use super::Reading;
+
+/// Takes the monitor's readings. A closure that returns one is a source, which purges nothing.
+pub trait Source: Send + 'static {
+    /// Reads real memory.
+    ///
+    /// # Errors
+    /// If a figure is not known. It must not be made up.
+    fn read(&mut self) -> io::Result<Reading>;
+
+    /// Gives the allocator's free pages back to the system.
+    fn purge(&mut self) {}
+}
+
+impl<F: FnMut() -> io::Result<Reading> + Send + 'static> Source for F {
+    fn read(&mut self) -> io::Result<Reading> {
+        self()
+    }
+}
+
+#[cfg(target_os = "linux")]
+impl Source for super::Reader {
+    fn read(&mut self) -> io::Result<Reading> {
+        let memory = Self::read(self)?;
+        Ok(Reading {
+            resident: memory.resident,
+            // jemalloc also counts pages that were never touched.
+            purgeable: heapledger_linux::memory::purgeable().min(memory.resident),
+            physical: memory.physical,
+            available: memory.available,
+        })
+    }
+
+    fn purge(&mut self) {
+        heapledger_linux::memory::purge();
+    }
+}

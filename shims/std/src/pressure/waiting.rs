@@ -1,0 +1,97 @@
+//! Charges that wait for room. They need no monitor.
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::service::{Service, as_overhead, contain, lock, now};
+use crate::{Charge, Error, Tracker};
+
+/// How often room and deadlines are looked for while any charge waits.
+const SERVE_EVERY: Duration = Duration::from_millis(2);
+
+/// Charges `tracker` as [`try_charge`](heapledger_core::Tracker::try_charge) does, but waits up to
+/// `timeout` from this call for room, under the limits and in real memory. It works on any executor.
+///
+/// Charges that wait for the same room are granted in order of arrival. Charges that do not wait
+/// can overtake them.
+///
+/// # Errors
+/// [`Error::TimedOut`], or [`Error::Cancelled`] as soon as the tracker is. A charge that is larger
+/// than a limit fails at once, as `try_charge` does. So does any that has no room, if the thread
+/// which wakes waiting charges cannot be started.
+pub fn charge_async(
+    tracker: &Tracker,
+    bytes: usize,
+    timeout: Duration,
+) -> impl Future<Output = Result<Charge, Error>> + Send + use<> {
+    let service = Service::get();
+    let wait = service.queue.charge(tracker, bytes, now().saturating_add(timeout));
+    let tracker = tracker.clone();
+    async move {
+        let mut wait = pin!(wait);
+        let mut has_called = false;
+        poll_fn(|context| {
+            let poll = wait.as_mut().poll(context);
+            if poll.is_pending() && !has_called {
+                has_called = true;
+                if call_usher(service).is_err() {
+                    return Poll::Ready(tracker.try_charge(bytes));
+                }
+            }
+            poll
+        })
+        .await
+    }
+}
+
+/// [`charge_async`] for a thread, which it blocks.
+///
+/// # Errors
+/// The same.
+pub fn charge_blocking(
+    tracker: &Tracker,
+    bytes: usize,
+    timeout: Duration,
+) -> Result<Charge, Error> {
+    let waker = as_overhead(|| Waker::from(Arc::new(Unpark(thread::current()))));
+    let mut charge = pin!(charge_async(tracker, bytes, timeout));
+    loop {
+        match charge.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(outcome) => return outcome,
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+/// Has the queue served until it is empty. That is not left to the monitor, so that a slow cache
+/// cannot hold up a deadline.
+fn call_usher(service: &'static Service) -> io::Result<()> {
+    let serve = || loop {
+        if contain(|| service.queue.serve(now())).unwrap_or(true) {
+            thread::sleep(SERVE_EVERY);
+        } else {
+            thread::park();
+        }
+    };
+    match &mut *lock(&service.usher) {
+        Some(usher) => usher.unpark(),
+        absent => {
+            let spawn = || thread::Builder::new().name("heapledger-wait".into()).spawn(serve);
+            *absent = Some(as_overhead(spawn)?.thread().clone());
+        }
+    }
+    Ok(())
+}
