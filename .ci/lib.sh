@@ -47,9 +47,19 @@ rust_library() {
   echo "$prefix/$library"
 }
 
-# bare_target TARGET: lets stable cargo build for a target without an OS. Where the target is not
-# installed, this builds `core` and `alloc` for it once, and points cargo at them.
+# bare_target TARGET: lets stable cargo build for a target without an OS.
 bare_target() {
+  standard_library "$1" build core,alloc
+}
+
+# checkable_target TARGET: lets stable cargo check, but not build, for a target with an OS.
+checkable_target() {
+  standard_library "$1" check std
+}
+
+# standard_library TARGET CARGO_COMMAND CRATES: where the target is not installed, compiles those
+# crates of the standard library for it once, and points cargo at them.
+standard_library() {
   local target=$1 sysroot lib probe
   [ -d "$(rustc --print sysroot)/lib/rustlib/$target" ] && return
   sysroot=$TOOLS/sysroot-$(rustc -V | cut -d' ' -f2)
@@ -59,11 +69,11 @@ bare_target() {
     printf '[package]\nname = "probe"\nedition = "2024"\n[lib]\npath = "lib.rs"\n' >"$probe/Cargo.toml"
     echo '#![no_std]' >"$probe/lib.rs"
     RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$(rust_library) RUSTFLAGS=-Cembed-bitcode=yes \
-      cargo build -q --release -Zbuild-std=core,alloc --target "$target" \
+      cargo "$2" -q --release -Zbuild-std="$3" --target "$target" \
       --manifest-path "$probe/Cargo.toml" --target-dir "$probe/target"
     mkdir -p "$probe/lib" "$(dirname "$lib")"
-    cp "$probe/target/$target"/release/deps/lib{core,alloc,compiler_builtins}-*.{rlib,rmeta} "$probe/lib"
-    mv "$probe/lib" "$lib"
+    find "$probe/target/$target/release/deps" -name 'lib*' ! -name 'libprobe-*' -exec cp -t "$probe/lib" {} +
+    mv -T "$probe/lib" "$lib"
     rm -r "$probe"
   fi
   export "CARGO_TARGET_$(tr 'a-z.-' 'A-Z__' <<<"$target")_RUSTFLAGS=--sysroot $sysroot"
