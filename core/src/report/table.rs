@@ -2,10 +2,13 @@
 //!
 //! The names come last, so the columns line up however wide a name's characters are.
 
+use core::cmp::Reverse;
 use core::fmt::{self, Display, Formatter};
 
-use heap::format;
+use heap::collections::BTreeMap;
 use heap::string::{String, ToString};
+use heap::vec::Vec;
+use heap::{format, vec};
 
 use super::Snapshot;
 use crate::text::{Bytes, Escaped};
@@ -29,7 +32,7 @@ impl Display for Snapshot {
 
         let (trackers, bytes) = self.dropped_owners();
         if trackers > 0 {
-            write!(f, "\nowned by dropped trackers: {} in {trackers}", Bytes(bytes))?;
+            write!(f, "\ndropped trackers that own bytes: {trackers}, with {}", Bytes(bytes))?;
         }
         if let Some(deferred) = self.deferred.filter(|&bytes| bytes != 0) {
             let sign = if deferred < 0 { '-' } else { '+' };
@@ -88,7 +91,7 @@ impl Table<'_, '_> {
             &format_args!("{lead}{}{note}", Escaped(&tracker.name)),
         )?;
 
-        let mut branches = branches(tracker, self.listed).peekable();
+        let mut branches = branches(tracker, self.listed).into_iter().peekable();
         while let Some(branch) = branches.next() {
             let (fork, trunk) = branches.peek().map_or(("└─ ", "   "), |_| ("├─ ", "│  "));
             let lead = format!("{indent}{fork}");
@@ -97,7 +100,7 @@ impl Table<'_, '_> {
                 Branch::Sum(bytes, label) => {
                     writeln!(self.f)?;
                     let figures = [&size(bytes), "", "", &share(bytes, self.whole), ""];
-                    self.line(figures, &format_args!("{lead}({label})"))?;
+                    self.line(figures, &format_args!("{lead}{label}"))?;
                 }
             }
         }
@@ -105,17 +108,39 @@ impl Table<'_, '_> {
     }
 }
 
-/// The largest children with the tracker's own bytes in their place among them, and then the rest.
-fn branches(tracker: &Snapshot, listed: usize) -> impl Iterator<Item = Branch<'_>> {
-    let (shown, cut) = tracker.children.split_at(listed.min(tracker.children.len()));
+/// The `listed` largest children with the tracker's own bytes in their place, and then the rest.
+fn branches(tracker: &Snapshot, listed: usize) -> Vec<Branch<'_>> {
+    // A server leaves many finished requests that own a few bytes each. They share a line.
+    let mut dropped: BTreeMap<&str, Vec<&Snapshot>> = BTreeMap::new();
+    let mut groups: Vec<Vec<&Snapshot>> = Vec::new();
+    for child in &tracker.children {
+        if child.dropped && child.children.is_empty() {
+            dropped.entry(&child.name).or_default().push(child);
+        } else {
+            groups.push(vec![child]);
+        }
+    }
+    groups.extend(dropped.into_values());
+    let sum = |group: &[&Snapshot]| group.iter().map(|it| it.used).fold(0, usize::saturating_add);
+    groups.sort_by_cached_key(|group| Reverse(sum(group)));
+    let cut = groups.split_off(listed.min(groups.len())).concat();
+
+    let branch = |group: &Vec<_>| match group[..] {
+        [child] => Branch::Child(child),
+        _ => Branch::Sum(
+            sum(group),
+            format!("{} ({} dropped)", Escaped(&group[0].name), group.len()),
+        ),
+    };
+    let mut branches: Vec<Branch> = groups.iter().map(branch).collect();
     let own = tracker.own();
-    let (larger, smaller) = shown.split_at(shown.partition_point(|child| child.used >= own));
-    let own = (own > 0 && (tracker.is_root || !tracker.children.is_empty()))
-        .then(|| Branch::Sum(own, if tracker.is_root { "no scope" } else { "own" }.into()));
-    let rest = (!cut.is_empty()).then(|| {
-        let bytes = cut.iter().fold(0, |sum: usize, child| sum.saturating_add(child.used));
-        Branch::Sum(bytes, format!("{} more", cut.len()))
-    });
-    let (larger, smaller) = (larger.iter().map(Branch::Child), smaller.iter().map(Branch::Child));
-    larger.chain(own).chain(smaller).chain(rest)
+    if own > 0 && (tracker.is_root || !tracker.children.is_empty()) {
+        let label = if tracker.is_root { "(no scope)" } else { "(own)" };
+        let place = groups.partition_point(|group| sum(group) >= own);
+        branches.insert(place, Branch::Sum(own, label.into()));
+    }
+    if !cut.is_empty() {
+        branches.push(Branch::Sum(sum(&cut), format!("({} more)", cut.len())));
+    }
+    branches
 }

@@ -62,7 +62,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let service = Service::new(Trackers::build()?);
     service.serve(REQUESTS).await;
 
-    println!("{:.6}\n", report::snapshot());
+    println!("{}\n", report::snapshot());
     println!("{:10} {:>10} {:>10}", "tracker", "ledger", "witness");
     for (index, tracker) in service.accounting.0.iter().enumerate() {
         let (used, witnessed) = (tracker.used_exact(), witness::held(index));

@@ -75,12 +75,15 @@ fn a_full_table_thins_out_and_stays_unbiased() {
 
 #[test]
 fn the_peak_is_kept_after_its_blocks_are_freed() {
-    let _recording = Recording::start(Options::default());
     let query = top("spike");
-    // It is far above any other test's peak, and is never touched.
-    query.scope(|| drop(make_block(2 * GIB)));
-    assert_eq!(estimate(profile::at_peak(), &query), 2 * GIB);
-    assert_eq!(estimate(profile::live(), &query), 0);
+    // The blocks are far above any other test's peak, and are never touched. The second recording
+    // finds its own peak, though the process has had a higher one.
+    for spike in [2 * GIB, GIB] {
+        let _recording = Recording::start(Options::default());
+        query.scope(|| [spike, spike / 2].map(|bytes| drop(make_block(bytes))));
+        assert_eq!(estimate(profile::live(), &query), 0);
+        assert_eq!(estimate(profile::at_peak(), &query), spike);
+    }
 }
 
 #[test]

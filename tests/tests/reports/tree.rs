@@ -35,7 +35,7 @@ fn the_tree_shows_every_byte_once() {
    1.00 MiB                             12.5%            ├─ (no scope)
     512 KiB      512 KiB            -    6.2%         0  ├─ 表
     511 KiB                              6.2%            └─ (1 more)
-owned by dropped trackers: 511 KiB in 1
+dropped trackers that own bytes: 1, with 511 KiB
 untracked in threads until now, and included above: +1 KiB
 tracked: 8 MiB, or 80.0% of 10 MiB resident";
     assert_eq!(format!("{snapshot:.2}"), expected);
@@ -52,6 +52,17 @@ fn a_long_list_is_cut_short() {
         let last = text.lines().last().unwrap();
         assert!(last.ends_with("(20 more)") && last.contains(" 210 B "), "{text}");
     }
+}
+
+#[test]
+fn dropped_trackers_of_one_name_share_a_line() {
+    let tenant = crate::top("shared-line");
+    let request = |_| tenant.child("request").build().unwrap().scope(|| vec![1u8; 4 * KIB]);
+    let _kept = [(); 30].map(request);
+    let text = tenant.snapshot().to_string();
+    let lines: Vec<Vec<_>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(lines[2].join(" "), "120 KiB 100.0% └─ request (30 dropped)");
+    assert_eq!(lines[3].join(" "), "dropped trackers that own bytes: 30, with 120 KiB");
 }
 
 #[test]

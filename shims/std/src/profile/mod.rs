@@ -45,8 +45,8 @@ pub struct Options {
     pub interval: u32,
     /// Only blocks whose size class is in this range are sampled. The default is all of them.
     pub sizes: RangeInclusive<usize>,
-    /// How often the profile of [`at_peak`] is renewed, in bytes of the root's peak, or 0 for
-    /// never. The default is 1 MiB.
+    /// How far the root's usage must pass its earlier high for [`at_peak`] to be renewed, or 0
+    /// for never. The default is 1 MiB.
     pub peak_step: usize,
 }
 
@@ -82,15 +82,16 @@ pub fn stop() {
 ///
 /// It reads the program's symbols, which is slow. The profile's own memory is the root's.
 pub fn live() -> Option<Profile> {
-    LEDGER.unobserved(|| RECORDER.live().map(symbols::profile_of))
+    RECORDER.live()
 }
 
-/// The blocks that were live near the root's peak: within [`Options::peak_step`], or 1/32 of the
-/// peak if that is more, and the lag of [`used`](heapledger_core::Tracker::used).
+/// The blocks that were live when the root's usage was highest since [`start`]. That moment is found
+/// to within [`Options::peak_step`], or 1/32 of the usage if that is more, plus the lag of
+/// [`used`](heapledger_core::Tracker::used).
 ///
-/// It is `None` unless it is recording and has seen the peak pass a step.
+/// It is `None` unless it is recording, and a sample has found usage at a step or more.
 pub fn at_peak() -> Option<Profile> {
-    LEDGER.unobserved(|| RECORDER.at_peak().map(symbols::profile_of))
+    RECORDER.at_peak()
 }
 
 /// An estimate of the bytes that were live at one moment, by call stack and tracker.

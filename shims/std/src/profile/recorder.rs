@@ -5,17 +5,20 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 
-use heapledger_core::{Observer, Path, Sample, Sampler};
+use heapledger_core::{Observer, Sample, Sampler};
 
-use super::Options;
+use super::symbols::profile_of;
 use super::table::{MAX_FRAMES, Record, Table};
+use super::{Options, Profile};
 use crate::process::LEDGER;
 
 pub static RECORDER: Recorder = Recorder {
     live: OnceLock::new(),
     at_peak: OnceLock::new(),
     is_recording: AtomicBool::new(false),
-    copied_peak: AtomicUsize::new(0),
+    peak_step: AtomicUsize::new(0),
+    used_at_peak: AtomicUsize::new(0),
+    readers: AtomicUsize::new(0),
     is_copying: AtomicBool::new(false),
     samplers: Mutex::new(Vec::new()),
 };
@@ -24,8 +27,11 @@ pub struct Recorder {
     live: OnceLock<&'static Table>,
     at_peak: OnceLock<&'static Table>,
     is_recording: AtomicBool,
-    /// The root's peak when `at_peak` was last copied, or 0.
-    copied_peak: AtomicUsize,
+    peak_step: AtomicUsize,
+    /// The root's usage when `at_peak` was last copied, or 0.
+    used_at_peak: AtomicUsize,
+    /// How many threads are making a profile, whose symbols swell the heap for a moment.
+    readers: AtomicUsize,
     is_copying: AtomicBool,
     /// Every sampler so far, since a thread may use one at any later time. Only `start` and `stop`
     /// take the lock.
@@ -42,15 +48,17 @@ impl Recorder {
         let Options { interval, sizes, peak_step } = options.clone();
         let known = samplers.iter().find(|(known, _)| *known == options).map(|known| known.1);
         let sampler = known.unwrap_or_else(|| {
-            let new = &*Box::leak(Box::new(Sampler { interval, sizes, peak_step, observer: self }));
+            let new = Sampler { interval, sizes, peak_step: 0, observer: self };
+            let new = &*Box::leak(Box::new(new));
             samplers.push((options, new));
             new
         });
         LEDGER.set_sampler(None);
         live.reset(interval as usize);
-        self.copied_peak.store(0, Relaxed);
+        self.peak_step.store(peak_step, Relaxed);
+        self.used_at_peak.store(0, Relaxed);
         LEDGER.set_sampler(Some(sampler));
-        // Release: partner of the Acquire in `live`, which must not see an earlier recording.
+        // Release: partner of the Acquire in `read`, which must not see an earlier recording.
         self.is_recording.store(true, Release);
         Ok(())
     }
@@ -62,13 +70,38 @@ impl Recorder {
         }
     }
 
-    pub fn live(&self) -> Option<&'static Table> {
-        self.is_recording.load(Acquire).then(|| self.live.get().copied())?
+    pub fn live(&self) -> Option<Profile> {
+        self.read(&self.live)
     }
 
-    pub fn at_peak(&self) -> Option<&'static Table> {
-        // Acquire: partner of the Release in `peak_stepped`, after which there is a whole copy.
-        self.live().and(self.at_peak.get().copied()).filter(|_| self.copied_peak.load(Acquire) > 0)
+    pub fn at_peak(&self) -> Option<Profile> {
+        // Acquire: partner of the Release in `keep_if_peak`, after which there is a whole copy.
+        (self.used_at_peak.load(Acquire) > 0).then(|| self.read(&self.at_peak))?
+    }
+
+    fn read(&self, table: &OnceLock<&'static Table>) -> Option<Profile> {
+        let table = table.get().filter(|_| self.is_recording.load(Acquire))?;
+        // Relaxed: the count only decides which moment is kept as the peak.
+        self.readers.fetch_add(1, Relaxed);
+        let profile = LEDGER.unobserved(|| profile_of(table));
+        self.readers.fetch_sub(1, Relaxed);
+        Some(profile)
+    }
+
+    /// Copies the live samples if usage is a step above that of the last copy. The root's own peak
+    /// will not do: it may date from before the recording, or from reading symbols.
+    fn keep_if_peak(&self, live: &Table) {
+        let step = self.peak_step.load(Relaxed);
+        let Some(at_peak) = self.at_peak.get().filter(|_| step > 0) else { return };
+        let (used, copied) = (LEDGER.root().used(), self.used_at_peak.load(Relaxed));
+        // Waiting for a share of the peak keeps the number of copies logarithmic.
+        let is_due = used.saturating_sub(copied) >= step.max(copied / 32);
+        // Acquire: partner of the Release that clears the flag, so that two copies do not mix.
+        if is_due && self.readers.load(Relaxed) == 0 && !self.is_copying.swap(true, Acquire) {
+            at_peak.copy_from(live);
+            self.used_at_peak.store(used, Release);
+            self.is_copying.store(false, Release);
+        }
     }
 }
 
@@ -95,24 +128,12 @@ impl Observer for Recorder {
             });
         }
         live.insert(&record);
+        self.keep_if_peak(live);
     }
 
     fn freed(&self, address: usize) {
         if let Some(live) = self.live.get() {
             live.remove(address);
-        }
-    }
-
-    fn peak_stepped(&self, tracker: &Path, peak: usize) {
-        let Some((live, at_peak)) = self.live.get().zip(self.at_peak.get()) else { return };
-        // Waiting for a share of the peak keeps the number of copies logarithmic.
-        let copied = self.copied_peak.load(Relaxed);
-        let is_due = tracker.as_str() == "root" && peak > copied + copied / 32;
-        // Acquire: partner of the Release below, so that two copies do not mix.
-        if is_due && !self.is_copying.swap(true, Acquire) {
-            at_peak.copy_from(live);
-            self.copied_peak.store(peak, Release);
-            self.is_copying.store(false, Release);
         }
     }
 }

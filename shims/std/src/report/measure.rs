@@ -40,6 +40,10 @@ pub struct Measurement {
 /// # Panics
 /// If the global allocator is not a [`Tracked`](crate::Tracked) with tags, since every figure
 /// would be 0 and every test of them would pass. Also if no tracker can be built here.
+///
+/// ```should_panic
+/// heapledger::measure(|| vec![0u8; 100]); // This program has no `Tracked`.
+/// ```
 #[track_caller]
 pub fn measure<R>(f: impl FnOnce() -> R) -> (R, Measurement) {
     let probe = counting_child(&crate::root());
