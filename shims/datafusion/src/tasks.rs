@@ -4,6 +4,7 @@ use std::any::Any;
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use datafusion::common::config_err;
 use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
@@ -16,6 +17,9 @@ use tokio::sync::watch;
 type Output = Box<dyn Any + Send>;
 type Block = Box<dyn FnOnce() -> Output + Send>;
 
+/// How long a cancelled query's tasks stand aside for their aborts to reach them.
+const STAND_ASIDE: Duration = Duration::from_millis(100);
+
 tokio::task_local! {
     /// The tasks of the query whose code is running.
     static CURRENT: Arc<Tasks>;
@@ -25,13 +29,20 @@ tokio::task_local! {
 pub(crate) struct Tasks {
     tracker: Tracker,
     stopped_by: OnceLock<Error>,
+    /// When a task first found the tracker cancelled.
+    cancelled_at: OnceLock<Instant>,
     /// Has one receiver for each live task.
     live: watch::Sender<()>,
 }
 
 impl Tasks {
     pub(crate) fn new(tracker: Tracker) -> Self {
-        Self { tracker, stopped_by: OnceLock::new(), live: watch::Sender::new(()) }
+        Self {
+            tracker,
+            stopped_by: OnceLock::new(),
+            cancelled_at: OnceLock::new(),
+            live: watch::Sender::new(()),
+        }
     }
 
     pub(crate) fn tracker(&self) -> &Tracker {
@@ -53,6 +64,13 @@ impl Tasks {
 
     pub(crate) async fn ended(&self) {
         self.live.closed().await;
+    }
+
+    /// Aborts travel down a plan one task at a time, and scans would go on filling the heap
+    /// meanwhile. The pause has an end, since a task that nobody aborts may be waited for.
+    fn should_stand_aside(&self) -> bool {
+        self.tracker.is_cancelled()
+            && self.cancelled_at.get_or_init(Instant::now).elapsed() < STAND_ASIDE
     }
 
     /// A task's output has no place for an error, and a task that just ended would look like the
@@ -77,6 +95,10 @@ impl Future for Task {
     type Output = Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Output> {
+        if self.tasks.should_stand_aside() {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let poll = self.future.poll_unpin(context);
         self.tasks.checkpoint();
         poll

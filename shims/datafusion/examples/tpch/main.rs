@@ -43,7 +43,6 @@ impl Column {
             }
             Ok(_) => Err(DataFusionError::Execution("the rows are wrong".into())),
             Err(error) if matches!(error.find_root(), DataFusionError::ResourcesExhausted(_)) => {
-                eprintln!("{}", error.find_root().to_string().lines().last().unwrap_or_default());
                 Ok(format!("{ratio:.2} | fails"))
             }
             Err(error) => Err(error),

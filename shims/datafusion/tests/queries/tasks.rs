@@ -96,6 +96,19 @@ fn a_cancelled_query_gives_its_memory_back() {
 }
 
 #[test]
+fn a_task_that_outlives_a_cancellation_still_ends() {
+    alone(async {
+        let query = limited(&session().await?, MIB)?;
+        let (go, wait) = oneshot::channel();
+        let task = query.run(async { Ok(SpawnedTask::spawn(wait)) }).await?;
+        query.tracker().cancel();
+        go.send("cleaned up").unwrap();
+        assert_eq!(task.await.unwrap(), Ok("cleaned up"));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_scope_that_is_not_a_querys_is_followed_but_never_cancelled() {
     alone(async {
         let cache = heapledger::root().child("cache").limit(MIB).build().unwrap();
