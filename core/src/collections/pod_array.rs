@@ -9,14 +9,16 @@ use core::{fmt, slice};
 use bytemuck::Pod;
 
 use super::source::{Source, layout_of, take_step};
-use crate::{Allocator, Backend, Error, Platform, Storage, Tracker};
+use crate::{Allocator, Backend, Error, KIB, Platform, Storage, Tracker};
 
-const FIRST_BLOCK: usize = 64;
+/// Each step of growth is a charge, and below this the steps would cost more than the pushes.
+const FIRST_BLOCK: usize = 4 * KIB;
 /// The widest vector load.
 const VECTOR: usize = 64;
 
 /// An array of plain data that is neither initialised in advance nor destroyed. It is a slice
-/// through [`Deref`]. Its block, padding included, is resized to the next power of two.
+/// through [`Deref`]. Its block, padding included, is resized to the next power of two, from
+/// 4 KiB. For a smaller one, call [`try_reserve_exact`](Self::try_reserve_exact).
 ///
 /// The first element is aligned to `ALIGN` bytes, or as `T` is if that is more. With `PADDED`,
 /// there are 64 bytes of zeros before it and 63 bytes after the last, so that a loop of vector

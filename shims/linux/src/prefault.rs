@@ -15,7 +15,8 @@ const MADV_POPULATE_WRITE: c_int = 23;
 /// they are handed out, if the kernel is Linux 5.14 or later.
 ///
 /// One system call then replaces a fault on each page. It pays where large blocks are filled, and
-/// costs both time and real memory where they are not.
+/// costs both time and real memory where they are not. A buffer that has just doubled is half
+/// empty, so no backend does this by default.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Prefault<B>(pub B);
 

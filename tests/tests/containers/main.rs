@@ -1,6 +1,9 @@
 //! The containers, and moving bytes between trackers.
 
+mod back_pressure;
+mod growth;
 mod moves;
+mod prefault;
 mod properties;
 
 use heapledger_core::Error;
