@@ -4,10 +4,18 @@
 //! deciding readers take too, or publishes nothing else. Any stronger ordering names its partner.
 
 pub use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-#[cfg(loom)]
-pub use loom::sync::atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize};
 #[cfg(not(loom))]
-pub use portable_atomic::{AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize};
+pub use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize as AtomicWord};
+
+#[cfg(loom)]
+pub use loom::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicIsize as AtomicSum, AtomicPtr, AtomicU32, AtomicUsize,
+    AtomicUsize as AtomicWord,
+};
+// Only these may be read and changed in one step. Without compare-and-swap, each access to one is
+// a critical section, so what is only loaded and stored uses the types above.
+#[cfg(not(loom))]
+pub use portable_atomic::{AtomicIsize as AtomicSum, AtomicPtr, AtomicUsize};
 
 /// The state in which a value starts: all zero bits, so that a ledger in a `static` takes no room
 /// in the image. It is a constant, except under loom, whose atomics cannot be.
@@ -54,6 +62,7 @@ pub(crate) use {empty, impl_empty};
 
 impl_empty!([]() = ());
 impl_empty!([] bool = false);
+impl_empty!([] u8 = 0);
 impl_empty!([] u32 = 0);
 impl_empty!([] u64 = 0);
 impl_empty!([] isize = 0);
@@ -64,6 +73,10 @@ impl_empty!([] AtomicBool = Self::new(false));
 impl_empty!([] AtomicU32 = Self::new(0));
 impl_empty!([] AtomicIsize = Self::new(0));
 impl_empty!([] AtomicUsize = Self::new(0));
+#[cfg(not(loom))]
+impl_empty!([] AtomicSum = Self::new(0));
+#[cfg(not(loom))]
+impl_empty!([] AtomicWord = Self::new(0));
 impl_empty!([T] AtomicPtr<T> = Self::new(core::ptr::null_mut()));
 #[cfg(not(loom))]
 impl_empty!([T: Empty, const N: usize] [T; N] = [const { T::EMPTY }; N]);
@@ -96,6 +109,12 @@ impl<T> Lock<T> {
         self.0.try_lock().unwrap_or_else(|| self.wait(relax))
     }
 
+    /// The same with no code for a long wait.
+    #[inline]
+    pub fn lock_uncontended(&self) -> Guard<'_, T> {
+        self.0.lock()
+    }
+
     #[cold]
     fn wait(&self, relax: impl Fn(u32)) -> Guard<'_, T> {
         let mut attempts: u32 = 0;
@@ -121,6 +140,10 @@ impl<T> Lock<T> {
 #[cfg(loom)]
 impl<T> Lock<T> {
     pub fn lock(&self, _relax: impl Fn(u32)) -> Guard<'_, T> {
+        self.lock_uncontended()
+    }
+
+    pub fn lock_uncontended(&self) -> Guard<'_, T> {
         self.0.lock().expect("the core never unwinds under a lock")
     }
 }

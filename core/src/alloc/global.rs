@@ -8,7 +8,7 @@ use super::{allocate, bytes};
 use crate::batch::Admission;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage};
-use crate::tree::{Change, ROOT};
+use crate::tree::{Change, Table};
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
 /// [`Ledger`], and credits the same tracker when it is freed.
@@ -44,6 +44,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// A small block is taken first and charged after, so that the counter has nothing to undo.
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
+        if !S::Batches::EXISTS {
+            return self.allocate_unbatched(layout, zeroed);
+        }
         let Some(class) = self.inline_class(layout) else {
             return self.allocate_slowly(layout, zeroed);
         };
@@ -55,7 +58,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             }
             match self.ledger.count_ambient(TAGGED, bytes(class)) {
                 Some(slot) => self.set_owner(block, class, slot),
-                None => return self.charge_slowly(block, class, layout.size()),
+                None => return self.charge_slowly(block, layout),
             }
             block
         }
@@ -64,13 +67,16 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// Charges for a block and returns it, or frees it if the charge is refused.
     ///
     /// # Safety
-    /// `block` is a new block of this class.
+    /// `block` is a new block with the class of `layout`.
     #[inline(never)]
-    unsafe fn charge_slowly(&self, block: *mut u8, class: Layout, requested: usize) -> *mut u8 {
-        let owner = self.ledger.decide_ambient(TAGGED, requested, |context, slot, refusable| {
-            let change = Change::uniform(slot, bytes(class));
-            self.ledger.books.charge(context, change, refusable).map(|()| slot)
-        });
+    unsafe fn charge_slowly(&self, block: *mut u8, layout: Layout) -> *mut u8 {
+        // SAFETY: the block was allocated for this layout.
+        let class = unsafe { self.class_of_live(layout) };
+        let owner =
+            self.ledger.decide_ambient(TAGGED, layout.size(), |context, slot, refusable| {
+                let change = Change::uniform(slot, bytes(class));
+                self.ledger.books.charge(context, change, refusable).map(|()| slot)
+            });
         // SAFETY: the block is live, and has this class.
         unsafe {
             let Some(slot) = owner else {
@@ -86,31 +92,25 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// Any other block is admitted first, so that a refused request takes no memory.
     #[inline(never)]
     fn allocate_slowly(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let Some(class) = self.class(layout.size(), layout.align()) else { return ptr::null_mut() };
-        let mut change = Change::uniform(ROOT, bytes(class));
-        let Some(admission) = self.admit(&mut change, layout.size(), None) else {
+        let Some(class) = self.class_like(layout, layout.size()) else { return ptr::null_mut() };
+        let charge = |slot| Change::uniform(slot, bytes(class));
+        let Some((change, admission)) = self.admit(layout.size(), charge) else {
             return ptr::null_mut();
         };
         // SAFETY: the class is the backend's, and the block is new.
-        unsafe { self.conclude(allocate(&self.backend, class, zeroed), class, &change, admission) }
+        unsafe { self.conclude(allocate(&self.backend, class, zeroed), class, change, admission) }
     }
 
-    /// Admits `change` for the current scope, whose slot it is given. If the block `replaces` some
-    /// bytes of an owner, the trackers that count those see only the difference.
-    #[inline(never)]
+    /// Admits the change that `charge` makes for the current scope.
+    #[inline(always)]
     fn admit(
         &self,
-        change: &mut Change,
         requested: usize,
-        replaces: Option<&Change>,
-    ) -> Option<Admission> {
-        let books = &self.ledger.books;
+        charge: impl FnOnce(u32) -> Change,
+    ) -> Option<(Change, Admission)> {
         self.ledger.decide_ambient(TAGGED, requested, |context, slot, refusable| {
-            change.slot = slot;
-            if let Some(old) = replaces {
-                *change = books.tree.transfer(old.slot, old.bytes, slot, change.bytes).0;
-            }
-            books.admit(context, *change, refusable)
+            let change = charge(slot);
+            Ok((change, self.ledger.books.admit(context, change, refusable)?))
         })
     }
 
@@ -118,18 +118,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     ///
     /// # Safety
     /// `block` is null, or the backend's pointer to a live block of this class.
-    #[inline]
+    #[inline(always)]
     unsafe fn conclude(
         &self,
         block: *mut u8,
         class: Layout,
-        change: &Change,
+        change: Change,
         admission: Admission,
     ) -> *mut u8 {
         if block.is_null() {
-            self.ledger.books.abort(*change, admission);
+            self.ledger.books.abort(change, admission);
         } else {
-            self.ledger.books.commit(*change, admission);
+            self.ledger.books.commit(change, admission);
             // SAFETY: the block is live, and has this class.
             unsafe { self.set_owner(block, class, change.slot) };
             self.ledger.note_allocated(change.slot, block, class.size());
@@ -141,16 +141,16 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
     unsafe fn free_slowly(&self, block: *mut u8, layout: Layout) {
-        // A live block's layout had a class when it was allocated, and so has one now.
-        if let Some(class) = self.class(layout.size(), layout.align()) {
-            // SAFETY: the block is live, and has this class.
-            unsafe { self.credit_and_free(block, class, self.owner(block, class)) }
+        // SAFETY: the block is live, and this layout gave it its class.
+        unsafe {
+            let class = self.class_of_live(layout);
+            self.credit_and_free(block, class, self.owner(block, class));
         }
     }
 
     /// # Safety
     /// `block` is a live block of this class and owner.
-    #[inline]
+    #[inline(always)]
     unsafe fn credit_and_free(&self, block: *mut u8, class: Layout, owner: u32) {
         self.ledger.note_freed(block, class.size());
         self.ledger.books.credit(owner, bytes(class));
@@ -188,14 +188,17 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             }
             return shrunk;
         }
-        let mut change = Change::uniform(owner, bytes(new));
-        let replaced = Change::uniform(owner, bytes(old));
-        let Some(admission) = self.admit(&mut change, requested, Some(&replaced)) else {
+        let mut release = None;
+        let Some((change, admission)) = self.admit(requested, |heir| {
+            let charge;
+            (charge, release) = books.tree.transfer(owner, bytes(old), heir, bytes(new));
+            charge
+        }) else {
             return ptr::null_mut();
         };
         // SAFETY: the backend has just given the block this class.
-        let grown = unsafe { self.conclude(resize(), new, &change, admission) };
-        if let Some(release) = change.release(owner, bytes(old)).filter(|_| !grown.is_null()) {
+        let grown = unsafe { self.conclude(resize(), new, change, admission) };
+        if let Some(release) = release.filter(|_| !grown.is_null()) {
             books.apply(release, false);
         }
         grown
@@ -236,10 +239,17 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let block = whole_block(block);
-        match (self.class(layout.size(), layout.align()), self.class(new_size, layout.align())) {
-            (Some(old), Some(new)) if old == new => block,
+        // SAFETY: the block is live.
+        match (unsafe { self.class_of_live(layout) }, self.class_like(layout, new_size)) {
+            (old, Some(new)) if old == new => block,
             // SAFETY: the block is live, and this layout gave it its class.
-            (Some(old), Some(new)) => unsafe { self.resize(block, old, new, new_size) },
+            (old, Some(new)) => unsafe {
+                if S::Batches::EXISTS {
+                    self.resize(block, old, new, new_size)
+                } else {
+                    self.resize_unbatched(block, old, new, new_size)
+                }
+            },
             _ => ptr::null_mut(),
         }
     }

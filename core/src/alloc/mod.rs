@@ -7,6 +7,7 @@ mod global;
 mod owners;
 mod sample;
 mod tags;
+mod unbatched;
 mod unsized_blocks;
 
 pub use explicit::Allocator;
@@ -19,14 +20,17 @@ pub use unsized_blocks::Unsized;
 use core::alloc::Layout;
 
 use crate::platform::Backend;
-use crate::tree::countable;
+use crate::tree::CAPACITY;
 
 /// The layout that the backend is given for `size` bytes. Its size is what the block counts as.
-#[inline]
+#[inline(always)]
 fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layout> {
-    let usable = backend.usable_size(Layout::from_size_align(size, align).ok()?)?;
-    countable(usable)?;
-    Layout::from_size_align(usable, align).ok()
+    let layout = |size: usize| {
+        let fits = align.is_power_of_two() && size <= (CAPACITY as usize).checked_sub(align)?;
+        // SAFETY: rounded up to the alignment, the size is still less than `isize::MAX`.
+        fits.then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
+    };
+    layout(backend.usable_size(layout(size)?)?)
 }
 
 /// What a block of this size class counts as.

@@ -5,7 +5,7 @@
 use core::ops::RangeInclusive;
 use core::ptr;
 
-use crate::platform::Platform;
+use crate::platform::{Platform, ScopeState};
 use crate::scope::{Ledger, Storage, Tracker};
 use crate::sync::Relaxed;
 use crate::text::Path;
@@ -91,7 +91,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// sampler. An observer's other code needs this while it holds the observer's locks.
     pub fn unobserved<R>(&self, f: impl FnOnce() -> R) -> R {
         let _entered = self.enter(|scope| {
-            (scope.word, scope.refusals_off, scope.unobserved) = (crate::tree::ROOT, true, true);
+            scope.word = crate::tree::ROOT;
+            scope.set(ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED, true);
         });
         f()
     }
@@ -105,7 +106,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Runs `f` unless an observer is running, or there is no context to tell that by.
     fn observe(&self, f: impl FnOnce()) {
         let platform = &self.books.platform;
-        if platform.with_context(|at| at.is_some() && !self.visible_scope(at).unobserved) {
+        if platform
+            .with_context(|at| at.is_some() && !self.visible_scope(at).has(ScopeState::UNOBSERVED))
+        {
             self.unobserved(f);
         }
     }
@@ -163,10 +166,15 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Notes a block that is about to be freed or resized, while its address is still its own.
     #[inline]
     pub(super) fn note_freed(&self, block: *mut u8, size: usize) {
-        if let Some(sampler) = self.sampler()
-            && sampler.picks(block.addr(), size)
-        {
-            self.observe(|| sampler.observer.freed(block.addr()));
+        if let Some(sampler) = self.sampler() {
+            self.sample_free(sampler, block.addr(), size);
+        }
+    }
+
+    #[inline(never)]
+    fn sample_free(&self, sampler: &Sampler, address: usize, size: usize) {
+        if sampler.picks(address, size) {
+            self.observe(|| sampler.observer.freed(address));
         }
     }
 

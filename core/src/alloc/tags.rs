@@ -12,12 +12,15 @@ use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::tree::{ROOT, Table};
 
+/// The greatest alignment on the fast path. Backends need do nothing special for it.
+const INLINE_ALIGN: usize = 16;
+
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
     const LEAST_MAPPED: usize = if TAGGED { S::Owners::LEAST_BLOCK } else { usize::MAX };
 
     /// The size class of a request, tag included.
-    #[inline]
+    #[inline(always)]
     pub(super) fn class(&self, size: usize, align: usize) -> Option<Layout> {
         if size < Self::LEAST_MAPPED {
             let class = size_class(&self.backend, size.checked_add(Self::TAG_BYTES)?, align)?;
@@ -28,11 +31,36 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         size_class(&self.backend, size.max(Self::LEAST_MAPPED), align)
     }
 
+    /// The class of a request with the alignment of `layout`.
+    #[inline(always)]
+    pub(super) fn class_like(&self, layout: Layout, size: usize) -> Option<Layout> {
+        // SAFETY: every layout's alignment is.
+        unsafe { core::hint::assert_unchecked(layout.align().is_power_of_two()) };
+        self.class(size, layout.align())
+    }
+
+    /// # Safety
+    /// A block of this allocator was allocated with `layout`.
+    #[inline(always)]
+    pub(super) unsafe fn class_of_live(&self, layout: Layout) -> Layout {
+        // SAFETY: the layout had a class then, and a backend's answers never change.
+        unsafe {
+            if Self::LEAST_MAPPED != usize::MAX {
+                return self.class(layout.size(), layout.align()).unwrap_unchecked();
+            }
+            // The compiler would keep the checks, which firmware has no room for.
+            let sized = |size| Layout::from_size_align_unchecked(size, layout.align());
+            sized(
+                self.backend.usable_size(sized(layout.size() + Self::TAG_BYTES)).unwrap_unchecked(),
+            )
+        }
+    }
+
     /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
         let size = layout.size() + Self::TAG_BYTES;
-        if !S::Batches::EXISTS || (size.wrapping_sub(1) | (layout.align() - 1)) >= INLINE_BELOW {
+        if !S::Batches::EXISTS || size >= INLINE_BELOW || layout.align() > INLINE_ALIGN {
             return None;
         }
         // SAFETY: the alignment is a layout's, and both it and the size are small.

@@ -5,13 +5,11 @@
 //!
 //! The lag is promised for each tracker, so a batch contributes its largest lease on each side.
 
-use core::ops::RangeInclusive;
-
 use super::lease::Leases;
 use super::seat::Seat;
 use super::{Books, Tables};
 use crate::platform::Platform;
-use crate::sync::{AtomicIsize, CacheLine, Relaxed, impl_empty};
+use crate::sync::{AtomicIsize, AtomicSum, CacheLine, Relaxed, impl_empty};
 use crate::tree::Table;
 
 const DEFAULT_BUDGET: isize = 8 << 20;
@@ -55,38 +53,49 @@ impl Budget {
 #[repr(C)]
 pub struct Cpu {
     align: [CacheLine; 0],
-    pub(super) charged: AtomicIsize,
-    pub(super) freed: AtomicIsize,
+    pub(super) charged: AtomicSum,
+    pub(super) freed: AtomicSum,
 }
 impl_empty!([] Cpu { align, charged, freed });
 
 /// A batch's contribution to a CPU.
 pub struct Share {
+    /// What any lease may have pending before the batch must contribute again.
+    pub covered: Span,
+    /// The same for the root's lease alone. Its narrower span makes a contribution shrink too.
+    pub covered_for_root: Span,
     pub cpu: usize,
     pub charged: isize,
     pub freed: isize,
-    /// What was pending for the root when the contribution was made.
-    anchor: isize,
-    slack: isize,
 }
-impl_empty!([] Share { cpu, charged, freed, anchor, slack });
+impl_empty!([] Share { covered, covered_for_root, cpu, charged, freed });
 
 impl Share {
-    /// What any lease may have pending before the batch must contribute again.
-    #[inline]
-    pub fn covered(&self) -> RangeInclusive<isize> {
-        -self.freed - self.slack..=self.charged + self.slack
+    /// `root` is what is pending for the root.
+    fn new(cpu: usize, charged: isize, freed: isize, root: isize, slack: isize) -> Self {
+        let covered = Span { least: -freed - slack, most: charged + slack };
+        let covered_for_root = Span { least: root - slack, most: root + slack };
+        Self { covered, covered_for_root, cpu, charged, freed }
     }
+}
 
-    /// The same for the root's lease alone. Its narrower range makes a contribution shrink too.
+/// The amounts from `least` to `most`.
+#[derive(Clone, Copy)]
+pub struct Span {
+    pub least: isize,
+    pub most: isize,
+}
+impl_empty!([] Span { least, most });
+
+impl Span {
     #[inline]
-    pub fn covered_for_root(&self) -> RangeInclusive<isize> {
-        self.anchor - self.slack..=self.anchor + self.slack
+    pub fn contains(self, bytes: isize) -> bool {
+        self.least <= bytes && bytes <= self.most
     }
 }
 
 /// Adds `bytes` to one side, and returns its new total.
-fn add(side: &AtomicIsize, bytes: isize) -> isize {
+fn add(side: &AtomicSum, bytes: isize) -> isize {
     if bytes == 0 { side.load(Relaxed) } else { side.fetch_add(bytes, Relaxed).wrapping_add(bytes) }
 }
 
@@ -104,7 +113,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             return true;
         }
         let Some((id, cpu)) = self.running_cpu() else { return false };
-        let anchor = leases.at(Seat::ROOT).pending;
+        let root = leases.at(Seat::ROOT).pending;
         let share = &mut leases.share;
         let (had_charged, had_freed) =
             if share.cpu == id { (share.charged, share.freed) } else { (0, 0) };
@@ -114,7 +123,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if share.cpu != id {
             self.withdraw(share);
         }
-        *share = Share { cpu: id, charged, freed, anchor, slack: self.budget.slack() };
+        *share = Share::new(id, charged, freed, root, self.budget.slack());
         (charged == 0 || all_charged <= budget) && (freed == 0 || all_freed <= budget)
     }
 
@@ -124,7 +133,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             add(&cpu.charged, -share.charged);
             add(&cpu.freed, -share.freed);
         }
-        *share = Share { cpu: 0, charged: 0, freed: 0, anchor: 0, slack: self.budget.slack() };
+        *share = Share::new(0, 0, 0, 0, self.budget.slack());
     }
 
     fn running_cpu(&self) -> Option<(usize, &Cpu)> {

@@ -8,7 +8,6 @@ use super::counter::Gate;
 use super::desk::Desk;
 use super::lease::Leases;
 use super::reserve::Refusal;
-use super::seat::Ticket;
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::{Context, Platform};
 use crate::sync::Guard;
@@ -103,16 +102,19 @@ impl<P: Platform, S: Tables> Books<P, S> {
         }
     }
 
-    #[cold]
+    #[inline(always)]
     pub fn abort(&self, change: Change, admission: Admission) {
         match admission {
             Admission::Forced => {}
-            Admission::Reserved if S::Batches::EXISTS => {
-                for (level, bytes) in self.tree.steps(change) {
-                    self.with_settled(level, |entry| entry.hold(-bytes));
-                }
-            }
-            Admission::Reserved => self.platform.with_context(|_| self.abort_directly(&change)),
+            Admission::Reserved if S::Batches::EXISTS => self.abort_among_leases(change),
+            Admission::Reserved => self.exclusively(|_| self.unhold(change)),
+        }
+    }
+
+    #[cold]
+    fn abort_among_leases(&self, change: Change) {
+        for (level, bytes) in self.tree.steps(change) {
+            self.with_settled(level, |entry| entry.hold(-bytes));
         }
     }
 
@@ -125,7 +127,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
             }
             Some(())
         };
-        if !S::Batches::EXISTS || self.with_batch(credit_batch).is_none() {
+        if !S::Batches::EXISTS {
+            self.exclusively(|_| self.shift(slot, -bytes, -bytes));
+        } else if self.with_batch(credit_batch).is_none() {
             self.apply(Change::uniform(slot, -bytes), false);
         }
     }
@@ -133,13 +137,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// Credits a block that is not the focus's, or that takes the counter past its edge.
     #[inline(never)]
     fn credit_leases(&self, batch: &Batch, slot: u32, bytes: isize) {
-        let mut rest = Ticket::of(self.tree.level(slot));
         let mut leases = batch.leases.lock(P::relax);
-        if leases.focus.is_open() {
-            rest = leases.credit_beside(&batch.counter, rest, bytes);
-        }
-        if rest != Ticket::NONE {
-            self.credit_at_desk(batch, leases, rest.slot(), bytes);
+        if let Some(rest) = leases.credit_beside(&batch.counter, slot, bytes) {
+            self.credit_at_desk(batch, leases, rest, bytes);
         }
     }
 
@@ -153,7 +153,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     pub fn apply(&self, change: Change, reserved: bool) {
         self.platform.with_context(|context| match self.batch_or_start(context) {
             Some(batch) => self.apply_at_desk(batch, batch.leases.lock(P::relax), change, reserved),
-            None => self.post_directly(&change, reserved),
+            None => self.post_directly(change, reserved),
         });
     }
 

@@ -43,15 +43,17 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     pub fn apply(&mut self, change: Change, reserved: bool) {
         // More charges are likely to follow a charge. A foreign free says little of what is next.
         let refocus = change.bytes > 0 || self.leases.focus.path == Seats::NONE;
+        let ticket = Ticket::of(self.books.tree.level(change.slot));
+        self.leases.hint(ticket);
         if refocus {
-            self.target = Some(Ticket::of(self.books.tree.level(change.slot)));
+            self.target = Some(ticket);
         }
         for (level, bytes) in self.books.tree.steps(change) {
             if self.make_room(level, bytes, reserved, refocus) {
                 let lease = self.leases.at_mut(Ticket::of(level).seat());
                 lease.record(bytes);
                 let pending = lease.pending;
-                self.drifted |= !self.leases.share.covered().contains(&pending);
+                self.drifted |= !self.leases.share.covered.contains(pending);
             }
         }
     }
@@ -149,15 +151,13 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     pub fn finish(mut self) -> Guard<'b, Leases> {
         let leases = &mut *self.leases;
         let root = leases.at(Seat::ROOT).pending;
-        if (self.drifted || !leases.share.covered_for_root().contains(&root))
+        if (self.drifted || !leases.share.covered_for_root.contains(root))
             && !self.books.contribute(leases)
         {
             self.books.settle_all(leases);
         }
-        match self.target {
-            Some(target) => leases.aim(self.counter, target, self.books.is_sampled()),
-            None => leases.aim_at_nobody(self.counter),
-        }
+        let target = self.target.filter(|target| leases.at(target.seat()).ticket == *target);
+        leases.aim(self.counter, target, self.books.is_sampled());
         self.leases
     }
 }

@@ -1,7 +1,8 @@
 //! Connecting a batch's counter to its leases: folding it into them, and aiming it at a path.
 
+use super::budget::Span;
 use super::counter::Counter;
-use super::lease::Leases;
+use super::lease::{Lease, Leases};
 use super::seat::{Seat, Seats, Ticket};
 use crate::sync::impl_empty;
 
@@ -22,12 +23,6 @@ pub struct Focus {
 impl_empty!([] Focus { ticket, path, recalled, lowest, folded_count, folded_mark });
 
 impl Focus {
-    /// Whether the edges are open: the counter has a path, and no recall has come by.
-    #[inline(always)]
-    pub fn is_open(&self) -> bool {
-        self.recalled == Seats::NONE && self.path != Seats::NONE
-    }
-
     /// How far a count and mark have moved since the last fold: by now, and at their highest.
     #[inline]
     pub fn unfolded(&self, count: isize, mark: isize) -> (isize, isize) {
@@ -45,7 +40,9 @@ impl Leases {
         let mut ticket = self.focus.ticket;
         while ticket != Ticket::NONE {
             let lease = self.at_mut(ticket.seat());
-            lease.high = lease.high.max(lease.pending + top);
+            if lease.pending + top > lease.high {
+                lease.high = lease.pending + top;
+            }
             lease.pending += moved;
             ticket = lease.parent;
         }
@@ -71,62 +68,71 @@ impl Leases {
         (self.focus.folded_count, self.focus.folded_mark) = (0, 0);
     }
 
-    /// Has a counter at 0 count for `target`, with its edges as far out as B2 allows. If a tracker
-    /// on that path has no lease, the counter counts for nobody.
+    /// Has a counter at 0 count for `target`, which has a lease, with its edges as far out as B2
+    /// allows. If an ancestor has none, the counter counts for nobody.
     #[inline(always)]
-    pub fn aim(&mut self, counter: &Counter, target: Ticket, sampled: bool) {
-        let (covered, for_root) = (self.share.covered(), self.share.covered_for_root());
-        let root = self.at(Seat::ROOT).pending;
-        let (mut lowest, mut highest) = (for_root.start() - root, for_root.end() - root);
-        let (mut ticket, mut path, mut inline) = (target, Seats::NONE, !sampled);
-        while ticket != Ticket::NONE {
-            let lease = self.at(ticket.seat());
-            if lease.ticket != ticket {
+    pub fn aim(&mut self, counter: &Counter, target: Option<Ticket>, sampled: bool) {
+        let Some(target) = target else { return self.aim_at_nobody(counter) };
+        let (mut lowest, mut highest) = (isize::MIN, isize::MAX);
+        let (mut seat, mut path, mut inline) = (target.seat(), Seats::NONE, !sampled);
+        let mut lease = self.at(seat);
+        let mut narrow = |lease: &Lease, covered: Span| {
+            lowest = lowest.max((-lease.refund).max(covered.least) - lease.pending);
+            highest = highest.min(lease.allowance.min(covered.most) - lease.pending);
+            inline &= lease.allows_inline;
+        };
+        while lease.parent != Ticket::NONE {
+            narrow(lease, self.share.covered);
+            path.insert(seat);
+            let parent = lease.parent;
+            seat = parent.seat();
+            lease = self.at(seat);
+            if lease.ticket != parent {
                 return self.aim_at_nobody(counter);
             }
-            lowest = lowest.max((-lease.refund).max(*covered.start()) - lease.pending);
-            highest = highest.min(lease.allowance.min(*covered.end()) - lease.pending);
-            inline &= lease.allows_inline;
-            path.insert(ticket.seat());
-            ticket = lease.parent;
         }
+        narrow(lease, self.share.covered_for_root);
+        path.insert(Seat::ROOT);
         (self.focus.ticket, self.focus.path, self.focus.lowest) = (target, path, lowest);
         counter.set_focus(target.slot(), inline, !sampled);
         counter.open(lowest, highest);
     }
 
     #[inline(always)]
-    pub fn aim_at_nobody(&mut self, counter: &Counter) {
+    fn aim_at_nobody(&mut self, counter: &Counter) {
         self.focus.path = Seats::NONE;
         counter.close();
     }
 
     /// Takes a free of another tracker's block out of the leases on its path, and leaves the open
-    /// counter running. Returns the first tracker that this could not be done for, if any.
+    /// counter running. Returns the first slot that this could not be done for, if any.
     #[inline(always)]
-    pub fn credit_beside(&mut self, counter: &Counter, owner: Ticket, bytes: isize) -> Ticket {
+    pub fn credit_beside(&mut self, counter: &Counter, owner: u32, bytes: isize) -> Option<u32> {
         // The root, at least, is on both paths. So the counter may fall that much less.
         let (lowest, path, mark) = (self.focus.lowest + bytes, self.focus.path, counter.mark());
-        if counter.count() < lowest {
-            return owner;
-        }
+        let is_open = self.focus.recalled == Seats::NONE && path != Seats::NONE;
+        let Some(mut ticket) = self.recent(owner).filter(|_| is_open && counter.count() >= lowest)
+        else {
+            return Some(owner);
+        };
         self.focus.lowest = lowest;
         counter.set_lowest(lowest);
-        let (mut ticket, least) = (owner, *self.share.covered().start());
-        while ticket != Ticket::NONE {
+        let least = self.share.covered.least;
+        loop {
             let lease = self.at_mut(ticket.seat());
             let pending = lease.pending - bytes;
             if lease.ticket != ticket || pending < -lease.refund || pending < least {
-                break;
+                return Some(ticket.slot());
             }
             // The mark was reached before this free (promise 6). It can stay as it is, since the
             // same count stands for less from now on.
-            if path.contains(ticket.seat()) {
-                lease.high = lease.high.max(lease.pending + mark);
+            if lease.pending + mark > lease.high && path.contains(ticket.seat()) {
+                lease.high = lease.pending + mark;
             }
-            lease.pending = pending;
-            ticket = lease.parent;
+            (lease.pending, ticket) = (pending, lease.parent);
+            if ticket == Ticket::NONE {
+                return None;
+            }
         }
-        ticket
     }
 }

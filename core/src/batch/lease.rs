@@ -5,7 +5,7 @@ use super::counter::INLINE_BELOW;
 use super::focus::Focus;
 use super::seat::{SEATS, Seat, Seats, Ticket};
 use crate::sync::impl_empty;
-use crate::tree::{Entry, Extras, Level};
+use crate::tree::{Entry, Extras, Level, Node};
 
 /// The window that a lease starts with near a limit. It doubles from there.
 const FIRST_WINDOW: isize = 4 << 10;
@@ -87,8 +87,19 @@ impl Lease {
         self.publish_into(entry, 0, refund);
     }
 
+    /// Forgets the high-water mark if publishing would change no figure of the tracker.
+    #[inline(always)]
+    pub fn drop_if_no_news<X: Extras>(&mut self, node: &Node<X>) -> bool {
+        let top = node.used().wrapping_add(self.high);
+        let no_news = self.pending == 0 && top <= node.peak() && top <= node.bound();
+        if no_news {
+            self.high = 0;
+        }
+        no_news
+    }
+
     /// Publishes what is pending, and keeps as much of the same window as the cap allows.
-    #[inline(never)]
+    #[inline]
     pub fn publish_and_stay<X: Extras>(&mut self, entry: &mut Entry<'_, X>) {
         let (cap, pending) = (entry.node.cap(), self.pending);
         self.publish_into(entry, cap.min(self.allowance - pending), cap.min(self.refund + pending));
@@ -121,9 +132,11 @@ pub struct Leases {
     pub in_use: bool,
     pub next_spare: u32,
     pub index: u32,
+    /// For some slots, by their low bits, the seat that their lease had when it was last used.
+    hints: [u8; SEATS],
     seats: [Lease; SEATS],
 }
-impl_empty!([] Leases { taken, focus, share, in_use, next_spare, index, seats });
+impl_empty!([] Leases { taken, focus, share, in_use, next_spare, index, hints, seats });
 
 impl Leases {
     #[inline(always)]
@@ -141,6 +154,19 @@ impl Leases {
     pub fn find<X: Extras>(&self, level: Level<'_, X>) -> Option<Seat> {
         let ticket = Ticket::of(level);
         (self.at(ticket.seat()).ticket == ticket).then_some(ticket.seat())
+    }
+
+    /// Finds a lease without reading its tracker, whose cache line others write. It may miss one.
+    #[inline(always)]
+    pub fn recent(&self, slot: u32) -> Option<Ticket> {
+        let ticket = self.at(Seat::at(self.hints[slot as usize % SEATS])).ticket;
+        (ticket.slot() == slot && ticket != Ticket::NONE).then_some(ticket)
+    }
+
+    /// Lets [`Self::recent`] find this tracker's lease.
+    #[inline]
+    pub fn hint(&mut self, ticket: Ticket) {
+        self.hints[ticket.slot() as usize % SEATS] = ticket.seat().index() as u8;
     }
 
     /// Widens the lease on `level`, or takes one in its empty seat. See [`Lease::widen`].

@@ -40,12 +40,12 @@ pub use counter::INLINE_BELOW;
 #[cfg(not(loom))]
 pub use fork::Stopped;
 pub use reserve::Refusal;
+pub use watch::Watch;
 
 use self::budget::Budget;
 use self::counter::Counter;
 use self::lease::Leases;
 use self::registry::Registry;
-use self::watch::Watch;
 use crate::platform::Platform;
 use crate::sync::{CacheLine, Guard, Lock, empty, impl_empty};
 use crate::tree::{Extras, Level, Node, Rooted, Table, Tree};
@@ -56,6 +56,8 @@ pub trait Tables: 'static {
     type Nodes: Rooted<Item = Node<Self::Extras>>;
     type Batches: Table<Item = Batch>;
     type Cpus: Table<Item = Cpu>;
+    /// It has one item if there are batches.
+    type Watch: Table<Item = Watch>;
 }
 
 /// One tracker on a path of a ledger with the tables `S`.
@@ -71,15 +73,18 @@ pub struct Batch {
 impl_empty!([] Batch { align, counter, leases });
 
 /// The tree together with the batches that defer charges to it.
+///
+/// What the fast path reads comes first, within reach of a short offset.
+#[repr(C)]
 pub struct Books<P, S: Tables> {
-    pub platform: P,
-    pub tree: Tree<P, S::Nodes>,
-    batches: S::Batches,
-    cpus: S::Cpus,
+    watch: S::Watch,
     budget: Budget,
-    watch: Watch,
+    pub platform: P,
+    batches: S::Batches,
     /// The ledger's lock.
     registry: Lock<Registry>,
+    pub tree: Tree<P, S::Nodes>,
+    cpus: S::Cpus,
 }
 impl_empty!([P: Platform, S: Tables] Books<P, S> = Self {
     platform: P::NEW,
@@ -104,6 +109,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// Takes the ledger's lock, inside [`Platform::with_context`].
     #[inline]
     fn lock(&self) -> Guard<'_, Registry> {
-        self.registry.lock(P::relax)
+        if P::IS_EXCLUSIVE {
+            self.registry.lock_uncontended()
+        } else {
+            self.registry.lock(P::relax)
+        }
     }
 }

@@ -2,41 +2,33 @@
 
 use super::desk::Desk;
 use super::{Batch, Books, LevelOf, Tables};
-use crate::platform::{Platform, Reason};
+use crate::platform::Platform;
 use crate::tree::{CAPACITY, Change, Entry, Extras, ROOT, Table, Verdict};
 
 /// The facts of a refusal.
 #[derive(Clone, Copy)]
 pub struct Refusal {
-    pub slot: u32,
-    pub reason: Reason,
+    /// The depth of the tracker that refused.
+    pub depth: u32,
     pub requested: isize,
     pub used: isize,
     pub limit: isize,
 }
 
 impl Refusal {
-    /// Counts and describes a refusal by the tracker in `slot`, which holds `used`.
+    /// Counts and describes a refusal by a tracker that holds `used`.
     #[inline(always)]
-    pub(super) fn by<X: Extras>(
-        slot: u32,
+    pub fn by<X: Extras>(
+        depth: u32,
         entry: &mut Entry<'_, X>,
         requested: isize,
         used: isize,
     ) -> Self {
-        let limit = entry.node.limit();
-        let reason =
-            if entry.node.extras.full().is_some() && requested <= limit.saturating_sub(used) {
-                Reason::Ceiling
-            } else if limit < CAPACITY {
-                Reason::Limit
-            } else {
-                Reason::Size
-            };
-        if reason != Reason::Size {
+        // With no bound, the request is bad input: the counters cannot hold it.
+        if entry.node.bound() < CAPACITY {
             entry.count_refusal();
         }
-        Self { slot, reason, requested, used, limit }
+        Self { depth, requested, used, limit: entry.node.limit() }
     }
 }
 
@@ -60,8 +52,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let due = self.tree.steps(change).find(|(level, _)| level.node.faults.fires());
         let Some((level, requested)) = due else { return Ok(()) };
         self.with_entry_of(batch, level, |entry| entry.count_refusal());
-        let (slot, used) = (level.slot, level.node.used());
-        Err(Refusal { slot, reason: Reason::Limit, requested, used, limit: used })
+        let used = level.node.used();
+        Err(Refusal { depth: level.depth, requested, used, limit: used })
     }
 
     /// Holds room for `change` at every level, or at none.
@@ -70,7 +62,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if S::Batches::EXISTS {
             self.reserve_among_leases(batch, change)
         } else {
-            self.reserve_directly(&change)
+            self.reserve_directly(change)
         }
     }
 
@@ -138,7 +130,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 Ok(())
             }
             Verdict::Exceeds(used) => {
-                Err(Obstacle::Refused(Refusal::by(level.slot, &mut entry, bytes, used)))
+                Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)))
             }
             Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
         }

@@ -16,6 +16,11 @@ impl Seat {
     pub const ROOT: Self = Self(0);
 
     #[inline(always)]
+    pub fn at(index: u8) -> Self {
+        Self(index.into())
+    }
+
+    #[inline(always)]
     pub fn index(self) -> usize {
         self.0 % SEATS
     }

@@ -2,7 +2,7 @@
 
 use super::desk::Desk;
 use super::lease::Leases;
-use super::seat::{Seats, Ticket};
+use super::seat::Seats;
 use super::{Batch, Books, Tables};
 use crate::platform::{Context, Platform};
 use crate::sync::Guard;
@@ -16,7 +16,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[inline]
     pub fn switch(&self, context: &Context, left: u32, next: u32) {
         match self.batch(context) {
-            Some(batch) if left == next => drop(self.lock_noticing_recalls(batch)),
+            Some(batch) if left == next => {
+                drop(self.noticing_recalls(batch, batch.leases.lock(P::relax)))
+            }
             Some(batch) => self.switch_batch(batch, left, next),
             None => {}
         }
@@ -24,26 +26,43 @@ impl<P: Platform, S: Tables> Books<P, S> {
 
     #[inline(never)]
     fn switch_batch(&self, batch: &Batch, left: u32, next: u32) {
-        let (mut leases, counter) = (self.lock_noticing_recalls(batch), &batch.counter);
-        if leases.focus.path == Seats::NONE {
-            leases.fold_and_reset(counter);
-        } else {
-            leases.add_to_path(counter.count(), counter.mark());
-            counter.reset();
-        }
-        let left = self.tree.level(left);
-        if left.slot != ROOT
-            && let Some(seat) = leases.find(left)
+        let (mut leases, counter) = (batch.leases.lock(P::relax), &batch.counter);
+        let focus = &leases.focus;
+        if focus.recalled != Seats::NONE || focus.path == Seats::NONE || focus.ticket.slot() != left
         {
-            let lease = leases.at_mut(seat);
-            let top = left.node.used().wrapping_add(lease.high);
-            if lease.pending == 0 && top <= left.node.peak() && top <= left.node.bound() {
-                lease.high = 0;
-            } else {
-                lease.publish_and_stay(&mut self.tree.lock(left.node));
-            }
+            return self.switch_slowly(batch, leases, left, next);
         }
-        leases.aim(counter, Ticket::of(self.tree.level(next)), self.is_sampled());
+        let seat = focus.ticket.seat();
+        leases.add_to_path(counter.count(), counter.mark());
+        counter.reset();
+        if left != ROOT && !leases.at_mut(seat).drop_if_no_news(self.tree.node(left)) {
+            return self.publish_and_aim(batch, leases, left, next);
+        }
+        let target = leases.recent(next);
+        leases.aim(counter, target, self.is_sampled());
+    }
+
+    #[inline(never)]
+    fn switch_slowly<'b>(
+        &'b self,
+        batch: &'b Batch,
+        leases: Guard<'b, Leases>,
+        left: u32,
+        next: u32,
+    ) {
+        let mut leases = self.noticing_recalls(batch, leases);
+        leases.fold_and_reset(&batch.counter);
+        self.publish_and_aim(batch, leases, left, next);
+    }
+
+    #[inline(never)]
+    fn publish_and_aim(&self, batch: &Batch, mut leases: Guard<'_, Leases>, left: u32, next: u32) {
+        let left = self.tree.level(left);
+        if let Some(seat) = leases.find(left).filter(|_| left.slot != ROOT) {
+            leases.at_mut(seat).publish_and_stay(&mut self.tree.lock(left.node));
+        }
+        let target = leases.recent(next);
+        leases.aim(&batch.counter, target, self.is_sampled());
     }
 
     /// A forced charge that overlapped a recall counts from here on (promise 3).
@@ -52,15 +71,17 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.switch(context, ROOT, ROOT);
     }
 
-    /// Takes the batch's lock at a moment when none of its leases is recalled.
-    #[inline(always)]
-    fn lock_noticing_recalls<'b>(&'b self, batch: &'b Batch) -> Guard<'b, Leases> {
-        let leases = batch.leases.lock(P::relax);
-        if leases.focus.recalled == Seats::NONE { leases } else { self.end_recalls(batch, leases) }
-    }
-
-    #[cold]
-    fn end_recalls<'b>(&'b self, batch: &'b Batch, leases: Guard<'b, Leases>) -> Guard<'b, Leases> {
-        Desk::with_lock(self, batch, leases).finish()
+    /// Ends the leases that were recalled, if there are any.
+    #[inline(never)]
+    fn noticing_recalls<'b>(
+        &'b self,
+        batch: &'b Batch,
+        leases: Guard<'b, Leases>,
+    ) -> Guard<'b, Leases> {
+        if leases.focus.recalled == Seats::NONE {
+            leases
+        } else {
+            Desk::with_lock(self, batch, leases).finish()
+        }
     }
 }

@@ -17,22 +17,22 @@ impl_empty!([] Watch { ever, sampler });
 impl<P: Platform, S: Tables> Books<P, S> {
     #[inline]
     pub fn is_watched(&self) -> bool {
-        S::Batches::EXISTS && self.watch.ever.load(Relaxed)
+        self.watch.get(0).is_some_and(|watch| watch.ever.load(Relaxed))
     }
 
     pub fn watch(&self) {
-        self.watch.ever.store(true, Relaxed);
+        self.watch.get(0).inspect(|watch| watch.ever.store(true, Relaxed));
     }
 
     #[inline]
     pub fn sampler(&self) -> *mut () {
         // Acquire: partner of the Release in `set_sampler`, after which the sampler is whole.
-        if S::Batches::EXISTS { self.watch.sampler.load(Acquire) } else { ptr::null_mut() }
+        self.watch.get(0).map_or(ptr::null_mut(), |watch| watch.sampler.load(Acquire))
     }
 
     #[inline(always)]
     pub(super) fn is_sampled(&self) -> bool {
-        !self.watch.sampler.load(Relaxed).is_null()
+        self.watch.get(0).is_some_and(|watch| !watch.sampler.load(Relaxed).is_null())
     }
 
     /// The recall sends each context to its lock, where it learns whether to leave the fast path.
@@ -40,7 +40,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.watch();
         self.locked(|registry| {
             // Release: partner of the Acquire in `sampler`.
-            self.watch.sampler.store(sampler, Release);
+            self.watch.get(0).inspect(|watch| watch.sampler.store(sampler, Release));
             self.recall_all(registry);
         });
     }

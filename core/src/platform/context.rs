@@ -45,66 +45,81 @@ impl Default for Context {
 }
 
 /// The part of a context that belongs to the running task, and so moves with a context switch.
+///
+/// Its small parts are packed into words, which makes that move cheap.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct ScopeState {
-    /// The tracker's slot, and [`Self::ASKING`]. They share a word so that the fast path tests
-    /// both with one comparison.
-    pub word: u32,
-    /// The interrupt level that entered the scope. Other levels do not see it (promise 7).
-    pub level: u8,
-    pub refusals_off: bool,
-    /// A sampler's observer is running, and must not be re-entered.
-    pub unobserved: bool,
-    /// Why the asked-for allocation was refused, if it was, and at what depth.
-    pub refused: Option<Reason>,
-    pub refused_at: u8,
     /// While asking, the least size that counts; afterwards, what was requested.
     pub asked: usize,
     /// What the refusing tracker held, and its limit.
     pub refuser_used: isize,
     pub refuser_limit: isize,
-}
-
-/// Why a charge was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reason {
-    Limit = 1,
-    /// It fits the limit, but real memory is short.
-    Ceiling,
-    /// There is no limit, but the counters cannot hold it.
-    Size,
+    /// The tracker's slot, and [`Self::ASKING`]. They share a word so that the fast path tests
+    /// both with one comparison.
+    pub word: u32,
+    /// In the low byte, the interrupt level that entered the scope, which other levels do not see
+    /// (promise 7). Then the flags below, and then [`Self::refusal`].
+    flags: u32,
 }
 
 impl ScopeState {
-    /// The next allocation of at least `asked` bytes is refusable.
+    /// In `word`: the next allocation of at least `asked` bytes is refusable.
     pub const ASKING: u32 = 1 << 31;
+    /// Flag: refusable charges are treated as forced.
+    pub const REFUSALS_OFF: u32 = 1 << 8;
+    /// Flag: a sampler's observer is running, and must not be re-entered.
+    pub const UNOBSERVED: u32 = 1 << 9;
 
-    pub const ROOT: Self = Self {
-        word: 0,
-        level: 0,
-        refusals_off: false,
-        unobserved: false,
-        refused: None,
-        refused_at: 0,
-        asked: 0,
-        refuser_used: 0,
-        refuser_limit: 0,
-    };
+    pub const ROOT: Self = Self { word: 0, flags: 0, asked: 0, refuser_used: 0, refuser_limit: 0 };
 
-    #[inline]
+    /// The scope of `slot`, with no flags.
+    #[inline(always)]
+    pub fn of(slot: u32) -> Self {
+        Self { word: slot, ..Self::ROOT }
+    }
+
+    /// The same tracker and flags, entered anew at `level`.
+    #[inline(always)]
+    pub fn nested(&self, level: u8) -> Self {
+        let inherited = self.flags & (Self::REFUSALS_OFF | Self::UNOBSERVED);
+        Self { word: self.slot(), flags: inherited | u32::from(level), ..Self::ROOT }
+    }
+
+    #[inline(always)]
     pub fn slot(&self) -> u32 {
         self.word & !Self::ASKING
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_asking(&self) -> bool {
         self.word & Self::ASKING != 0
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn has(&self, flag: u32) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, flag: u32, on: bool) {
+        self.flags = if on { self.flags | flag } else { self.flags & !flag };
+    }
+
+    #[inline(always)]
     pub fn is_visible_at(&self, level: u8) -> bool {
         // Handlers leave their scopes before they return, so level 0 needs no comparison, and a
         // platform without interrupts pays nothing.
-        level == 0 || level == self.level
+        level == 0 || level == self.flags as u8
+    }
+
+    /// If the asked-for allocation was refused, the refusing tracker's depth.
+    pub fn refusal(&self) -> Option<u32> {
+        (self.flags >> 16).checked_sub(1)
+    }
+
+    #[inline(always)]
+    pub fn set_refusal(&mut self, depth: u32) {
+        self.flags |= (depth + 1) << 16;
     }
 }

@@ -1,11 +1,10 @@
-//! Charges that name no tracker, as a global allocator's do: whose they are, and whether they may
-//! be refused.
+//! Charges that name no tracker, as a global allocator's do, and asking for one to be refusable.
 
 use super::{Ledger, Storage};
 use crate::batch::{Admission, Refusal};
 use crate::error::Error;
 use crate::platform::{Context, Platform, ScopeState};
-use crate::tree::{Change, ROOT};
+use crate::tree::Change;
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// The fast path: counts `bytes` for the current scope, or for the root unless `in_scope`.
@@ -14,7 +13,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<u32> {
         self.books.platform.with_context(|context| {
             // A scope that is asking for a refusable allocation matches no focus.
-            let word = self.visible_word(context?);
+            let word = self.visible_word(context?)?;
             let word = if in_scope { word } else { word & ScopeState::ASKING };
             self.books.count_inline(context?, word, bytes).then_some(word)
         })
@@ -30,30 +29,11 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         decide: impl FnOnce(Option<&Context>, u32, bool) -> Result<T, Refusal>,
     ) -> Option<T> {
         self.books.platform.with_context(|context| {
-            let scope = self.visible_scope(context);
-            let slot = if in_scope { scope.slot() } else { ROOT };
-            let asked = scope.is_asking() && requested >= scope.asked;
-            let refusable =
-                !scope.refusals_off && (asked || self.books.tree.may_refuse(slot, requested));
-            let outcome = decide(context, slot, refusable);
-            if let Some(context) = context.filter(|_| asked) {
-                self.answer(context, requested, outcome.as_ref().err());
-            }
+            let terms = self.terms(context, in_scope, requested);
+            let outcome = decide(context, terms.slot(), terms.is_refusable());
+            terms.answer(context, requested, outcome.as_ref().err());
             outcome.ok()
         })
-    }
-
-    /// Leaves the outcome of an asked-for allocation where [`Self::ask`] looks for it.
-    fn answer(&self, context: &Context, requested: usize, refusal: Option<&Refusal>) {
-        let mut scope = context.scope.get();
-        (scope.word, scope.asked) = (scope.slot(), requested);
-        if let Some(refusal) = refusal {
-            scope.refused = Some(refusal.reason);
-            scope.refused_at = self.books.tree.level(refusal.slot).depth as u8;
-            scope.asked = refusal.requested as usize;
-            (scope.refuser_used, scope.refuser_limit) = (refusal.used, refusal.limit);
-        }
-        context.scope.set(scope);
     }
 
     /// Runs `f` in a scope that is asking, and returns what became of that scope.
@@ -77,20 +57,15 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         f: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, Error> {
         let (result, scope) = self.ask(at_least, f);
-        result.map_err(|_| {
-            let owner = self.current();
-            let mut path = self.books.tree.path(owner.slot);
-            match scope.refused.zip(path.find(|level| level.depth == scope.refused_at.into())) {
-                Some((reason, level)) => owner.refused(Refusal {
-                    slot: level.slot,
-                    reason,
-                    requested: scope.asked as isize,
-                    used: scope.refuser_used,
-                    limit: scope.refuser_limit,
-                }),
-                None if scope.is_asking() => Error::TooLarge,
-                None => Error::OutOfMemory { requested: scope.asked },
-            }
+        result.map_err(|_| match scope.refusal() {
+            Some(depth) => self.current().refused(Refusal {
+                depth,
+                requested: scope.asked as isize,
+                used: scope.refuser_used,
+                limit: scope.refuser_limit,
+            }),
+            None if scope.is_asking() => Error::TooLarge,
+            None => Error::OutOfMemory { requested: scope.asked },
         })
     }
 
@@ -101,7 +76,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 
     pub(crate) fn refusals_are_on(&self) -> bool {
-        self.books.platform.with_context(|context| !self.visible_scope(context).refusals_off)
+        self.books
+            .platform
+            .with_context(|context| !self.visible_scope(context).has(ScopeState::REFUSALS_OFF))
     }
 
     /// The first of two steps of a charge whose caller names the tracker.
@@ -111,7 +88,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             self.books.admit(
                 context,
                 change,
-                refusable && !self.visible_scope(context).refusals_off,
+                refusable && !self.visible_scope(context).has(ScopeState::REFUSALS_OFF),
             )
         })
     }
@@ -123,7 +100,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             self.books.charge(
                 context,
                 change,
-                refusable && !self.visible_scope(context).refusals_off,
+                refusable && !self.visible_scope(context).has(ScopeState::REFUSALS_OFF),
             )
         })
     }

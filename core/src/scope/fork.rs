@@ -5,7 +5,7 @@ use core::mem;
 use super::parked::Parked;
 use super::{Ledger, Storage};
 use crate::batch::Stopped;
-use crate::platform::Platform;
+use crate::platform::{Platform, ScopeState};
 use crate::sync::Relaxed;
 
 /// A ledger that is ready for `fork`. The parent drops this afterwards, and the child calls
@@ -33,7 +33,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         self.books.platform.with_context(|context| {
             context.is_some_and(|context| {
                 let mut scope = context.scope.get();
-                let was_off = mem::replace(&mut scope.refusals_off, off);
+                let was_off = scope.has(ScopeState::REFUSALS_OFF);
+                scope.set(ScopeState::REFUSALS_OFF, off);
                 context.scope.set(scope);
                 was_off
             })

@@ -3,9 +3,9 @@
 use super::Tracker;
 use crate::batch::{Books, Refusal, Tables};
 use crate::error::Error;
-use crate::platform::{Platform, Reason};
+use crate::platform::Platform;
 use crate::sync::{Empty, empty};
-use crate::tree::{ROOT, reported};
+use crate::tree::{CAPACITY, ROOT, reported};
 
 /// Where a ledger keeps its tables: [`Fixed`](crate::Fixed), [`Batched`](crate::Batched) or
 /// [`Growing`](crate::Growing).
@@ -34,6 +34,7 @@ pub trait OwnerMap: Empty + Sync {
 ///
 /// It is a plain value that needs no heap and no set-up, so a kernel or firmware keeps one in a
 /// `static`. `P` says how it finds out who is running, and `S` how much room it has.
+#[repr(C)]
 pub struct Ledger<P, S: Storage> {
     pub(crate) books: Books<P, S>,
     pub(crate) owners: S::Owners,
@@ -110,14 +111,17 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// The error for a charge to this tracker that it or an ancestor refused.
     #[cold]
     pub(crate) fn refused(&self, refusal: Refusal) -> Error {
-        let (requested, used) = (reported(refusal.requested), reported(refusal.used));
-        let limit = match refusal.reason {
-            Reason::Limit => reported(refusal.limit),
-            Reason::Ceiling => return Error::MemoryShort { requested },
-            Reason::Size => return Error::TooLarge,
-        };
+        let Refusal { depth, requested, used, limit } = refusal;
+        if requested <= limit.saturating_sub(used) {
+            return Error::MemoryShort { requested: reported(requested) };
+        }
+        if limit == CAPACITY {
+            return Error::TooLarge;
+        }
+        let refuser = self.tree().path(self.slot).find(|level| level.depth == depth);
         // SAFETY: this handle keeps every slot on its path (T3).
-        let tracker = unsafe { self.tree().path_text(refusal.slot) };
+        let tracker = unsafe { self.tree().path_text(refuser.map_or(ROOT, |level| level.slot)) };
+        let [requested, used, limit] = [requested, used, limit].map(reported);
         Error::Refused { tracker, requested, used, limit }
     }
 }

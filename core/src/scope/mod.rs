@@ -10,6 +10,7 @@ mod future;
 mod ledger;
 mod parked;
 mod switch;
+mod terms;
 mod tracker;
 mod victim;
 
@@ -21,5 +22,6 @@ pub use future::{Run, Scoped};
 pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
 pub(crate) use parked::Parked;
 pub use switch::Scope;
+pub use terms::Terms;
 pub use tracker::Tracker;
 pub(crate) use victim::{GRACE, Rank, Search};

@@ -5,7 +5,6 @@ use core::ptr;
 
 use super::{Ledger, Storage, Tracker};
 use crate::platform::{Context, Platform, ScopeState};
-use crate::tree::ROOT;
 
 /// The scope of a task that is not running. See [`Ledger::swap_scope`].
 ///
@@ -20,10 +19,7 @@ impl<'l, P: Platform, S: Storage> From<Tracker<'l, P, S>> for Scope<'l, P, S> {
     #[inline]
     fn from(tracker: Tracker<'l, P, S>) -> Self {
         let tracker = ManuallyDrop::new(tracker);
-        Self {
-            ledger: tracker.ledger,
-            state: ScopeState { word: tracker.slot, ..ScopeState::ROOT },
-        }
+        Self { ledger: tracker.ledger, state: ScopeState::of(tracker.slot) }
     }
 }
 
@@ -56,11 +52,11 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         scope.filter(|scope| scope.is_visible_at(level)).unwrap_or(ScopeState::ROOT)
     }
 
-    /// [`ScopeState::word`] of that scope.
+    /// [`ScopeState::word`], unless a handler has interrupted the scope.
     #[inline(always)]
-    pub(crate) fn visible_word(&self, context: &Context) -> u32 {
+    pub(crate) fn visible_word(&self, context: &Context) -> Option<u32> {
         let scope = context.scope.get();
-        if scope.is_visible_at(self.books.platform.interrupt_level()) { scope.word } else { ROOT }
+        scope.is_visible_at(self.books.platform.interrupt_level()).then_some(scope.word)
     }
 
     /// The tracker whose scope the running code is in.
@@ -98,14 +94,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let platform = &self.books.platform;
         let outer = platform.with_context(|context| {
             let Some(context) = context else { return ScopeState::ROOT };
-            let visible = self.visible_scope(Some(context));
-            let mut state = ScopeState {
-                word: visible.slot(),
-                level: platform.interrupt_level(),
-                refusals_off: visible.refusals_off,
-                unobserved: visible.unobserved,
-                ..ScopeState::ROOT
-            };
+            let mut state = self.visible_scope(Some(context)).nested(platform.interrupt_level());
             inner(&mut state);
             mem::forget(Tracker::retain(self, state.slot()));
             let outer = context.scope.replace(state);
@@ -120,7 +109,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Runs `f` with refusals off: refusable charges are granted and counted, as forced ones are.
     /// It is for clean-up that must allocate. Checkpoints still fail.
     pub fn without_refusals<R>(&self, f: impl FnOnce() -> R) -> R {
-        let _entered = self.enter(|scope| scope.refusals_off = true);
+        let _entered = self.enter(|scope| scope.set(ScopeState::REFUSALS_OFF, true));
         f()
     }
 }

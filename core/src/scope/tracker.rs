@@ -23,7 +23,7 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     #[inline]
     pub(crate) fn retain(ledger: &'l Ledger<P, S>, slot: u32) -> Self {
         if slot != ROOT {
-            ledger.books.tree.node(slot).retain();
+            ledger.books.tree.retain(slot);
         }
         Self { ledger, slot }
     }
@@ -137,7 +137,7 @@ impl<P: Platform, S: Storage> Drop for Tracker<'_, P, S> {
     #[inline]
     fn drop(&mut self) {
         if self.slot != ROOT {
-            self.node().release();
+            self.tree().release(self.slot);
         }
     }
 }

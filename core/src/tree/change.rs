@@ -12,35 +12,37 @@ pub struct Change {
     shared_levels: u32,
     /// What those levels get in place of `bytes`.
     shared_bytes: isize,
+    /// The slot of the nearest of them.
+    common: u32,
 }
 
 impl Change {
     /// The same `bytes` at every level.
-    #[inline]
+    #[inline(always)]
     pub fn uniform(slot: u32, bytes: isize) -> Self {
-        Self { slot, bytes, shared_levels: 0, shared_bytes: 0 }
+        Self { slot, bytes, shared_levels: 0, shared_bytes: 0, common: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_uniform(&self) -> bool {
         self.shared_levels == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn at(&self, depth: u32) -> isize {
         if depth < self.shared_levels { self.shared_bytes } else { self.bytes }
     }
 
-    /// If this charge moves `old` bytes from another tracker, the credit that goes with it.
-    #[inline]
-    pub fn release(&self, from: u32, old: isize) -> Option<Self> {
-        (!self.is_uniform()).then_some(Self { slot: from, bytes: -old, shared_bytes: 0, ..*self })
+    /// The nearest shared level, and what it and those above get on top of `bytes`.
+    #[inline(always)]
+    pub fn correction(&self) -> Option<(u32, isize)> {
+        (!self.is_uniform()).then_some((self.common, self.shared_bytes - self.bytes))
     }
 }
 
 impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     /// Each tracker that `change` alters, leaf first, with its amount.
-    #[inline]
+    #[inline(always)]
     pub fn steps(&self, change: Change) -> impl Iterator<Item = (Level<'_, X>, isize)> {
         self.path(change.slot)
             .map(move |level| (level, change.at(level.depth)))
@@ -53,13 +55,21 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         if from == to {
             return (Change::uniform(to, new - old), None);
         }
-        let (mut ours, mut theirs) = (self.level(to), self.level(from));
-        while ours.slot != theirs.slot && ours.depth + theirs.depth > 0 {
-            let deeper = if ours.depth > theirs.depth { &mut ours } else { &mut theirs };
-            *deeper = self.level(deeper.node.place().parent);
-        }
+        let common = self.common_ancestor(from, to);
+        let (shared_levels, common) = (common.depth + 1, common.slot);
         let charge =
-            Change { slot: to, bytes: new, shared_levels: ours.depth + 1, shared_bytes: new - old };
-        (charge, charge.release(from, old))
+            Change { slot: to, bytes: new, shared_levels, shared_bytes: new - old, common };
+        (charge, Some(Change { slot: from, bytes: -old, shared_bytes: 0, ..charge }))
+    }
+
+    #[inline]
+    pub fn common_ancestor(&self, mut one: u32, mut other: u32) -> Level<'_, X> {
+        loop {
+            let (level, place) = (self.level(one), self.node(other).place());
+            if one == other || level.depth + place.depth == 0 {
+                return level;
+            }
+            (one, other) = (if place.depth >= level.depth { place.parent } else { other }, one);
+        }
     }
 }

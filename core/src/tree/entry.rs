@@ -86,17 +86,28 @@ impl<'t, X: Extras> Entry<'t, X> {
         add(&self.node.held, bytes);
     }
 
+    /// The same if there is room for them. Returns whether there was.
+    #[inline(always)]
+    pub fn try_hold(&mut self, bytes: isize) -> bool {
+        let held = self.node.held();
+        let fits = bytes <= self.node.bound().wrapping_sub(held);
+        if fits {
+            self.node.held.store(held.wrapping_add(bytes), Relaxed);
+        }
+        fits
+    }
+
     /// Publishes `bytes`, for which room is already held. On the way they were as much as `high`.
     #[inline]
     pub fn spend(&mut self, bytes: isize, high: isize) {
-        let (before, limit) = (self.node.used(), self.node.limit());
+        let before = self.node.used();
         let top = before.wrapping_add(high);
-        add(&self.node.used, bytes);
+        self.node.used.store(before.wrapping_add(bytes), Relaxed);
         self.raise_peak(top);
         if let Some(full) = self.node.extras.full()
-            && top > limit.max(before)
+            && let excess @ 1.. = top.saturating_sub(self.node.limit().max(before))
         {
-            let excess = (top - limit.max(before)) as usize;
+            let excess = excess as usize;
             let total = &full.forced_past_limit;
             total.store(total.load(Relaxed).saturating_add(excess), Relaxed);
         }

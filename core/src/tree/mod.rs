@@ -30,6 +30,7 @@ pub use slots::Hand;
 pub use table::{Absent, Chunks, Rooted, Table};
 pub use totals::Totals;
 
+use self::node::Place;
 use crate::platform::Platform;
 use crate::sync::impl_empty;
 use crate::text::Path;
@@ -120,6 +121,15 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
     }
 
+    /// The parent of a node in a table that does not grow, and its slot.
+    #[inline(always)]
+    pub fn above(&self, node: &Node<X>) -> Option<(u32, &Node<X>)> {
+        let Place { parent, depth } = node.place();
+        let above = self.nodes.get(parent as usize).or(T::GROWS.then(|| self.nodes.root()));
+        // SAFETY: a place only ever names a slot of the table, all of which exist from the start.
+        (depth > 0).then(|| (parent, unsafe { above.unwrap_unchecked() }))
+    }
+
     #[inline(always)]
     pub fn level(&self, slot: u32) -> Level<'_, X> {
         let node = self.node(slot);
@@ -133,6 +143,17 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     #[inline(always)]
     pub fn path(&self, slot: u32) -> Ascent<'_, P, T> {
         Ascent { tree: self, slot, ended: false }
+    }
+
+    /// Adds a handle. The caller already keeps the slot from being reused (T3).
+    #[inline(never)]
+    pub fn retain(&self, slot: u32) {
+        self.node(slot).retain();
+    }
+
+    #[inline(never)]
+    pub fn release(&self, slot: u32) {
+        self.node(slot).release();
     }
 
     /// Whether `slot` is `ancestor` or lies beneath it.
@@ -164,13 +185,12 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
 
     /// Whether a global allocator may refuse a request of `size` in the scope of `slot`.
     #[inline(always)]
-    pub fn may_refuse(&self, slot: u32, size: usize) -> bool {
-        for level in self.path(slot) {
-            if size >= level.node.threshold() {
-                return true;
-            }
+    pub fn may_refuse(&self, mut slot: u32, size: usize) -> bool {
+        while size < self.node(slot).threshold() {
+            let Some(parent) = self.node(slot).place().above() else { return false };
+            slot = parent;
         }
-        false
+        true
     }
 
     /// # Safety

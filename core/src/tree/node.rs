@@ -8,8 +8,8 @@ use super::totals::Inherited;
 use super::work::{Work, WorkSettings};
 use crate::error::Cause;
 use crate::sync::{
-    Acquire, AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, CacheLine, Empty, Lock,
-    Relaxed, Release, Shared, empty, impl_empty,
+    Acquire, AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, AtomicWord, CacheLine,
+    Empty, Lock, Relaxed, Release, Shared, empty, impl_empty,
 };
 use crate::text::Name;
 
@@ -35,9 +35,9 @@ pub struct Node<X: Extras> {
     pub(super) peak: AtomicIsize,
     handles: AtomicUsize,
     /// The complement of the refusal threshold, so that 0 means none.
-    threshold: AtomicUsize,
+    threshold: AtomicWord,
     pub extras: X,
-    pub(super) refusals: AtomicUsize,
+    pub(super) refusals: AtomicWord,
     /// The first of the futures parked in this tracker, under its lock.
     pub parked: AtomicPtr<()>,
     pub faults: Injector,
@@ -76,6 +76,14 @@ const CHILD: u32 = 0x100;
 pub struct Place {
     pub parent: u32,
     pub depth: u32,
+}
+
+impl Place {
+    /// The parent's slot, or `None` for the root.
+    #[inline(always)]
+    pub fn above(self) -> Option<u32> {
+        (self.depth > 0).then_some(self.parent)
+    }
 }
 
 /// What a new tracker is given besides its name.
@@ -218,9 +226,8 @@ impl<X: Extras> Node<X> {
         self.faults.set(super::Faults::Off);
     }
 
-    /// Adds a handle. The caller already keeps the slot from being reused (T3).
     #[inline]
-    pub fn retain(&self) {
+    pub(super) fn retain(&self) {
         // Forgotten handles must not wrap the count. Past the middle of its range, it sticks.
         if self.handles.fetch_add(1, Relaxed) > usize::MAX / 2 {
             self.handles.store(usize::MAX / 4 * 3, Relaxed);
@@ -228,7 +235,7 @@ impl<X: Extras> Node<X> {
     }
 
     #[inline]
-    pub fn release(&self) {
+    pub(super) fn release(&self) {
         // Release: partner of the Acquire in `has_handles`.
         self.handles.fetch_sub(1, Release);
     }

@@ -32,14 +32,14 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         let len = self.len();
         for _ in 1..len {
             if hand.slot + 1 >= len {
-                if rather_grow && hand.found_this_lap < len / 4 {
+                if T::GROWS && rather_grow && hand.found_this_lap < len / 4 {
                     return None;
                 }
                 (hand.slot, hand.found_this_lap) = (ROOT, 0);
             }
             hand.slot += 1;
             if self.is_vacant(self.level(hand.slot)) {
-                hand.found_this_lap += 1;
+                hand.found_this_lap += u32::from(T::GROWS);
                 return Some(hand.slot);
             }
         }

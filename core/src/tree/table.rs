@@ -93,16 +93,20 @@ impl<T: Empty + Sync, const N: usize> Table for [T; N] {
         self.as_slice().get(index)
     }
 
-    /// The offset of the item's end.
+    /// One more than the item's offset.
     fn key(&self, index: usize) -> Option<NonNull<()>> {
         Table::get(self, index)?;
-        NonNull::new(ptr::without_provenance_mut((index + 1) * size_of::<T>()))
+        NonNull::new(ptr::without_provenance_mut(index * size_of::<T>() + 1))
     }
 
     #[inline]
     unsafe fn by_key(&self, key: NonNull<()>) -> Option<&T> {
-        // SAFETY: the key is the offset of the end of one of the items.
-        Some(unsafe { &*self.as_ptr().byte_add(key.addr().get()).sub(1) })
+        // SAFETY: the key is one more than the offset of one of the items.
+        unsafe {
+            let item = self.as_ptr().byte_add(key.addr().get() - 1);
+            core::hint::assert_unchecked(!item.is_null());
+            Some(&*item)
+        }
     }
 }
 

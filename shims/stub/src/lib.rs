@@ -56,7 +56,12 @@ impl Interrupts for Native {
         unsafe {
             core::arch::asm!("mrs {}, IPSR", out(reg) exception, options(nomem, nostack, preserves_flags));
         }
-        exception.min(u8::MAX.into()) as u8
+        // The parts without compare-and-swap (Armv6-M) have at most 48 exceptions.
+        if cfg!(target_has_atomic = "32") {
+            exception.min(u8::MAX.into()) as u8
+        } else {
+            exception as u8
+        }
     }
 }
 
@@ -94,7 +99,7 @@ unsafe impl<I: Interrupts> Platform for Stub<I> {
     const NEW: Self = Self { context: Context::new(), interrupts: PhantomData };
     const IS_EXCLUSIVE: bool = true;
 
-    #[inline]
+    #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
         critical_section::with(|_| f(Some(&self.context)))
     }
