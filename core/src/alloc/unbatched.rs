@@ -27,15 +27,15 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         }
         // SAFETY: the class is the backend's.
         let block = unsafe { allocate(&self.backend, class, zeroed) };
-        let mut used: isize = 0;
+        let (slot, mut used) = (terms.slot(), 0);
         if !block.is_null() {
             used = bytes(class);
             // SAFETY: the block is new, and has this class.
-            unsafe { self.set_owner(block, class, terms.slot()) };
+            unsafe { self.set_owner(block, class, slot) };
         }
-        let held = if terms.is_refusable() { used - bytes(class) } else { used };
+        let held = used - isize::from(terms.is_refusable()) * bytes(class);
         let books = &self.ledger.books;
-        books.exclusively(|_| books.shift(terms.slot(), held, used));
+        books.exclusively(|_| books.shift(slot, held, used));
         block
     }
 
