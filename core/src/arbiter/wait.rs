@@ -72,7 +72,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
         let ledger = self.queue.ledger;
         self.waiter.bytes == 0
             || self.queue.can_never_fit(&self.waiter)
-            || ledger.books.platform.with_context(|at| ledger.visible_scope(at).refusals_off)
+            || !ledger.refusals_are_on()
     }
 
     /// Makes the charge, and is pending if room is all that it lacks.

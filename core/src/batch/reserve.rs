@@ -41,7 +41,6 @@ enum Obstacle {
 impl<P: Platform, S: Tables> Books<P, S> {
     /// Makes refusable charges fit the root's usage under `ceiling` as well as under its limit.
     /// Checkpoints ignore it. No recall is needed: allowances above it leave the root overdrawn.
-    #[allow(dead_code)]
     pub fn set_ceiling(&self, ceiling: Option<usize>) {
         self.with_entry(self.tree.level(ROOT), |entry| entry.node.set_ceiling(ceiling));
     }

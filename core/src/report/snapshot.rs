@@ -1,7 +1,6 @@
 //! A copy of the tree.
 
 use core::cmp::Reverse;
-use core::ops::AddAssign;
 
 use heap::string::String;
 use heap::vec;
@@ -83,15 +82,6 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             }
         });
         sums
-    }
-}
-
-/// Each count saturates.
-impl AddAssign for Totals {
-    fn add_assign(&mut self, other: Self) {
-        self.refusals = self.refusals.saturating_add(other.refusals);
-        self.cancellations = self.cancellations.saturating_add(other.cancellations);
-        self.forced_past_limit = self.forced_past_limit.saturating_add(other.forced_past_limit);
     }
 }
 

@@ -47,6 +47,8 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
     /// child has copies of them.
     pub fn resume_in_child(mut self) {
         self.stopped.retire_others();
+        // The monitor did not come along, so nothing would ever lift its ceiling.
+        self.ledger.books.tree.lock(self.ledger.root().node()).node.set_ceiling(None);
         // Parked futures may lie on those threads' stacks, which the child will reuse.
         let tree = &self.ledger.books.tree;
         for level in tree.occupied(0).filter(|at| !at.node.parked.load(Relaxed).is_null()) {

@@ -1,5 +1,7 @@
 //! Counts of events that outlast the trackers they happened to.
 
+use core::ops::AddAssign;
+
 use super::{Extras, Node, Rooted, Tree};
 use crate::platform::Platform;
 use crate::sync::{AtomicUsize, Relaxed, impl_empty};
@@ -17,13 +19,19 @@ pub struct Totals {
     pub forced_past_limit: usize,
 }
 
+/// Each count saturates.
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.refusals = self.refusals.saturating_add(other.refusals);
+        self.cancellations = self.cancellations.saturating_add(other.cancellations);
+        self.forced_past_limit = self.forced_past_limit.saturating_add(other.forced_past_limit);
+    }
+}
+
 impl Totals {
-    fn plus(self, other: Self) -> Self {
-        Self {
-            refusals: self.refusals.saturating_add(other.refusals),
-            cancellations: self.cancellations.saturating_add(other.cancellations),
-            forced_past_limit: self.forced_past_limit.saturating_add(other.forced_past_limit),
-        }
+    fn plus(mut self, other: Self) -> Self {
+        self += other;
+        self
     }
 }
 

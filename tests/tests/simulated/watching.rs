@@ -202,5 +202,5 @@ fn random_faults_repeat_with_their_seed() {
     };
     let [first, again, other] = [1, 1, 2].map(|seed| pattern(Faults::Random { seed, one_in: 10 }));
     assert!(first == again && first != other && (60..140).contains(&first.len()));
-    assert_eq!(pattern(Faults::Off), []);
+    assert!(pattern(Faults::Off).is_empty());
 }
