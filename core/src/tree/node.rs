@@ -227,7 +227,7 @@ impl<X: Extras> Node<X> {
     }
 
     #[inline]
-    pub(super) fn retain(&self) {
+    pub fn retain(&self) {
         // Forgotten handles must not wrap the count. Past the middle of its range, it sticks.
         if self.handles.fetch_add(1, Relaxed) > usize::MAX / 2 {
             self.handles.store(usize::MAX / 4 * 3, Relaxed);
@@ -235,7 +235,7 @@ impl<X: Extras> Node<X> {
     }
 
     #[inline]
-    pub(super) fn release(&self) {
+    pub fn release(&self) {
         // Release: partner of the Acquire in `has_handles`.
         self.handles.fetch_sub(1, Release);
     }
