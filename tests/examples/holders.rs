@@ -15,7 +15,7 @@ static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
 #[inline(never)]
 fn load_columns() -> Vec<Vec<u8>> {
     // A tail call would leave this function off the stack.
-    black_box((0..24).map(|_| vec![0; 4 * MIB]).collect())
+    black_box((0..64).map(|_| vec![0; 4 * MIB]).collect())
 }
 
 /// Blocks a little smaller than the interval.
@@ -37,7 +37,7 @@ fn build_index() -> BTreeMap<u32, String> {
 /// Blocks that are resized many times.
 #[inline(never)]
 fn collect_logs() -> Vec<String> {
-    let mut logs = vec![String::new(); 12_000];
+    let mut logs = vec![String::new(); 20_000];
     for _ in 0..60 {
         logs.iter_mut().for_each(|log| log.push_str("GET /orders/17 200 1532 bytes in 0.8 ms\n"));
     }
