@@ -1,1 +1,29 @@
-//! The reference model.
+//! Compares the ledger with a reference model, on operations that are decoded from bytes. The
+//! property tests and the fuzzer both supply such bytes.
+
+mod blocks;
+mod compare;
+mod failing;
+mod ops;
+mod reference;
+mod world;
+
+use heapledger_core::{Backend, Batched, Fixed, Growing};
+pub use ops::{STEP_BYTES, describe};
+
+use self::ops::{Setup, StorageKind};
+use crate::sim::SystemPages;
+
+/// Runs the operations in `input` on a new ledger over `backend`, and on the model.
+///
+/// # Panics
+/// If the two disagree, or the ledger breaks a promise.
+pub fn check(backend: impl Backend, input: &[u8]) {
+    let (setup, steps) = ops::decode(input);
+    let Setup { storage, .. } = setup;
+    match storage {
+        StorageKind::Growing => world::run::<Growing<SystemPages>>(&backend, setup, &steps),
+        StorageKind::Batched => world::run::<Batched<8, 3, 2>>(&backend, setup, &steps),
+        StorageKind::Fixed => world::run::<Fixed<8>>(&backend, setup, &steps),
+    }
+}

@@ -5,6 +5,7 @@ mod bad_input;
 mod budget;
 mod futures;
 mod promises;
+mod properties;
 mod scenarios;
 mod watching;
 

@@ -1,0 +1,110 @@
+//! What must agree between the ledger and the model.
+
+use heapledger_core::{Error, KIB, MIB};
+
+use super::reference::Refused;
+use super::world::{Kind, World};
+
+impl<S: Kind> World<'_, S> {
+    /// How far `used` may be from the truth (promise 5).
+    fn lag_bound(&self, tracker: usize) -> usize {
+        let threads = if S::DEFERS { self.actors.len() } else { 0 };
+        let default_cap =
+            self.model.0[tracker].limit.map_or(4 * MIB, |limit| (limit / 16).min(4 * MIB));
+        let by_caps = threads * self.trackers[tracker].cap.unwrap_or(default_cap);
+        match self.setup.budget.unwrap_or((8 * MIB, 32 * KIB)) {
+            (0, _) => by_caps,
+            (budget, buffer) => by_caps.min(self.setup.cpus * budget + threads * buffer),
+        }
+    }
+
+    /// Checks every tracker that has a handle. With `exactly`, that includes visiting the batches.
+    pub fn compare(&mut self, exactly: bool) {
+        // The audit visits each batch for each CPU, which is slow on the largest machine.
+        if exactly || self.setup.cpus <= 4 {
+            self.ledger.audit().check().unwrap();
+        }
+        if let Some((budget @ 1.., _)) = self.setup.budget {
+            for cpu in 0..self.setup.cpus {
+                let (charged, freed) = self.ledger.audit().deferred_on(cpu);
+                assert!([charged, freed].iter().all(|side| (0..=budget as isize).contains(side)));
+            }
+        }
+        for index in 0..self.trackers.len() {
+            let lag = self.lag_bound(index);
+            let (real, node) = (&mut self.trackers[index], &self.model.0[index]);
+            real.greatest_lag = real.greatest_lag.max(lag);
+            let Some(handle) = &real.handle else { continue };
+            assert!(
+                handle.used().abs_diff(node.used) <= lag,
+                "{handle:?} lags {node:?} by over {lag}"
+            );
+            assert_eq!((handle.limit(), handle.refusals()), (node.limit, node.refusals));
+            assert_eq!(handle.is_cancelled(), self.model.is_cancelled(index));
+            if exactly {
+                assert_eq!(handle.used_exact(), node.used, "{handle:?}");
+                let is_exact = self.setup.threads == 1 || real.kept_to_its_scope;
+                let (peak, slack) =
+                    (handle.peak(), if is_exact { 0 } else { 2 * real.greatest_lag });
+                assert!(peak.abs_diff(node.peak) <= slack, "{handle:?} has peak {peak}: {node:?}");
+            }
+        }
+    }
+
+    /// Checks that nothing is deferred.
+    pub fn compare_published(&self) {
+        for (real, node) in self.trackers.iter().zip(&self.model.0) {
+            assert!(real.handle.as_ref().is_none_or(|handle| handle.used() == node.used));
+        }
+    }
+
+    /// Checks the error of a request, or that it had none (promise 3).
+    pub fn compare_decision(
+        &self,
+        error: Option<&Error>,
+        expected: Result<(), Refused>,
+        backend_fails: bool,
+    ) {
+        match (error, expected) {
+            (None, Ok(())) if !backend_fails => {}
+            (Some(Error::OutOfMemory { .. }), Ok(())) if backend_fails => {}
+            (Some(Error::Refused { tracker, requested, used, limit, .. }), Err(refused)) => {
+                assert_eq!(tracker.as_str(), self.path_text(refused.by));
+                assert_eq!(
+                    (*requested, Some(*limit)),
+                    (refused.requested, self.model.0[refused.by].limit)
+                );
+                assert!(used.abs_diff(refused.used) <= self.lag_bound(refused.by));
+                assert!(used + requested > *limit, "the error's own figures fit");
+            }
+            (error, expected) => panic!("the ledger says {error:?}, and the model {expected:?}"),
+        }
+    }
+
+    /// Takes a checkpoint in `scope`, and checks who is stopped (promise 4).
+    pub fn checkpoint(&mut self, scope: usize) {
+        let outcome = self.ledger.checkpoint();
+        let stops_first = self.model.is_cancelled(scope) || self.model.is_over_limit(scope);
+        let over = self.model.path(scope).into_iter().find(|at| self.model.is_over_limit(*at));
+        // The arbiter's own tests check which victim is chosen. A parent comes before its children.
+        let victim = (0..self.trackers.len()).find(|at| {
+            let handle = self.trackers[*at].handle.as_ref();
+            handle.is_some_and(|handle| handle.is_cancelled()) && !self.model.is_cancelled(*at)
+        });
+        if let Some(victim) = victim {
+            assert!(!stops_first && self.model.path(victim)[1..].contains(&over.unwrap()));
+            self.model.0[victim].cancelled = true;
+        }
+        match outcome {
+            Err(Error::Cancelled { .. }) => assert!(self.model.is_cancelled(scope)),
+            Err(Error::OverLimit { used, limit, .. }) => {
+                assert!(self.model.is_over_limit(scope) && !self.model.is_cancelled(scope));
+                assert!(used > limit && Some(limit) == self.model.0[scope].limit);
+            }
+            other => {
+                assert_eq!(other, Ok(()));
+                assert!(!self.model.is_cancelled(scope) && !self.model.is_over_limit(scope));
+            }
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Makes any backend fail on demand.
+
+use std::alloc::Layout;
+use std::cell::Cell;
+use std::ptr;
+
+use heapledger_core::Backend;
+
+/// It is not generic, so that the model is compiled once for all backends.
+#[derive(Clone, Copy)]
+pub struct Failing<'b> {
+    pub backend: &'b dyn AnyBackend,
+    pub fails: &'b Cell<bool>,
+}
+
+/// The calls of a [`Backend`] that the model makes, as an object.
+pub trait AnyBackend {
+    fn class(&self, layout: Layout) -> Option<usize>;
+
+    /// # Safety
+    /// As for the method of [`Backend`] that the call names.
+    unsafe fn call(&self, call: Call, layout: Layout) -> *mut u8;
+}
+
+pub enum Call {
+    Allocate,
+    AllocateZeroed,
+    Free(*mut u8),
+    Resize(*mut u8, usize),
+}
+
+impl<B: Backend> AnyBackend for B {
+    fn class(&self, layout: Layout) -> Option<usize> {
+        let class = self.usable_size(layout);
+        assert!(self.usable_size_inline(layout).is_none_or(|inline| Some(inline) == class));
+        class
+    }
+
+    unsafe fn call(&self, call: Call, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match call {
+                Call::Allocate => self.allocate(layout),
+                Call::AllocateZeroed => self.allocate_zeroed(layout),
+                Call::Resize(block, size) => self.resize(block, layout, size),
+                Call::Free(block) => {
+                    self.free(block, layout);
+                    ptr::null_mut()
+                }
+            }
+        }
+    }
+}
+
+impl Failing<'_> {
+    /// # Safety
+    /// As for [`AnyBackend::call`].
+    unsafe fn try_call(&self, call: Call, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        if self.fails.get() { ptr::null_mut() } else { unsafe { self.backend.call(call, layout) } }
+    }
+}
+
+// SAFETY: each method is the inner backend's, or fails.
+unsafe impl Backend for Failing<'_> {
+    fn usable_size(&self, layout: Layout) -> Option<usize> {
+        self.backend.class(layout)
+    }
+
+    unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.try_call(Call::Allocate, layout) }
+    }
+
+    unsafe fn allocate_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.try_call(Call::AllocateZeroed, layout) }
+    }
+
+    unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.backend.call(Call::Free(block), layout) };
+    }
+
+    unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.try_call(Call::Resize(block, new_size), layout) }
+    }
+}

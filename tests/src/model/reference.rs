@@ -1,0 +1,89 @@
+//! The reference model: a tree of counters, with one thread and no batches.
+
+/// One tracker. Its index is never reused.
+#[derive(Debug, Default)]
+pub struct Node {
+    pub parent: Option<usize>,
+    pub limit: Option<usize>,
+    pub refuse_from: Option<usize>,
+    pub cancelled: bool,
+    pub used: usize,
+    pub peak: usize,
+    pub refusals: usize,
+}
+
+/// A number of bytes, and the tracker that is charged for them.
+#[derive(Clone, Copy, Debug)]
+pub struct Holding {
+    pub owner: usize,
+    pub bytes: usize,
+}
+
+impl Holding {
+    pub const NOTHING: Self = Self { owner: 0, bytes: 0 };
+}
+
+/// Who refused, and the facts that its error must give.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refused {
+    pub by: usize,
+    pub requested: usize,
+    pub used: usize,
+}
+
+/// The root is at index 0.
+pub struct Model(pub Vec<Node>);
+
+impl Model {
+    /// A tracker, and then its ancestors.
+    pub fn path(&self, tracker: usize) -> Vec<usize> {
+        std::iter::successors(Some(tracker), |at| self.0[*at].parent).collect()
+    }
+
+    /// What `tracker` would hold if `old` became `new`.
+    fn used_after(&self, tracker: usize, old: Holding, new: Holding) -> usize {
+        let counted =
+            |it: Holding| if self.path(it.owner).contains(&tracker) { it.bytes } else { 0 };
+        self.0[tracker].used - counted(old) + counted(new)
+    }
+
+    /// Decides whether `old` may become `new`. The nearest tracker that would grow past its limit
+    /// refuses.
+    pub fn admit(&mut self, old: Holding, new: Holding) -> Result<(), Refused> {
+        for by in self.path(new.owner) {
+            let (after, node) = (self.used_after(by, old, new), &mut self.0[by]);
+            if after > node.used && node.limit.is_some_and(|limit| after > limit) {
+                node.refusals += 1;
+                return Err(Refused { by, requested: after - node.used, used: node.used });
+            }
+        }
+        Ok(())
+    }
+
+    /// Turns `old` into `new`. This is an allocation, a free, a resize and a move.
+    pub fn replace(&mut self, old: Holding, new: Holding) {
+        for tracker in 0..self.0.len() {
+            let (after, node) = (self.used_after(tracker, old, new), &mut self.0[tracker]);
+            (node.used, node.peak) = (after, node.peak.max(after));
+        }
+    }
+
+    /// The most that a refusable charge could add, if any tracker on the path has a limit.
+    pub fn room(&self, tracker: usize) -> Option<usize> {
+        let nodes = self.path(tracker).into_iter().map(|at| &self.0[at]);
+        nodes.filter_map(|node| Some(node.limit?.saturating_sub(node.used))).min()
+    }
+
+    pub fn is_over_limit(&self, tracker: usize) -> bool {
+        self.0[tracker].limit.is_some_and(|limit| self.0[tracker].used > limit)
+    }
+
+    pub fn is_cancelled(&self, tracker: usize) -> bool {
+        self.path(tracker).iter().any(|at| self.0[*at].cancelled)
+    }
+
+    /// Whether a threshold makes a global allocator's request refusable.
+    pub fn has_threshold_for(&self, tracker: usize, size: usize) -> bool {
+        self.path(tracker).iter().any(|at| self.0[*at].refuse_from.is_some_and(|from| size >= from))
+    }
+}

@@ -1,0 +1,335 @@
+//! A ledger on a simulated machine, and the model beside it. Each step is taken on both.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use heapledger_core::{Batched, Builder, Charge, Error, Fixed, Growing, MAX_DEPTH};
+use heapledger_core::{Scope, Storage, Tracked};
+
+use super::blocks::Block;
+use super::failing::{AnyBackend, Failing};
+use super::ops::{Amount, Op, Setup, Step, Within};
+use super::reference::{Holding, Model, Node, Refused};
+use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
+
+/// What the documentation says of a kind of storage.
+pub trait Kind: Storage + Sized {
+    const SLOTS: usize;
+    const TAG: usize;
+    /// The least size of a block without a tag.
+    const UNTAGGED_FROM: usize;
+    const DEFERS: bool;
+
+    fn child<'l>(
+        parent: &SimTracker<'l, Self>,
+        name: &'static str,
+    ) -> Builder<'l, 'static, Sim, Self>;
+}
+
+macro_rules! kind {
+    ($storage:ty, $slots:expr, $tag:expr, $untagged_from:expr, $defers:expr) => {
+        impl Kind for $storage {
+            const SLOTS: usize = $slots;
+            const TAG: usize = $tag;
+            const UNTAGGED_FROM: usize = $untagged_from;
+            const DEFERS: bool = $defers;
+
+            fn child<'l>(
+                parent: &SimTracker<'l, Self>,
+                name: &'static str,
+            ) -> Builder<'l, 'static, Sim, Self> {
+                parent.child(name)
+            }
+        }
+    };
+}
+kind!(Growing<SystemPages>, usize::MAX, 4, 4096, true);
+kind!(Batched<8, 3, 2>, 8, 1, usize::MAX, true);
+kind!(Fixed<8>, 8, 1, usize::MAX, false);
+
+const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
+
+/// The ledger's side of one of the model's trackers.
+pub struct Real<'l, S: Kind> {
+    /// `None` once it is dropped.
+    pub handle: Option<SimTracker<'l, S>>,
+    pub cap: Option<usize>,
+    /// Whether every change so far was made in its own scope, with no other thread in it.
+    pub kept_to_its_scope: bool,
+    pub greatest_lag: usize,
+}
+
+/// A thread, and the scopes that it has entered: each tracker, with the scope that it replaced.
+pub struct Actor<'l, S: Kind> {
+    thread: Rc<Thread<'l, S>>,
+    scopes: Vec<(usize, Scope<'l, Sim, S>)>,
+}
+
+/// Where a step is taken.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub thread: usize,
+    pub scope: usize,
+    pub refusals_on: bool,
+}
+
+pub struct World<'l, S: Kind> {
+    pub setup: Setup,
+    pub ledger: &'l SimLedger<S>,
+    pub tagged: &'l Tracked<'l, Failing<'l>, SimLedger<S>>,
+    pub untagged: &'l Tracked<'l, Failing<'l>, SimLedger<S>, false>,
+    pub model: Model,
+    pub trackers: Vec<Real<'l, S>>,
+    pub actors: HashMap<usize, Actor<'l, S>>,
+    pub blocks: Vec<Block<'l, S>>,
+    charges: Vec<(Holding, Charge<'l, Sim, S>)>,
+}
+
+pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
+    let (ledger, fails) = (&*Box::<SimLedger<S>>::default(), &Cell::new(false));
+    if let Some((per_cpu, buffer)) = setup.budget {
+        ledger.set_budget(per_cpu, buffer);
+    }
+    let backend = Failing { backend, fails };
+    let root =
+        Real { handle: Some(ledger.root()), cap: None, kept_to_its_scope: false, greatest_lag: 0 };
+    let mut world = World {
+        setup,
+        ledger,
+        tagged: &Tracked::with(ledger, backend),
+        untagged: &Tracked::untagged_with(ledger, backend),
+        model: Model(vec![Node::default()]),
+        trackers: vec![root],
+        actors: HashMap::new(),
+        blocks: Vec::new(),
+        charges: Vec::new(),
+    };
+    let take = |world: &mut World<'_, S>, step: Step| {
+        fails.set(step.backend_fails);
+        world.take(step);
+        world.compare(setup.reads_every_step || matches!(step.op, Op::ReadFigures));
+    };
+    steps.iter().for_each(|step| take(&mut world, *step));
+    world.compare(true);
+    while let Some(op) = world.next_release() {
+        let (within, thread) = (Within::Nothing, steps.last().map_or(0, |step| step.thread));
+        world.take(Step { thread, within, refusable: false, backend_fails: false, op });
+    }
+    world.compare(true);
+    world.actors.clear();
+    world.compare(true);
+    assert_eq!(ledger.root().used(), 0);
+}
+
+impl<'l, S: Kind> World<'l, S> {
+    fn next_release(&self) -> Option<Op> {
+        let free = (!self.blocks.is_empty()).then_some(Op::Free { block: 0 });
+        free.or((!self.charges.is_empty()).then_some(Op::Credit { charge: 0 }))
+    }
+
+    /// One of the trackers that have a handle.
+    pub fn live(&self, number: usize) -> (usize, SimTracker<'l, S>) {
+        let handles = self.trackers.iter().enumerate();
+        let live: Vec<_> =
+            handles.filter_map(|(at, real)| Some((at, real.handle.as_ref()?))).collect();
+        let (index, handle) = live[number % live.len()];
+        (index, handle.clone())
+    }
+
+    fn scope_of(actor: &Actor<'l, S>) -> usize {
+        actor.scopes.last().map_or(0, |(tracker, _)| *tracker)
+    }
+
+    fn take(&mut self, step: Step) {
+        let (ledger, cpu) = (self.ledger, step.thread % self.setup.cpus);
+        let new = || Actor { thread: Rc::new(Thread::on(ledger, cpu)), scopes: Vec::new() };
+        let actor = self.actors.entry(step.thread).or_insert_with(new);
+        let thread = actor.thread.clone();
+        let place = Place { thread: step.thread, scope: Self::scope_of(actor), refusals_on: true };
+        let within = match step.op {
+            Op::Enter { .. } | Op::Leave | Op::EndContext | Op::Drop { .. } => Within::Nothing,
+            _ => step.within,
+        };
+        thread.run(|| match within {
+            Within::Nothing => self.apply(step, place),
+            Within::Handler => thread.interrupt(|| self.apply(step, Place { scope: 0, ..place })),
+            Within::RefusalsOff => {
+                ledger.without_refusals(|| self.apply(step, Place { refusals_on: false, ..place }));
+            }
+            Within::Scope(number) => {
+                let (scope, tracker) = self.live(number);
+                tracker.scope(|| self.apply(step, Place { scope, ..place }));
+            }
+        });
+    }
+
+    fn apply(&mut self, step: Step, place: Place) {
+        assert_eq!(Some(self.ledger.current()), self.trackers[place.scope].handle);
+        let actor = self.actors.get_mut(&place.thread).expect("`take` made it");
+        match step.op {
+            Op::Allocate { via, size, align, zeroed } => {
+                self.allocate(step, place, via, size, align, zeroed)
+            }
+            Op::Resize { block, size } => self.resize(step, place, block, size),
+            Op::Free { block } => self.free(place, block),
+            Op::Charge { tracker, bytes } => self.charge(step.refusable, place, tracker, bytes),
+            Op::MoveCharge { charge, to } => self.move_charge(place, charge, to),
+            Op::Credit { charge } if !self.charges.is_empty() => {
+                let (holding, _) = self.charges.swap_remove(charge % self.charges.len());
+                self.replace(place, holding, Holding::NOTHING);
+            }
+            Op::Enter { tracker } => {
+                let (index, handle) = self.live(tracker);
+                let outer = self.ledger.swap_scope(handle.into());
+                self.actors
+                    .get_mut(&place.thread)
+                    .expect("`take` made it")
+                    .scopes
+                    .push((index, outer));
+            }
+            Op::Leave => drop(actor.scopes.pop().map(|(_, outer)| self.ledger.swap_scope(outer))),
+            Op::Create { parent, limit, cap } => self.create(parent, limit, cap),
+            Op::Drop { tracker } => self.drop_handle(tracker),
+            Op::Cancel { tracker } => {
+                let (index, handle) = self.live(tracker);
+                handle.cancel();
+                self.model.0[index].cancelled = true;
+            }
+            Op::Checkpoint => self.checkpoint(place.scope),
+            Op::SetLimit { tracker, above_usage, limit } => {
+                let (index, handle) = self.live(tracker);
+                let node = &mut self.model.0[index];
+                node.limit = limit.map(|limit| if above_usage { node.used + limit } else { limit });
+                handle.set_limit(node.limit);
+            }
+            Op::SetCap { tracker, cap } => {
+                let (index, handle) = self.live(tracker);
+                handle.set_cap(cap);
+                self.trackers[index].cap = cap;
+            }
+            Op::SetThreshold { tracker, size } => {
+                let (index, handle) = self.live(tracker);
+                handle.set_refuse_from(size);
+                self.model.0[index].refuse_from = size;
+            }
+            Op::Migrate { cpu } => actor.thread.migrate(cpu),
+            Op::EndContext => {
+                self.ledger.end_context();
+                actor.scopes.clear();
+            }
+            Op::ResumeContext => self.ledger.resume_context(),
+            Op::Flush => {
+                self.ledger.flush();
+                self.compare_published();
+            }
+            Op::Credit { .. } | Op::ReadFigures => {}
+        }
+    }
+
+    pub fn bytes(&self, amount: Amount, tracker: usize) -> usize {
+        match amount {
+            Amount::Bytes(bytes) => bytes,
+            Amount::Room(more) => self.model.room(tracker).unwrap_or(0).saturating_add_signed(more),
+        }
+    }
+
+    /// What the model says of a request that replaces `old` by `new`.
+    pub fn decide(&mut self, refusable: bool, old: Holding, new: Holding) -> Result<(), Refused> {
+        if refusable { self.model.admit(old, new) } else { Ok(()) }
+    }
+
+    /// Makes a change in the model, and notes which peaks need no longer be exact.
+    pub fn replace(&mut self, place: Place, old: Holding, new: Holding) {
+        let mut others = self.actors.iter().filter(|(thread, _)| **thread != place.thread);
+        let shares_scope = others.any(|(_, actor)| Self::scope_of(actor) == place.scope);
+        for holding in [old, new].into_iter().filter(|holding| holding.bytes > 0) {
+            for tracker in self.model.path(holding.owner) {
+                self.trackers[tracker].kept_to_its_scope &= tracker == place.scope && !shares_scope;
+            }
+        }
+        self.model.replace(old, new);
+    }
+
+    /// The names from the root down.
+    pub fn path_text(&self, tracker: usize) -> String {
+        let path = self.model.path(tracker);
+        let names =
+            path.iter().rev().map(|at| if *at == 0 { "root" } else { NAMES[at % NAMES.len()] });
+        names.collect::<Vec<_>>().join("/")
+    }
+
+    fn charge(&mut self, refusable: bool, place: Place, tracker: usize, amount: Amount) {
+        let (owner, handle) = self.live(tracker);
+        let new = Holding { owner, bytes: self.bytes(amount, owner) };
+        let expected = self.decide(refusable && place.refusals_on, Holding::NOTHING, new);
+        let outcome =
+            if refusable { handle.try_charge(new.bytes) } else { handle.charge(new.bytes) };
+        self.compare_decision(outcome.as_ref().err(), expected, false);
+        if let Ok(charge) = outcome {
+            self.replace(place, Holding::NOTHING, new);
+            self.charges.push((new, charge));
+        }
+    }
+
+    fn move_charge(&mut self, place: Place, charge: usize, to: usize) {
+        let Some(at) = charge.checked_rem(self.charges.len()) else { return };
+        let ((owner, handle), old) = (self.live(to), self.charges[at].0);
+        let new = Holding { owner, ..old };
+        let expected = self.decide(place.refusals_on, old, new);
+        let outcome = self.charges[at].1.move_to(&handle);
+        self.compare_decision(outcome.as_ref().err(), expected, false);
+        if outcome.is_ok() {
+            self.replace(place, old, new);
+            self.charges[at].0 = new;
+        }
+    }
+
+    fn create(&mut self, parent: usize, limit: Option<usize>, cap: Option<usize>) {
+        let (parent, handle) = self.live(parent);
+        let mut builder = S::child(&handle, NAMES[self.trackers.len() % NAMES.len()]);
+        if let Some(limit) = limit {
+            builder = builder.limit(limit);
+        }
+        if let Some(cap) = cap {
+            builder = builder.cap(cap);
+        }
+        // A slot is needed by a handle or a byte, in it or beneath it (promise 8).
+        let mut needed = vec![false; self.trackers.len()];
+        for (index, real) in self.trackers.iter().enumerate() {
+            if real.handle.is_some() || self.model.0[index].used > 0 {
+                self.model.path(index).into_iter().for_each(|at| needed[at] = true);
+            }
+        }
+        let expected = if self.model.path(parent).len() > MAX_DEPTH {
+            Some(Error::TooDeep)
+        } else {
+            (needed.iter().filter(|needed| **needed).count() == S::SLOTS)
+                .then_some(Error::TableFull)
+        };
+        let outcome = builder.build();
+        assert_eq!(outcome.as_ref().err(), expected.as_ref());
+        if let Ok(handle) = outcome {
+            self.model.0.push(Node { parent: Some(parent), limit, ..Node::default() });
+            self.trackers.push(Real {
+                handle: Some(handle),
+                cap,
+                kept_to_its_scope: true,
+                greatest_lag: 0,
+            });
+        }
+    }
+
+    /// Drops the last handle on a tracker. One that something else has a handle on stays.
+    fn drop_handle(&mut self, tracker: usize) {
+        let (index, _) = self.live(tracker);
+        let mut scopes = self.actors.values().flat_map(|actor| &actor.scopes);
+        if index != 0
+            && !scopes.any(|(scope, _)| *scope == index)
+            && !self.charges.iter().any(|(holding, _)| holding.owner == index)
+            && !self.blocks.iter().any(|block| block.has_handle_on(index))
+        {
+            self.trackers[index].handle = None;
+        }
+    }
+}
