@@ -32,6 +32,7 @@ fn main() -> ! {
     let mut reserve = |bytes| radio.scope(|| LEDGER.refusable(0, || packet.try_reserve(bytes)));
     assert!(reserve(100).is_ok() && reserve(1000).is_err());
     assert_eq!(radio.used(), 101); // with its one-byte tag
+    core::hint::black_box(packet); // the compiler may remove a block that nothing uses
     exit(debug::EXIT_SUCCESS)
 }
 

@@ -81,7 +81,7 @@ pub async fn parser(tracker: Tracker) {
         let mut reserve = |bytes| {
             LEDGER.refusable(0, || {
                 tick::repeat_until_interrupted(spin_loop);
-                line.try_reserve_exact(bytes)
+                black_box(&mut line).try_reserve_exact(bytes)
             })
         };
         let refusal = reserve(PARSER_BUDGET).unwrap_err();

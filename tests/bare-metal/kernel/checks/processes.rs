@@ -108,7 +108,7 @@ fn ask_for_all() {
     let mut step = KIB;
     while step > 0 {
         let wanted = hoard.capacity() + step;
-        match LEDGER.refusable(0, || hoard.try_reserve_exact(wanted)) {
+        match LEDGER.refusable(0, || black_box(&mut hoard).try_reserve_exact(wanted)) {
             Ok(()) => {}
             Err(Error::Refused { .. }) => step /= 2,
             Err(error) => panic!("{error}"),

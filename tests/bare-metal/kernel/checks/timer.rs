@@ -2,6 +2,7 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::hint::black_box;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use heapledger_core::Error;
@@ -47,11 +48,15 @@ pub fn check() {
     DRIVER.with(|place| *place = Some(driver.clone()));
     spawn(&full, || {
         // The handler is not refused, and does not use up the task's request to be refused.
+        let mut buffer: Vec<u8> = Vec::new();
         let outcome = LEDGER.refusable(0, || {
             wait_for_timer();
-            Vec::<u8>::new().try_reserve_exact(100)
+            buffer.try_reserve_exact(100)
         });
-        assert!(matches!(outcome, Err(Error::Refused { requested, .. }) if requested == 100 + TAG));
+        // The compiler may remove an allocation that nothing uses, and take it as granted.
+        black_box(buffer);
+        let Err(Error::Refused { requested, .. }) = outcome else { panic!("{outcome:?}") };
+        assert_eq!(requested, 100 + TAG);
 
         LEDGER.without_refusals(wait_for_timer);
 
