@@ -6,7 +6,8 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
 use super::tags::whole_block;
-use super::{Tracked, allocate};
+use super::{Tracked, allocate, bytes};
+use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::sync::empty;
@@ -47,6 +48,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// and resizes a block with the alignment [`ALIGN`](Self::ALIGN), even if it was given more.
     pub const unsafe fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
         const { assert!(S::TAG_BYTES == size_of_val(&NOBODY), "the ledger's tags are too narrow") };
+        const { assert!(INLINE_BELOW <= S::Owners::LEAST_BLOCK, "`free` looks for a tag") };
         Self { tracked: Tracked::with(ledger, backend), uncounted: empty!() }
     }
 
@@ -107,6 +109,25 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         // SAFETY: the block is live, and its usable bytes have its class.
         unsafe {
             let class = self.class_of(block);
+            // `Tracked` has the same fast path, but would first work the class out again.
+            if class.size() < INLINE_BELOW
+                && let owner = self.tracked.owner(block, class)
+                && owner != NOBODY
+                && self.tracked.ledger.books.credit_inline(owner, bytes(class))
+            {
+                self.tracked.backend.free(block, class);
+            } else {
+                self.free_slowly(block, class);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::is_counted`].
+    #[inline(never)]
+    unsafe fn free_slowly(&self, block: *mut u8, class: Layout) {
+        // SAFETY: the block is live, and its usable bytes have its class.
+        unsafe {
             if self.is_counted(block, class) {
                 self.tracked.dealloc(block, Self::usable(class));
             } else {

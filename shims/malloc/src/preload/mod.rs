@@ -19,6 +19,9 @@ const PROFILE: &str = "HEAPLEDGER_PROFILE";
 /// The status with which a bad value stops the program, as `env` and `timeout` use it for their own.
 const BAD_VALUE: i32 = 125;
 
+/// What a thread may defer when the peak is wanted. The default lets each hide 4 MiB of it.
+const PEAK_PRECISION: usize = 64 * KIB;
+
 struct Outputs {
     report: Option<Output>,
     profile: Option<Output>,
@@ -33,7 +36,8 @@ extern "C" fn heapledger_preload_start() {
     // SAFETY: before `main`, no other thread is using the environment.
     let output = |name| setting(name, |value| unsafe { Output::new(name, value) });
     let outputs = Outputs { report: output(REPORT), profile: output(PROFILE) };
-    if limit.is_none() && outputs.report.is_none() && outputs.profile.is_none() {
+    let has_output = outputs.report.is_some() || outputs.profile.is_some();
+    if limit.is_none() && !has_output {
         return;
     }
     if !serves_malloc() {
@@ -41,8 +45,12 @@ extern "C" fn heapledger_preload_start() {
             "this program has its own malloc, so the HEAPLEDGER_ variables have no effect"
         ));
     }
+    if has_output {
+        heapledger::root().set_cap(Some(PEAK_PRECISION));
+    }
     if outputs.profile.is_some() {
-        start_profile().unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
+        let options = profile::Options { peak_step: PEAK_PRECISION, ..profile::Options::default() };
+        profile::start(options).unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
     }
     OUTPUTS.get_or_init(|| outputs);
     // SAFETY: the handler is a safe function.
@@ -60,13 +68,6 @@ fn setting<T>(name: &str, read: impl FnOnce(&OsString) -> Result<T, String>) -> 
     let is_privileged = unsafe { libc::getauxval(libc::AT_SECURE) } != 0;
     let value = env::var_os(name).filter(|value| !value.is_empty() && !is_privileged)?;
     Some(read(&value).unwrap_or_else(|problem| stop(format_args!("{name}={value:?}: {problem}"))))
-}
-
-fn start_profile() -> io::Result<()> {
-    // With the defaults, the profile of a small program could miss its peak by 5 MiB.
-    const STEP: usize = 64 * KIB;
-    heapledger::root().set_cap(Some(STEP));
-    profile::start(profile::Options { peak_step: STEP, ..profile::Options::default() })
 }
 
 /// Whether the program's `malloc` calls come here. An executable's own definition would win.

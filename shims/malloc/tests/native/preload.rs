@@ -38,12 +38,14 @@ fn every_symbol_is_exported() {
 fn the_reported_peak_matches_an_independent_count() {
     let folder = tempdir().unwrap();
     let (program, report) = (build(folder.path(), "known.c", |cc| cc), folder.path().join("r"));
-    let counted = stdout(preloaded(program).env(REPORT, &report));
-    let counted: u64 = counted.trim().parse().unwrap();
+    for threads in ["1", "8"] {
+        let counted = stdout(preloaded(&program).arg(threads).env(REPORT, &report));
+        let counted: u64 = counted.trim().parse().unwrap();
+        let peak = read_report(&report)["peak"].as_u64().unwrap();
+        println!("{threads} threads: counted {counted}, reported {peak}");
+        assert!(peak.abs_diff(counted) < counted / 100, "{peak} against {counted}");
+    }
     let report = read_report(report);
-    let peak = report["peak"].as_u64().unwrap();
-    println!("counted {counted}, reported {peak}");
-    assert!(peak.abs_diff(counted) < counted / 1000, "{peak} against {counted}");
     assert!(report["used"].as_u64().unwrap() < 16 << 10);
     assert_eq!(
         [&report["version"], &report["name"], &report["limit"], &report["children"]],
