@@ -5,12 +5,13 @@
 //! Both sides of a comparison take their memory from the system's allocator. Ours also charge a
 //! tracker with a limit. The sides take turns, and each figure is a median.
 
+use std::alloc::System;
 use std::hint::black_box;
 use std::time::Instant;
 
 use bumpalo::Bump;
 use hashbrown::HashMap;
-use heapledger::collections::{Arena, Growth, PartitionedTable, PodArray};
+use heapledger::collections::{Arena, Growth, PartitionedTable, PodArray, Source, Untracked};
 use heapledger::{Allocator, Bytes, GIB, Tracked, Tracker};
 
 static HEAP: Tracked = Tracked::system();
@@ -71,9 +72,9 @@ fn arena(source: &Allocator) {
     );
 }
 
-fn array(source: &Allocator) {
+fn push(name: &str, source: &impl Source) {
     compare(
-        "PodArray / Vec, push",
+        name,
         |count| {
             let mut array: PodArray<u64, _> = PodArray::new_in(source.clone());
             (0..count as u64).for_each(|value| array.try_push(value).unwrap());
@@ -85,6 +86,11 @@ fn array(source: &Allocator) {
             black_box(&vec[..]);
         },
     );
+}
+
+fn array(source: &Allocator) {
+    push("PodArray / Vec, push", source);
+    push("  the same with no tracker", &Untracked(System));
     compare(
         "PodArray / Vec, extend",
         |count| {
@@ -134,8 +140,6 @@ fn table() {
 
 #[cfg(target_os = "linux")]
 fn prefault() {
-    use std::alloc::System;
-
     use heapledger::{Backend, Jemalloc, MIB, Plain, Prefault};
 
     fn write_part<B: Backend>(heap: &'static Tracked<B>, percent: usize) {

@@ -4,7 +4,8 @@
 //! cargo run --release --example group_by -- [--limit MIB] [FILE]
 //! ```
 //!
-//! It counts how often each line of a UTF-8 file occurs, or each of 5 million generated ones.
+//! It counts how often each line of a UTF-8 file occurs, or each of 5 million generated ones. Lines
+//! are trimmed, and blank ones are skipped.
 //!
 //! 1. One thread reads into the blocks of a `BlockPool`, and waits when all are out.
 //! 2. Each worker counts in a `PartitionedTable`, whose keys are in its `Arena`.
@@ -75,7 +76,9 @@ async fn scan<'pool>(
         let too_long = || format!("the line at byte {offset} has {} or more", Bytes(BLOCK_SIZE));
         let end = match is_last {
             true => filled,
-            false => block.iter().rposition(|&byte| byte == b'\n').ok_or_else(too_long)? + 1,
+            false => {
+                block.iter().rposition(|byte| b"\n\r".contains(byte)).ok_or_else(too_long)? + 1
+            }
         };
         unfinished = block[end..filled].to_vec();
         block.truncate(end);
@@ -95,7 +98,8 @@ fn count<'keys>(
     for (block, offset) in batches {
         let text = str::from_utf8(&block)
             .map_err(|error| format!("byte {} is not UTF-8", offset + error.valid_up_to()))?;
-        for line in text.strip_prefix('\u{feff}').filter(|_| offset == 0).unwrap_or(text).lines() {
+        let text = text.strip_prefix('\u{feff}').filter(|_| offset == 0).unwrap_or(text);
+        for line in text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()) {
             *counts.try_get_or_insert_with(line, || Ok((keys.try_alloc_str(line)?, 0)))? += 1;
         }
     }
@@ -231,8 +235,8 @@ mod tests {
     }
 
     #[test]
-    fn line_endings_and_a_byte_order_mark_are_no_part_of_a_key() {
-        let rows = grouped("\u{feff}é\r\nb\né".as_bytes(), 8 * MIB).unwrap();
+    fn line_endings_spaces_and_a_byte_order_mark_are_no_part_of_a_key() {
+        let rows = grouped("\u{feff}é\r\nb\r \n\né ".as_bytes(), 8 * MIB).unwrap();
         assert_eq!(rows, [(2, "é".into()), (1, "b".into())]);
         assert_eq!(grouped(io::empty(), 8 * MIB).unwrap(), []);
     }

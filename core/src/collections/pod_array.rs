@@ -11,7 +11,7 @@ use bytemuck::Pod;
 use super::source::{Source, layout_of, take_step};
 use crate::{Allocator, Backend, Error, KIB, Platform, Storage, Tracker};
 
-/// Each step of growth is a charge, and below this the steps would cost more than the pushes.
+/// Each step of growth is a charge, and a column would pass the smaller ones at once.
 const FIRST_BLOCK: usize = 4 * KIB;
 /// The widest vector load.
 const VECTOR: usize = 64;
