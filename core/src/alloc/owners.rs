@@ -10,7 +10,7 @@ use core::ptr::{self, NonNull};
 
 use crate::platform::Pages;
 use crate::scope::OwnerMap;
-use crate::sync::{Acquire, AtomicPtr, AtomicU32, Relaxed, Release, impl_empty};
+use crate::sync::{Acquire, AtomicPtr, AtomicU32, Empty, Relaxed, Release, impl_empty};
 use crate::tree::ROOT;
 
 /// A ledger without a map tags every block.
@@ -28,9 +28,9 @@ impl OwnerMap for () {
 
 const PAGE_BITS: u32 = 12;
 /// Systems map above 2^48 only on request. Some put a pointer's own tag in its top byte.
-const ADDRESS_BITS: u32 = if usize::BITS < 48 { usize::BITS } else { 48 };
+const ADDRESS_BITS: u32 = if cfg!(loom) { 15 } else if usize::BITS < 48 { usize::BITS } else { 48 };
 const ADDRESS_MASK: usize = (u64::MAX >> 8) as usize;
-const LEAF_BITS: u32 = 18;
+const LEAF_BITS: u32 = if cfg!(loom) { 2 } else { 18 };
 const LEAVES: usize = 1 << (ADDRESS_BITS - PAGE_BITS - LEAF_BITS);
 
 type Leaf = [AtomicU32; 1 << LEAF_BITS];
@@ -50,18 +50,23 @@ impl<M: Pages> PageOwners<M> {
     /// # Safety
     /// Zero bits are a valid `T`, and only this function stores to `place`.
     #[inline]
-    unsafe fn array<T>(place: &AtomicPtr<T>, create: bool) -> Option<&T> {
-        // Acquire: partner of the Release in `install`, after which the array reads as zeros.
-        if create && place.load(Acquire).is_null() {
+    unsafe fn array<T: Empty>(place: &AtomicPtr<T>, create: bool) -> Option<&T> {
+        if create && place.load(Relaxed).is_null() {
             Self::install(place);
         }
+        // Acquire: partner of the Release in `install`, after which the array reads as zeros.
         // SAFETY: the pointer is null, or is to zeroed memory that lives as long as the map.
         unsafe { place.load(Acquire).as_ref() }
     }
 
     #[cold]
-    fn install<T>(place: &AtomicPtr<T>) {
+    fn install<T: Empty>(place: &AtomicPtr<T>) {
         let array = M::map(Layout::new::<T>()).cast::<T>();
+        // SAFETY: the memory is ours. Zero bits are not one of loom's atomics.
+        #[cfg(loom)]
+        unsafe {
+            array.write(T::empty())
+        };
         // Release: partner of the Acquire in `array`.
         if place.compare_exchange(ptr::null_mut(), array, Release, Relaxed).is_err() {
             // SAFETY: another thread installed its own first, so nothing has seen this one.
@@ -90,8 +95,7 @@ impl<M: Pages> PageOwners<M> {
 }
 
 impl<M: Pages> OwnerMap for PageOwners<M> {
-    // Zero bits are not one of loom's atomics, so its models tag every block.
-    const LEAST_BLOCK: usize = if cfg!(loom) { usize::MAX } else { 1 << PAGE_BITS };
+    const LEAST_BLOCK: usize = 1 << PAGE_BITS;
 
     #[inline]
     fn set(&self, address: usize, slot: u32) -> bool {

@@ -13,6 +13,9 @@ pub struct Context {
     pub(crate) batch: Cell<Option<NonNull<()>>>,
     /// Set once the context has asked for a batch or has ended, so that it does not ask again.
     pub(crate) asked_for_batch: Cell<bool>,
+    /// How often the conformance suite has come by.
+    #[cfg(feature = "testing")]
+    pub(crate) probes: Cell<u16>,
 }
 
 // SAFETY: only a ledger reaches the fields, inside `Platform::with_context`, which is exclusive.
@@ -27,6 +30,8 @@ impl Context {
             scope: Cell::new(ScopeState::ROOT),
             batch: Cell::new(None),
             asked_for_batch: Cell::new(false),
+            #[cfg(feature = "testing")]
+            probes: Cell::new(0),
         }
     }
 }

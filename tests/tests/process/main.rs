@@ -3,6 +3,7 @@
 //! The tests share one ledger, so each works beneath a tracker of its own.
 
 mod collections;
+mod conformance;
 mod limits;
 mod size_classes;
 mod threads;

@@ -6,6 +6,7 @@ mod budget;
 mod futures;
 mod promises;
 mod properties;
+mod scale;
 mod scenarios;
 mod watching;
 

@@ -1,0 +1,124 @@
+//! A platform for loom. Built with `--cfg loom`, the shipped core uses loom's atomics and locks.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ptr;
+use std::sync::Arc;
+
+use heapledger_core::{Batched, Context, Ledger, Pages, Platform, Storage, Tracker};
+use loom::thread::JoinHandle;
+
+/// Room for the root and three trackers, three threads and two CPUs.
+pub type Small = Batched<4, 3, 2>;
+/// A tracker in a model.
+pub type ModelTracker<S = Small> = Tracker<'static, Loom, S>;
+
+/// The platform. Code outside [`Thread::run`] has no context.
+pub struct Loom;
+
+struct State {
+    context: Context,
+    cpu: Cell<usize>,
+}
+
+loom::thread_local! {
+    #[allow(clippy::missing_const_for_thread_local, reason = "loom has no such form")]
+    static RUNNING: Cell<*const State> = Cell::new(ptr::null());
+}
+
+fn running<'s>() -> Option<&'s State> {
+    // SAFETY: `Thread::run` clears the pointer before its borrow of the state ends.
+    unsafe { RUNNING.with(Cell::get).as_ref() }
+}
+
+// SAFETY: a `Thread` is run by one of loom's threads at a time, and a model has one ledger.
+unsafe impl Platform for Loom {
+    const NEW: Self = Self;
+
+    fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
+        f(running().map(|state| &state.context))
+    }
+
+    fn cpu_id(&self) -> Option<usize> {
+        running().map(|state| state.cpu.get())
+    }
+}
+
+/// A context. It is set up on the model's main thread, so that loom explores only the race.
+pub struct Thread(Box<State>);
+
+impl Thread {
+    /// A new context on `cpu`.
+    pub fn on(cpu: usize) -> Self {
+        Self(Box::new(State { context: Context::new(), cpu: Cell::new(cpu) }))
+    }
+
+    /// Moves it to another CPU.
+    pub fn migrate(&self, cpu: usize) {
+        self.0.cpu.set(cpu);
+    }
+
+    /// Runs `f` in this context, on the calling thread.
+    pub fn run<R>(&self, f: impl FnOnce() -> R) -> R {
+        let outer = RUNNING.with(|running| running.replace(&*self.0));
+        let result = f();
+        RUNNING.with(|running| running.set(outer));
+        result
+    }
+
+    /// Runs `f` in this context, on a thread of its own.
+    pub fn spawn<R: Send + 'static>(self, f: impl FnOnce() -> R + Send + 'static) -> Racer<R> {
+        let thread = loom::thread::Builder::new().stack_size(1 << 15);
+        Racer(thread.spawn(move || (self.run(f), self)).unwrap())
+    }
+}
+
+/// A thread that is racing.
+pub struct Racer<R>(JoinHandle<(R, Thread)>);
+
+impl<R> Racer<R> {
+    /// Waits for its result. The context comes back too, with its batch as the race left it.
+    pub fn join(self) -> (R, Thread) {
+        self.0.join().unwrap()
+    }
+}
+
+/// Runs `race` on a new ledger in every interleaving, and then audits the ledger.
+///
+/// Interleavings have at most two preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+pub fn model<S: Storage>(race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound.get_or_insert(2);
+    builder.max_branches = 100_000;
+    let race = Arc::new(race);
+    builder.check(move || {
+        let race = race.clone();
+        // The main thread's stack is too small for a ledger.
+        let thread = loom::thread::Builder::new().stack_size(1 << 16).spawn(move || {
+            let ledger = Box::into_raw(Box::default());
+            // SAFETY: each model joins its threads and drops its handles before it returns.
+            unsafe {
+                race(&*ledger);
+                (*ledger).audit().check().unwrap();
+                drop(Box::from_raw(ledger));
+            }
+        });
+        thread.unwrap().join().unwrap();
+    });
+}
+
+/// Memory for a growing ledger's tables.
+pub struct SystemPages;
+
+// SAFETY: the memory is zeroed, and no model counts `System` itself.
+unsafe impl Pages for SystemPages {
+    fn map(layout: Layout) -> *mut u8 {
+        // SAFETY: the ledger never asks for 0 bytes.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
+    unsafe fn unmap(memory: *mut u8, layout: Layout) {
+        // SAFETY: the memory came from `map` with this layout.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}

@@ -1,0 +1,54 @@
+//! The user's code that the ledger calls: wakers and the sampler's observer (promises 4 and 7).
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::future::pending;
+
+use heapledger_core::{Error, Observer, Plain, Sample, Sampler, Tracked};
+use heapledger_loom_tests::{Small, Thread, model};
+use loom::cell::Cell;
+use loom::future::block_on;
+
+/// If the wake-up were lost, loom would report a deadlock.
+#[test]
+fn cancelling_against_a_poll_ends_the_future() {
+    model::<Small>(|ledger| {
+        let tenant = ledger.root().child("tenant").build().unwrap();
+        let query = tenant.child("query").build().unwrap();
+        let racer = Thread::on(0).spawn(move || block_on(query.run(pending::<()>())));
+        tenant.cancel();
+        assert!(matches!(racer.join().0, Err(Error::Cancelled { .. })));
+    });
+}
+
+/// Loom reports a race if the cell is used by a thread that may not have seen it written.
+struct Counting(Cell<usize>);
+
+// SAFETY: loom checks each access.
+unsafe impl Sync for Counting {}
+
+impl Observer for Counting {
+    fn allocated(&self, _: &Sample) {
+        self.0.set(self.0.get() + 1);
+    }
+
+    fn freed(&self, _: usize) {
+        self.0.set(self.0.get() + 1);
+    }
+}
+
+#[test]
+fn a_sampler_is_whole_when_another_thread_finds_it() {
+    model::<Small>(|ledger| {
+        let (heap, layout) = (Tracked::with(ledger, Plain(System)), Layout::new::<[u8; 5000]>());
+        let thread = Thread::on(0);
+        // SAFETY: the size is not 0.
+        let block = thread.run(|| unsafe { heap.alloc(layout) }).expose_provenance();
+        // SAFETY: the block is this heap's.
+        let racer = thread.spawn(move || unsafe { heap.dealloc(block as *mut u8, layout) });
+        let observer = Box::leak(Box::new(Counting(Cell::new(0))));
+        let sampler = Sampler { interval: 1, sizes: 0..=usize::MAX, peak_step: 0, observer };
+        ledger.set_sampler(Some(Box::leak(Box::new(sampler))));
+        racer.join();
+        assert!(observer.0.get() <= 1 && ledger.root().used_exact() == 0);
+    });
+}

@@ -1,0 +1,103 @@
+//! Slots that are reused, and tables that grow (promise 8).
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::ptr;
+
+use heapledger_core::{Batched, Error, Growing, Plain, Tracked};
+use heapledger_loom_tests::{SystemPages, Thread, model};
+
+/// Room for one tracker beneath the root.
+type OneSlot = Batched<2, 2, 2>;
+
+#[test]
+fn the_last_free_against_the_last_handle_against_reuse() {
+    model::<OneSlot>(|ledger| {
+        let root = ledger.root();
+        let old = root.child("old").build().unwrap();
+        let freeing = Thread::on(0);
+        let tag = freeing.run(|| old.scope(|| ledger.charge(40))).unwrap();
+        let freeing = freeing.spawn(move || ledger.credit(tag, 40));
+        let dropping = Thread::on(1).spawn(move || assert_eq!(old.name(), "old"));
+        let early = root.child("new").build();
+        freeing.join();
+        dropping.join();
+        let new = early.or_else(|error| {
+            assert_eq!(error, Error::TableFull);
+            root.child("new").build()
+        });
+        let new = new.unwrap();
+        assert_eq!((new.name(), new.used_exact(), new.peak(), root.used_exact()), ("new", 0, 0, 0));
+    });
+}
+
+#[test]
+fn a_charge_through_the_last_handle_keeps_the_slot() {
+    model::<OneSlot>(|ledger| {
+        let old = ledger.root().child("old").build().unwrap();
+        let racer = Thread::on(0).spawn(move || old.scope(|| ledger.charge(40)).unwrap());
+        assert_eq!(ledger.root().child("new").build(), Err(Error::TableFull));
+        racer.join();
+    });
+}
+
+#[test]
+fn a_reader_of_the_name_is_done_before_its_slot_is_reused() {
+    model::<OneSlot>(|ledger| {
+        let old = ledger.root().child("old").build().unwrap();
+        let racer = Thread::on(0).spawn(move || assert_eq!(old.name(), "old"));
+        let new = ledger.root().child("new").build();
+        racer.join();
+        assert!(
+            new.is_ok_and(|new| new.name() == "new") || ledger.root().child("new").build().is_ok()
+        );
+    });
+}
+
+#[test]
+fn two_threads_grow_the_table_of_trackers() {
+    model::<Growing<SystemPages>>(|ledger| {
+        let racer = loom::thread::Builder::new().stack_size(1 << 15);
+        let racer = racer.spawn(|| ledger.root().child("theirs").build().unwrap()).unwrap();
+        let mine = ledger.root().child("mine").build().unwrap();
+        let theirs = racer.join().unwrap();
+        assert_eq!((mine.name(), theirs.name()), ("mine", "theirs"));
+    });
+}
+
+/// Hands out one address, behind which there is no memory. Large blocks have no tag to write.
+struct Address(usize);
+
+// SAFETY: it is not a real allocator, and the model never touches its blocks.
+unsafe impl GlobalAlloc for Address {
+    unsafe fn alloc(&self, _: Layout) -> *mut u8 {
+        ptr::without_provenance_mut(self.0)
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
+
+#[test]
+fn two_threads_map_the_owners_of_large_blocks() {
+    model::<Growing<SystemPages>>(|ledger| {
+        let layout = Layout::new::<[u8; 4096]>();
+        let heaps = [4096, 8192].map(|address| Tracked::with(ledger, Plain(Address(address))));
+        let racers = heaps.map(|heap| {
+            let (owner, thread) = (ledger.root().child("owner").build().unwrap(), Thread::on(0));
+            thread.run(|| {
+                drop(ledger.swap_scope(owner.clone().into()));
+                drop(owner.charge(1));
+            });
+            (owner, thread, heap)
+        });
+        // SAFETY: the size is not 0.
+        let racers = racers.map(|(owner, thread, heap)| {
+            thread.spawn(move || (owner, unsafe { heap.alloc(layout) }.addr(), heap))
+        });
+        for ((owner, block, heap), _) in racers.map(|racer| racer.join()) {
+            assert_eq!(owner.used_exact(), 4096);
+            // SAFETY: the block is this heap's.
+            unsafe { heap.dealloc(ptr::without_provenance_mut(block), layout) };
+            assert_eq!(owner.used_exact(), 0);
+        }
+    });
+}

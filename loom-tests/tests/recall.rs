@@ -1,0 +1,95 @@
+//! A recall against each thing that a batch's owner does (promises 1 and 3).
+
+use heapledger_core::{Ledger, Tag};
+use heapledger_loom_tests::{Loom, ModelTracker, Small, Thread, model};
+
+const LIMIT: usize = 1600;
+
+/// A tracker with a limit, and a thread in its scope whose counter holds 40 bytes for it.
+fn owner_with_40_bytes(ledger: &'static Ledger<Loom, Small>) -> (ModelTracker, Thread, Tag) {
+    let query = ledger.root().child("query").limit(LIMIT).build().unwrap();
+    let owner = Thread::on(0);
+    let tag = owner.run(|| {
+        drop(ledger.swap_scope(query.clone().into()));
+        ledger.charge(1).and_then(|_| ledger.charge(39)).unwrap()
+    });
+    (query, owner, tag)
+}
+
+fn fits(tracker: &ModelTracker, bytes: usize) -> bool {
+    tracker.try_charge(bytes).map(std::mem::forget).is_ok()
+}
+
+/// Checks that exactly `room` more bytes fit, without any help from the owner.
+fn assert_room(tracker: &ModelTracker, room: usize) {
+    assert!(!fits(tracker, room + 1) && fits(tracker, room), "the room is not {room}");
+    assert_eq!(tracker.used_exact(), LIMIT);
+}
+
+#[test]
+fn against_a_refusable_charge() {
+    model::<Small>(|ledger| {
+        let (query, owner, _) = owner_with_40_bytes(ledger);
+        let racer = owner.spawn(|| ledger.try_charge(30).is_ok());
+        let mine = fits(&query, LIMIT - 60);
+        let (theirs, _) = racer.join();
+        assert!(mine != theirs);
+        assert_room(&query, if mine { 20 } else { LIMIT - 70 });
+    });
+}
+
+#[test]
+fn against_a_forced_charge_which_counts_by_the_next_checkpoint() {
+    model::<Small>(|ledger| {
+        let (query, owner, _) = owner_with_40_bytes(ledger);
+        let racer = owner.spawn(|| {
+            ledger.charge(30).unwrap();
+            ledger.checkpoint().unwrap();
+        });
+        ledger.flush();
+        racer.join();
+        assert_room(&query, LIMIT - 70);
+    });
+}
+
+#[test]
+fn against_a_free() {
+    model::<Small>(|ledger| {
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        let racer = owner.spawn(move || ledger.credit(tag, 30));
+        assert!(fits(&query, LIMIT - 40));
+        racer.join();
+        assert_room(&query, 30);
+    });
+}
+
+#[test]
+fn against_a_foreign_free() {
+    model::<Small>(|ledger| {
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        owner.run(|| {
+            drop(ledger.swap_scope(ledger.root().into()));
+            ledger.charge(500).unwrap();
+        });
+        let racer = owner.spawn(move || ledger.credit(tag, 30));
+        assert!(fits(&query, LIMIT - 40));
+        racer.join();
+        assert_room(&query, 30);
+        assert_eq!(ledger.root().used_exact(), LIMIT + 500);
+    });
+}
+
+#[test]
+fn against_a_scope_switch() {
+    model::<Small>(|ledger| {
+        let (query, owner, _) = owner_with_40_bytes(ledger);
+        let racer = owner.spawn(|| {
+            ledger.charge(30).unwrap();
+            drop(ledger.swap_scope(ledger.root().into()));
+        });
+        ledger.flush();
+        racer.join();
+        assert_eq!((query.used(), query.peak()), (70, 70));
+        assert_room(&query, LIMIT - 70);
+    });
+}
