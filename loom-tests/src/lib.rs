@@ -85,10 +85,10 @@ impl<R> Racer<R> {
 
 /// Runs `race` on a new ledger in every interleaving, and then audits the ledger.
 ///
-/// Interleavings have at most two preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
+/// Interleavings have at most four preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
 pub fn model<S: Storage>(race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(2);
+    builder.preemption_bound.get_or_insert(4);
     builder.max_branches = 100_000;
     let race = Arc::new(race);
     builder.check(move || {

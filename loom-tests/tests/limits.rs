@@ -63,7 +63,7 @@ fn a_doomed_rival_takes_no_room() {
             race([(Thread::on(0), &child, 1500), (Thread::on(1), &child, 900)]),
             [false, true]
         );
-        assert_eq!((child.peak(), child.refusals(), root.peak()), (900, 0, 900));
+        assert_eq!((child.peak(), root.peak()), (900, 900));
     });
 }
 

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::slice;
 
-use heapledger::collections::{Arena, BlockPool, Growth, PartitionedTable, PodArray};
+use heapledger_core::collections::{Arena, BlockPool, Growth, PartitionedTable, PodArray};
 use heapledger_core::{Allocator, Error, Faults, Growing, Tracked};
 
 use crate::heap::CheckedHeap;

@@ -60,7 +60,8 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
             Err(error) => panic!("{error}"),
         }
         // Another thread frees the block, after its tracker is gone.
-        let theirs = std::mem::replace(&mut *mailboxes[next(seed) % mailboxes.len()].lock().unwrap(), block);
+        let theirs =
+            std::mem::replace(&mut *mailboxes[next(seed) % mailboxes.len()].lock().unwrap(), block);
         assert!(theirs.first() == theirs.last());
         match next(seed) % 200 {
             0 => tenant.set_limit(Some((1 + next(seed) % 4) * MIB)),
@@ -77,8 +78,9 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
 
 #[test]
 fn a_thousand_threads_leave_every_tenant_at_zero() {
-    let tenants: Vec<Tracker> =
-        (0..8).map(|_| heapledger::root().child("tenant").limit(2 * MIB).build().unwrap()).collect();
+    let tenants: Vec<Tracker> = (0..8)
+        .map(|_| heapledger::root().child("tenant").limit(2 * MIB).build().unwrap())
+        .collect();
     let mailboxes: Vec<Mutex<Vec<u8>>> = (0..256).map(|_| Mutex::default()).collect();
     let start = Barrier::new(THREADS);
     thread::scope(|scope| {

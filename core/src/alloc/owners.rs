@@ -28,7 +28,13 @@ impl OwnerMap for () {
 
 const PAGE_BITS: u32 = 12;
 /// Systems map above 2^48 only on request. Some put a pointer's own tag in its top byte.
-const ADDRESS_BITS: u32 = if cfg!(loom) { 15 } else if usize::BITS < 48 { usize::BITS } else { 48 };
+const ADDRESS_BITS: u32 = if cfg!(loom) {
+    15
+} else if usize::BITS < 48 {
+    usize::BITS
+} else {
+    48
+};
 const ADDRESS_MASK: usize = (u64::MAX >> 8) as usize;
 const LEAF_BITS: u32 = if cfg!(loom) { 2 } else { 18 };
 const LEAVES: usize = 1 << (ADDRESS_BITS - PAGE_BITS - LEAF_BITS);

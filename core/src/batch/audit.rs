@@ -21,6 +21,12 @@ impl<P: Platform, S: Tables> Audit<'_, P, S> {
         self.0.locked(|registry| registry.recalls)
     }
 
+    /// How often the lock of the tracker with this [`Tag`](crate::Tag) has been taken.
+    pub fn visits(&self, tag: impl Into<u32>) -> u64 {
+        let node = self.0.tree.node(tag.into());
+        self.0.locked(|_| self.0.tree.lock(node).lending.map_or(0, |lending| lending.visits))
+    }
+
     /// How many slots the table of trackers has.
     pub fn slots(&self) -> usize {
         self.0.tree.len() as usize

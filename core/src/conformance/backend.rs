@@ -34,7 +34,10 @@ fn class(backend: &impl Backend, size: usize, align: usize) -> Result<Layout, Vi
     let usable = backend.usable_size(request).ok_or(EXISTS)?;
     require(usable >= size, "a size class is at least the size")?;
     let inline = backend.usable_size_inline(request);
-    require(inline.is_none_or(|it| it == usable), "`usable_size_inline` agrees with `usable_size`")?;
+    require(
+        inline.is_none_or(|it| it == usable),
+        "`usable_size_inline` agrees with `usable_size`",
+    )?;
     let class = layout(usable)?;
     require(backend.usable_size(class) == Some(usable), "a size class is its own size class")?;
     Ok(class)
@@ -65,7 +68,10 @@ fn check_block(backend: &impl Backend, first: Layout, second: Layout) -> Result<
         let neighbour = checked(backend.allocate(first), first)?;
         require(neighbour.addr().abs_diff(block.addr()) >= first.size(), "blocks do not overlap")?;
         let block = checked(backend.resize(block, first, second.size()), second)?;
-        require(all_are(block, first.size().min(second.size()), 0x5a), "a resize keeps the contents")?;
+        require(
+            all_are(block, first.size().min(second.size()), 0x5a),
+            "a resize keeps the contents",
+        )?;
         backend.free(neighbour, first);
         backend.free(block, second);
     }

@@ -27,7 +27,8 @@ pub fn check_task<P: Platform, S: Storage>(
         tracker.scope(|| {
             let bytes = 1 + round as usize % 4096;
             let tag = ledger.charge(bytes);
-            let (kept, counted) = (ledger.current() == *tracker, tracker.used_exact() == before + bytes);
+            let (kept, counted) =
+                (ledger.current() == *tracker, tracker.used_exact() == before + bytes);
             tag.iter().for_each(|tag| ledger.credit(*tag, bytes));
             require(kept, "a task keeps its scope, and no other task sees it")?;
             require(counted, "no update is lost")
@@ -51,7 +52,8 @@ pub fn check_handler<P: Platform, S: Storage>(ledger: &Ledger<P, S>) -> Result<(
 fn check_context<P: Platform>(platform: &P, round: u32) -> Result<(), Violation> {
     platform.with_context(|context| {
         let context = context.ok_or(Violation("there is a context after early boot"))?;
-        let nested = platform.with_context(|inner| inner.is_some_and(|inner| ptr::eq(inner, context)));
+        let nested =
+            platform.with_context(|inner| inner.is_some_and(|inner| ptr::eq(inner, context)));
         require(nested, "a nested `with_context` gives the same context")?;
         require(is_exclusive::<P>(context, round), "nothing else uses a context meanwhile")
     })

@@ -19,8 +19,16 @@ pub struct Lending {
     pub frozen: bool,
     /// The limit has forced a recall before, so windows start small.
     pub cautious: bool,
+    /// How often the tracker's lock was taken, which writes its cache line.
+    #[cfg_attr(not(feature = "audit"), allow(dead_code))]
+    pub visits: Visits,
 }
-impl_empty!([] Lending { refunds, leases, settlements, cooling, frozen, cautious });
+impl_empty!([] Lending { refunds, leases, settlements, cooling, frozen, cautious, visits });
+
+#[cfg(feature = "audit")]
+type Visits = u64;
+#[cfg(not(feature = "audit"))]
+type Visits = ();
 
 /// Whether more bytes fit under a tracker's limit.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -51,7 +59,13 @@ fn add(counter: &AtomicIsize, bytes: isize) -> isize {
 impl<'t, X: Extras> Entry<'t, X> {
     #[inline]
     pub(super) fn lock(node: &'t Node<X>, relax: impl Fn(u32)) -> Self {
-        Self { node, lending: node.extras.full().map(|full| full.lending.lock(relax)) }
+        let lending = node.extras.full().map(|full| full.lending.lock(relax));
+        #[cfg(feature = "audit")]
+        let lending = lending.map(|mut lending| {
+            lending.visits += 1;
+            lending
+        });
+        Self { node, lending }
     }
 
     #[inline]

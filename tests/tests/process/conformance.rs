@@ -9,7 +9,9 @@ use heapledger_core::{Backend, Context, Fixed, Ledger, Plain, Platform, Storage,
 use heapledger_stub::Stub;
 use heapledger_tests::sim::{SimLedger, Thread};
 
-fn from_four_threads<P: Platform, S: Storage>(trackers: [Tracker<'_, P, S>; 4]) -> Result<(), Violation> {
+fn from_four_threads<P: Platform, S: Storage>(
+    trackers: [Tracker<'_, P, S>; 4],
+) -> Result<(), Violation> {
     thread::scope(|scope| {
         let threads = trackers.map(|tracker| scope.spawn(move || check_task(&tracker, 300)));
         threads.into_iter().try_for_each(|thread| thread.join().unwrap())

@@ -36,6 +36,7 @@ fn the_ledger_agrees_with_the_model_and_gives_the_backend_its_own_layouts() {
     for_random_inputs(2, |input| model::check(CheckedHeap::with_step(16), input));
 }
 
+#[cfg(feature = "process")]
 #[test]
 fn the_ledger_agrees_with_the_model_over_jemalloc() {
     for_random_inputs(3, |input| model::check(heapledger_linux::Jemalloc, input));

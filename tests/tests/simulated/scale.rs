@@ -17,7 +17,8 @@ fn greatest_lag(budget: usize, frees: bool) -> usize {
     ledger.set_budget(budget, 32 * KIB);
     let (root, mut truth) = (ledger.root(), if frees { 8 * GIB } else { 0 });
     let tag = ledger.charge(truth).unwrap();
-    let threads: Vec<Thread> = (0..THREADS).map(|index| Thread::on(&ledger, index % CPUS)).collect();
+    let threads: Vec<Thread> =
+        (0..THREADS).map(|index| Thread::on(&ledger, index % CPUS)).collect();
     let mut greatest = 0;
     for round in 0..12 {
         for (index, thread) in threads.iter().enumerate() {
@@ -60,7 +61,8 @@ fn with_the_budget_off_the_lag_passes_that_bound() {
 fn a_limit_is_exact_with_256_cpus_and_10_000_threads() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = ledger.root().child("tenant").limit(64 * MIB + 100).build().unwrap();
-    let mut threads: Vec<Thread> = (0..10_000).map(|index| Thread::on(&ledger, index % 256)).collect();
+    let mut threads: Vec<Thread> =
+        (0..10_000).map(|index| Thread::on(&ledger, index % 256)).collect();
     let (mut charges, mut refused) = (Vec::new(), Vec::new());
     while !threads.is_empty() {
         refused.extend(threads.extract_if(.., |thread| {

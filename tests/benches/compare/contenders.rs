@@ -1,0 +1,74 @@
+//! Building the contenders' programs, and running them in turn.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The first is what the others are compared with.
+pub const ALL: [&str; 8] = [
+    "bare",
+    "tagged",
+    "bound",
+    "clickhouse",
+    "unbatched",
+    "cap",
+    "stats_alloc",
+    "tracking_allocator",
+];
+
+/// One run of one contender.
+#[derive(Clone, Copy)]
+pub struct Case {
+    pub contender: &'static str,
+    pub name: &'static str,
+    pub threads: usize,
+    pub operations: usize,
+    pub size: usize,
+}
+
+pub struct Contenders {
+    pub folder: PathBuf,
+    rounds: usize,
+}
+
+impl Contenders {
+    pub fn build(rounds: usize) -> Self {
+        let package = Path::new(env!("CARGO_MANIFEST_DIR")).join("contenders");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.current_dir(&package).args([
+            "build",
+            "--release",
+            "--locked",
+            "--target-dir",
+            "target",
+        ]);
+        assert!(cargo.status().unwrap().success(), "the contenders did not build");
+        Self { folder: package.join("target/release"), rounds }
+    }
+
+    /// The program and its arguments.
+    pub fn command_line(&self, case: Case) -> Vec<String> {
+        let words = [self.folder.join(case.contender).display().to_string(), case.name.into()];
+        words
+            .into_iter()
+            .chain([case.threads, case.operations, case.size].map(|n| n.to_string()))
+            .collect()
+    }
+
+    /// Runs the cases in turn, round after round, and gives the median of each.
+    pub fn measure<const N: usize>(&self, cases: [Case; N]) -> [f64; N] {
+        let rounds: Vec<[f64; N]> =
+            (0..self.rounds).map(|_| cases.map(|case| self.run(case))).collect();
+        std::array::from_fn(|index| {
+            let mut figures: Vec<f64> = rounds.iter().map(|round| round[index]).collect();
+            figures.sort_by(f64::total_cmp);
+            figures[figures.len() / 2]
+        })
+    }
+
+    fn run(&self, case: Case) -> f64 {
+        let line = self.command_line(case);
+        let output = Command::new(&line[0]).args(&line[1..]).output().unwrap();
+        let figure = String::from_utf8_lossy(&output.stdout).trim().parse();
+        figure.unwrap_or_else(|_| panic!("{line:?}: {}", String::from_utf8_lossy(&output.stderr)))
+    }
+}

@@ -1,0 +1,72 @@
+//! What only heapledger does: limits, scopes and tags.
+
+use crate::contenders::{Case, Contenders};
+
+fn ours(name: &'static str, threads: usize, operations: usize, size: usize) -> Case {
+    Case { contender: "tagged", name, threads, operations, size }
+}
+
+pub fn report(contenders: &Contenders) {
+    let [t] = contenders.measure([ours("contended-cas", 2, 2_000_000, 0)]);
+    let in_t = |time: f64| format!("{time:.1} ns, {:.2} T", time / t);
+    println!(
+        "\n| Case | Result |\n|---|---|\n| T, a compare-and-swap contended by two threads | {t:.1} ns |"
+    );
+
+    for threads in [1, 2] {
+        let case = ours("refusable-pair", threads, 2_000_000, 64);
+        let [time, cap] =
+            contenders.measure([case, Case { contender: "cap", name: "pair", ..case }]);
+        println!(
+            "| A refusable pair, {threads} thread(s) | {time:.1} ns, {:.2} of `cap`'s time |",
+            time / cap
+        );
+    }
+    for trackers in [4, 10_000] {
+        let [time] = contenders.measure([ours("switch", 2, 500_000, trackers)]);
+        println!("| Entering and leaving a scope, {trackers} trackers | {} |", in_t(time));
+    }
+    let [foreign, own] =
+        contenders.measure(["foreign-free", "own-free"].map(|it| ours(it, 1, 2_048_000, 0)));
+    println!("| A foreign free, added | {} |", in_t(foreign - own));
+
+    for threads in [2, 64, 1000] {
+        let cases = |name| {
+            [5000, 9900, 9999, 10_100].map(|fill| ours(name, threads, 4_000_000 / threads, fill))
+        };
+        let ([half, times @ ..], [_, recalls @ ..]) =
+            (contenders.measure(cases("filled")), contenders.measure(cases("filled-recalls")));
+        for ((time, recalls), fill) in
+            times.into_iter().zip(recalls).zip(["99%", "99.99%", "101%, forced"])
+        {
+            let figures = format!("{}, {:.2} of the time at 50%", in_t(time), time / half);
+            println!(
+                "| 1 GiB at {fill}, {threads} threads | {figures}; {recalls:.1} recalls a million |"
+            );
+        }
+    }
+    let [calm, own, shared] =
+        contenders.measure([0, 1, 2].map(|by| ours("neighbour", 1, 4_000_000, by)));
+    let slowed =
+        format!("{:.2} / {:.2} of the time beside one that is not", own / calm, shared / calm);
+    println!("| Beside a thread that its own tracker / the shared tenant refuses | {slowed} |");
+
+    let service = ours("service-bytes", 2, 10_000, 0);
+    let [tagged, bound] = contenders.measure([service, Case { contender: "bound", ..service }]);
+    let [buffers] = contenders.measure([ours("buffer-overhead", 1, 10_000, 0)]);
+    let [service, buffers] = [tagged / bound - 1.0, buffers].map(|share| share * 100.0);
+    println!(
+        "| Memory added by tags: the service / buffers from 4 KiB | {service:.1}% / {buffers:.2}% |"
+    );
+
+    for (name, what, operations) in
+        [("create", "Creating and dropping a tracker", 500_000), ("snapshot", "A snapshot", 5)]
+    {
+        let [few, many] =
+            contenders.measure([1000, 10_000].map(|live| ours(name, 1, operations, live)));
+        println!(
+            "| {what}, 1,000 / 10,000 live | {few:.0} / {many:.0} ns, {:.2} times |",
+            many / few
+        );
+    }
+}

@@ -1,0 +1,11 @@
+//! ClickHouse's rule.
+
+use heapledger_contenders::baseline::{self, Baseline};
+use heapledger_contenders::{Run, workloads};
+
+#[global_allocator]
+static HEAP: Baseline<true> = Baseline;
+
+fn main() {
+    println!("{}", workloads::measure(&Run::from_arguments(), &baseline::in_scope));
+}

@@ -1,0 +1,61 @@
+//! heapledger with tags: each thread has a query of its own, beneath one tenant and the root.
+
+mod limits;
+mod trackers;
+
+use heapledger::{Jemalloc, MIB, Tracked, Tracker};
+use heapledger_contenders::service::{Accounting, Holder, TENANTS};
+use heapledger_contenders::{LIMIT, Run, workloads};
+
+#[global_allocator]
+static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
+
+fn child(parent: &Tracker) -> Tracker {
+    parent.child("child").limit(LIMIT).build().unwrap()
+}
+
+/// The tenants, the cache and the writer. Each request gets a tracker with a limit.
+struct PerRequest([Tracker; TENANTS.len() + 2]);
+
+impl Accounting for PerRequest {
+    fn scope<R>(&self, holder: Holder, f: impl FnOnce() -> R) -> R {
+        match holder {
+            Holder::Tenant(index) => &self.0[index],
+            Holder::Cache => &self.0[TENANTS.len()],
+            Holder::Writer => &self.0[TENANTS.len() + 1],
+        }
+        .scope(f)
+    }
+
+    async fn request<F: Future + Send>(&self, tenant: usize, future: F) -> F::Output {
+        self.0[tenant].child("request").limit(MIB).build().unwrap().run(future).await.unwrap()
+    }
+}
+
+fn main() {
+    let (run, root) = (Run::from_arguments(), heapledger::root());
+    root.set_limit(Some(LIMIT));
+    let tenant = child(&root);
+    let in_query = |work: &mut dyn FnMut()| child(&tenant).scope(work);
+    let per_request = || PerRequest(std::array::from_fn(|_| child(&root)));
+    let figure = match run.case.as_str() {
+        "service" => workloads::serve(&run, per_request(), || ()),
+        "service-bytes" => {
+            let mut bytes: usize = 0;
+            workloads::serve(&run, per_request(), || bytes = root.used_exact());
+            bytes as f64
+        }
+        "buffer-overhead" => trackers::buffer_overhead(&run, &tenant),
+        "switch" => trackers::switch(&run, &tenant),
+        "foreign-free" => trackers::free(&run, &tenant, true),
+        "own-free" => trackers::free(&run, &tenant, false),
+        "create" => trackers::create(&run, &tenant),
+        "snapshot" => trackers::snapshot(&run, &tenant),
+        "refusable-pair" => limits::refusable_pairs(&run, &tenant),
+        "filled" => limits::filled(&run, &tenant).0,
+        "filled-recalls" => limits::filled(&run, &tenant).1,
+        "neighbour" => limits::neighbour(&run, &tenant),
+        _ => workloads::measure(&run, &in_query),
+    };
+    println!("{figure}");
+}

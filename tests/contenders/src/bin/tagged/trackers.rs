@@ -1,0 +1,69 @@
+//! What trackers, scopes and tags cost. Where there are many trackers, `size` is how many.
+
+use std::alloc::Layout;
+use std::collections::HashSet;
+use std::hint::black_box;
+use std::sync::Barrier;
+
+use heapledger::{KIB, Tracker};
+use heapledger_contenders::workloads::{next, pairs};
+use heapledger_contenders::{Run, timed};
+
+use crate::child;
+
+fn children(parent: &Tracker, count: usize) -> Vec<Tracker> {
+    (0..count).map(|_| child(parent)).collect()
+}
+
+/// Entering the next tracker's scope and leaving it, less the pair that is made there.
+pub fn switch(run: &Run, tenant: &Tracker) -> f64 {
+    let (layout, alone) = (Layout::new::<[u64; 8]>(), &Barrier::new(1));
+    run.on_threads(&|work| work(), &|_, start| {
+        let queries = children(tenant, run.size / run.threads);
+        let turns = || queries.iter().cycle().take(run.operations);
+        let staying = queries[0].scope(|| timed(alone, || turns().for_each(|_| pairs(layout, 1))));
+        timed(start, || turns().for_each(|query| query.scope(|| pairs(layout, 1)))) - staying
+    })
+}
+
+/// Replacing a block by a new one, where the old one is this scope's or its sibling's.
+pub fn free(run: &Run, tenant: &Tracker, foreign: bool) -> f64 {
+    const LIVE: usize = 4096;
+    run.on_threads(&|work| work(), &|_, start| {
+        let queries = children(tenant, 1 + usize::from(foreign));
+        let mut blocks: Vec<_> = (0..LIVE).map(|_| Box::new([0u64; 8])).collect();
+        timed(start, || {
+            for query in queries.iter().cycle().take(run.operations / LIVE) {
+                query.scope(|| black_box(&mut blocks).fill_with(|| Box::new([0; 8])));
+            }
+        })
+    })
+}
+
+pub fn create(run: &Run, tenant: &Tracker) -> f64 {
+    let _live = children(tenant, run.size);
+    let churn = || (0..run.operations).for_each(|_| drop(child(tenant)));
+    churn();
+    timed(&Barrier::new(1), churn) / run.operations as f64
+}
+
+pub fn snapshot(run: &Run, tenant: &Tracker) -> f64 {
+    let _live = children(tenant, run.size);
+    let take = || (0..run.operations).for_each(|_| drop(black_box(tenant.snapshot())));
+    timed(&Barrier::new(1), take) / run.operations as f64
+}
+
+/// What knowing the owner adds to buffers of 4 KiB to 256 KiB, as a share of their size classes.
+/// That is any rise in their classes, and the pages of the table that holds their owners.
+pub fn buffer_overhead(run: &Run, tenant: &Tracker) -> f64 {
+    let (seed, mut buffers) = (&mut 1, Vec::with_capacity(run.operations));
+    let new = |_| Vec::<u8>::with_capacity((4 * KIB) << (next(seed) % 7));
+    tenant.scope(|| buffers.extend((0..run.operations).map(new)));
+    // SAFETY: no size is 0.
+    let class = |buffer: &Vec<u8>| unsafe { tikv_jemalloc_sys::nallocx(buffer.capacity(), 0) };
+    let bare: usize = buffers.iter().map(class).sum();
+    // A page of the table has 1,024 entries, each for 4 KiB of addresses.
+    let table_pages: HashSet<usize> =
+        buffers.iter().map(|buffer| buffer.as_ptr().addr() >> 22).collect();
+    (tenant.used_exact() + table_pages.len() * 4 * KIB - bare) as f64 / bare as f64
+}
