@@ -15,6 +15,8 @@ use crate::tree::{Full, ROOT, reported};
 const CACHE_STEP: u8 = 5;
 /// How many of those steps one pass takes, short of hard pressure.
 const MINOR_CACHE_STEPS: usize = 2;
+/// While tracked memory stands still, it is looked at this often between two idle passes.
+const STILL_NAPS: u32 = 3;
 /// A generous guess at how many bytes a process can touch in a millisecond.
 const FASTEST_GROWTH: usize = GIB / 128;
 
@@ -32,8 +34,7 @@ pub struct Arbiter<'q, 'l, P: Platform, S: Storage<Extras = Full>> {
     cache_recovery: Duration,
     /// Reclamation has begun, and caches have yet to reach its aim.
     is_reclaiming: bool,
-    /// The spillable bytes at the last request, and since when none have come back.
-    spilling: Option<(usize, Duration)>,
+    spilling: Option<Spilling>,
     returning: Option<Returning>,
     /// When minor reclamation may next search for victims.
     next_minor_search: Duration,
@@ -48,6 +49,17 @@ struct Schedule {
     alarm: usize,
     /// How long the root's usage may go unwatched.
     nap: Duration,
+}
+
+/// How the requests to spill are going.
+#[derive(Clone, Copy)]
+struct Spilling {
+    /// The spillable bytes after the last request.
+    left: usize,
+    /// Since when none have come back.
+    stalled_since: Duration,
+    /// The least usage since the first request.
+    least_usage: usize,
 }
 
 /// Memory that work was told to give up. A block is credited before the system has it back, so for
@@ -103,6 +115,7 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         let earliest = now.saturating_add(self.config.busy_interval);
         let latest = now.saturating_add(self.config.idle_interval);
         self.schedule = Schedule { earliest, latest, alarm: usize::MAX, nap: Duration::MAX };
+        let tracked_before = self.status.map(|status| status.tracked);
         let outcome = self.observe(host).and_then(|status| self.reclaim(now, status, host));
         self.queue.serve(now);
         let status = Status { cache_percent: self.cache_percent, ..outcome? };
@@ -111,8 +124,11 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             self.schedule.latest = earliest;
         }
         self.schedule.alarm = status.tracked.saturating_add(room / 2);
-        self.schedule.nap =
-            Duration::from_millis((room / FASTEST_GROWTH) as u64).max(self.config.busy_interval);
+        let is_still = tracked_before.is_some_and(|at| at.abs_diff(status.tracked) <= room / 64);
+        let Config { idle_interval, busy_interval, .. } = self.config;
+        let shortest = if is_still { idle_interval / STILL_NAPS } else { Duration::ZERO };
+        let time_to_fill = Duration::from_millis((room / FASTEST_GROWTH) as u64);
+        self.schedule.nap = time_to_fill.max(shortest).max(busy_interval);
         Ok(status)
     }
 
@@ -253,10 +269,15 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         host.spill(asked);
         host.report(Event::Spill { asked });
         let left = host.spillable();
-        let stalled = last.filter(|(before, _)| *before <= spillable && spillable <= left);
-        let since = stalled.map_or(now, |(_, since)| since);
-        self.spilling = Some((left, since));
-        Some(if now.saturating_sub(since) < self.config.spill_grace { left } else { 0 })
+        let stalled = last.filter(|last| last.left <= spillable && spillable <= left);
+        let stalled_since = stalled.map_or(now, |last| last.stalled_since);
+        let least_usage = status.usage().min(last.map_or(usize::MAX, |last| last.least_usage));
+        self.spilling = Some(Spilling { left, stalled_since, least_usage });
+        // Past the limit there is no time for spills that other work outgrows.
+        let is_outrun = status.level == Level::Hard
+            && status.usage() - least_usage > percent(status.thresholds.limit, 1);
+        let is_stuck = now.saturating_sub(stalled_since) >= self.config.spill_grace;
+        Some(if is_outrun || is_stuck { 0 } else { left })
     }
 
     fn expect_back(&mut self, now: Duration, grace: Duration, status: &Status, bytes: isize) {
@@ -297,7 +318,7 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             self.next_minor_search = now.saturating_add(search.pause());
         } else {
             self.expect_back(now, grace, status, outcome.unwinding.saturating_add(spilling));
-            ledger.announce_victims(host);
+            ledger.announce_victims(&outcome, host);
         }
     }
 }

@@ -22,24 +22,22 @@ pub struct Ranking<'l, P, S: Storage> {
 }
 
 impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
-    pub fn of(
-        tree: &'l Tree<P, S::Nodes>,
-        candidates: impl Iterator<Item = (Rank, LevelOf<'l, S>)>,
-    ) -> Self {
-        let mut ranking = Self { tree, first: END };
-        for (rank, level) in candidates {
-            let link = &level.node.extras.work.place_in_line;
-            link.class.store(rank.class, Relaxed);
-            link.bytes.store(rank.bytes, Relaxed);
-            link.child.store(END, Relaxed);
-            link.sibling.store(END, Relaxed);
-            ranking.first = ranking.join(ranking.first, level.slot);
-        }
-        ranking
+    pub fn new(tree: &'l Tree<P, S::Nodes>) -> Self {
+        Self { tree, first: END }
+    }
+
+    /// Adds a candidate, before any is taken.
+    pub fn add(&mut self, rank: Rank, level: LevelOf<'l, S>) {
+        let link = &level.node.extras.work.link;
+        link.class.store(rank.class, Relaxed);
+        link.bytes.store(rank.bytes, Relaxed);
+        link.child.store(END, Relaxed);
+        link.sibling.store(END, Relaxed);
+        self.first = self.join(self.first, level.slot);
     }
 
     fn link(&self, slot: u32) -> &'l HeapLink {
-        &self.tree.node(slot).extras.work.place_in_line
+        &self.tree.node(slot).extras.work.link
     }
 
     fn rank(&self, slot: u32) -> Rank {

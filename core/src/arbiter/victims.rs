@@ -4,7 +4,7 @@ use super::ranking::Ranking;
 use super::{Event, Host};
 use crate::error::Cause;
 use crate::platform::Platform;
-use crate::scope::{Ledger, Search, Storage, Tracker};
+use crate::scope::{Ledger, Rank, Search, Storage, Tracker};
 use crate::sync::Relaxed;
 use crate::tree::{Full, ROOT};
 
@@ -24,6 +24,7 @@ pub struct Shortage {
 #[derive(Default)]
 pub struct Outcome {
     pub victims: usize,
+    pub any_has_children: bool,
     /// The bytes that they and earlier cancelled work are about to free.
     pub unwinding: isize,
 }
@@ -34,23 +35,23 @@ impl<P: Platform, S: Storage<Extras = Full>> Ledger<P, S> {
         let books = &self.books;
         books.locked(|registry| {
             books.recall_all(registry);
-            let mut outcome = Outcome { victims: 0, unwinding: search.survey().bytes };
-            let relief = |unwinding: isize| {
-                let freed = shortage.tracked.saturating_sub(search.top.node.used());
-                freed.max(0).saturating_add(unwinding)
-            };
-            let expected = relief(outcome.unwinding);
+            let mut ranking = Ranking::<P, S>::new(search.tree);
+            let unwinding = search.survey(|level| {
+                let is_due = |rank: &Rank| !shortage.is_minor || rank.is_over_soft_limit();
+                if let Some(rank) = search.rank(level, shortage.need).filter(is_due) {
+                    ranking.add(rank, level);
+                }
+            });
+            let mut outcome = Outcome { unwinding: unwinding.bytes, ..Outcome::default() };
+
+            books.recall_all(registry); // V6
+            let freed = shortage.tracked.saturating_sub(search.top.node.used()).max(0);
+            let expected = freed.saturating_add(unwinding.bytes);
             if expected >= shortage.excess || search.top.node.cause().is_some() {
                 return outcome;
             }
-            let candidates = search
-                .candidates(shortage.need - expected)
-                .filter(|(rank, _)| !shortage.is_minor || rank.is_over_soft_limit());
-            let mut ranking = Ranking::<P, S>::of(search.tree, candidates);
-
-            books.recall_all(registry); // V6
-            let expected = relief(outcome.unwinding);
-            let mut need = if expected < shortage.excess { shortage.need - expected } else { 0 };
+            let mut need = shortage.need - expected;
+            let mut last = &search.top.node.extras.work;
             while need > 0
                 && let Some(level) = ranking.next()
             {
@@ -62,7 +63,10 @@ impl<P: Platform, S: Storage<Extras = Full>> Ledger<P, S> {
                 let Some(bytes) = search.gain(level).filter(is_due) else { continue };
                 search.cancel(level, bytes, Cause::MemoryShort);
                 level.node.retain();
-                work.unreported.store(true, Relaxed);
+                work.unreported.store(last.unreported.load(Relaxed), Relaxed);
+                last.unreported.store(level.slot, Relaxed);
+                last = work;
+                outcome.any_has_children |= level.node.has_children();
                 need -= bytes;
                 outcome.victims += 1;
                 outcome.unwinding = outcome.unwinding.saturating_add(bytes);
@@ -71,22 +75,23 @@ impl<P: Platform, S: Storage<Extras = Full>> Ledger<P, S> {
         })
     }
 
-    /// Wakes the victims of [`Self::cancel_for`], and then tells the host of each.
-    pub(super) fn announce_victims(&self, host: &mut impl Host) {
-        self.root().wake_cancelled();
-        let mut resume_at = ROOT;
-        let mut next_victim = || {
-            let mut levels = self.books.tree.occupied(resume_at);
-            let level = levels.find(|level| {
-                level.node.cause().is_some() && level.node.extras.work.unreported.load(Relaxed)
-            })?;
-            let work = &level.node.extras.work;
-            work.unreported.store(false, Relaxed);
-            resume_at = level.slot;
+    /// Wakes the victims of [`Self::cancel_for`], and tells the host of each.
+    pub(super) fn announce_victims(&self, outcome: &Outcome, host: &mut impl Host) {
+        // Finding descendants takes a sweep of the table, so one is made for all the victims.
+        if outcome.any_has_children {
+            self.root().wake_cancelled();
+        }
+        let work = |slot| &self.books.tree.node(slot).extras.work;
+        let next_victim = || {
+            let slot = Some(work(ROOT).unreported.load(Relaxed)).filter(|slot| *slot != ROOT)?;
+            work(ROOT).unreported.store(work(slot).unreported.load(Relaxed), Relaxed);
             // This takes over the handle that `cancel_for` added.
-            Some((Tracker { ledger: self, slot: level.slot }, work.grounds()?))
+            Some((Tracker { ledger: self, slot }, work(slot).grounds()?))
         };
         while let Some((victim, grounds)) = self.books.locked(|_| next_victim()) {
+            if !outcome.any_has_children {
+                victim.wake_cancelled();
+            }
             host.report(Event::Cancelled { tracker: victim.path(), grounds });
         }
     }

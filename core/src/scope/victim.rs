@@ -11,7 +11,9 @@
 //! - **V6.** Frees go on during a search. So the need is read last, after a recall: bytes that
 //!   have left the count of V5 are then missing from the need too, and cost no second victim.
 
+use core::hint::black_box;
 use core::time::Duration;
+use core::{iter, mem};
 
 use super::{Ledger, Storage, Tracker};
 use crate::batch::LevelOf;
@@ -19,10 +21,12 @@ use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::Relaxed;
 use crate::tree::work::{Kind, Work};
-use crate::tree::{Tree, reported};
+use crate::tree::{ROOT, Tree, reported};
 
 /// How long cancelled work counts as freed, unless an arbiter is told otherwise.
 pub const GRACE: Duration = Duration::from_secs(3);
+
+const READ_AHEAD: u32 = 128;
 
 /// Who goes first: the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,6 +42,7 @@ impl Rank {
     const CHEAP_TO_RETRY: usize = Self::WORTHWHILE >> 1;
     const RATIO: usize = Self::CHEAP_TO_RETRY - 1;
 
+    #[inline]
     fn of(work: Option<&Work>, bytes: isize, need: isize) -> Self {
         let mut class =
             work.and_then(|work| work.soft_limit_below(bytes)).map_or(0, |soft_limit| {
@@ -87,7 +92,19 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
     }
 
     fn beneath(&self) -> impl Iterator<Item = LevelOf<'l, S>> {
-        self.tree.occupied(0).filter(|level| self.is_beneath(*level))
+        let levels = self.tree.occupied(0).inspect(|level| self.read_ahead(level.slot));
+        levels.filter(|level| self.is_beneath(*level))
+    }
+
+    /// A large table does not fit the cache, and the rule does too much with each slot for the CPU
+    /// to overlap their misses. In this short loop it can.
+    fn read_ahead(&self, slot: u32) {
+        if slot.is_multiple_of(READ_AHEAD) && self.top.node.work().is_some() {
+            for node in (slot..self.tree.len().min(slot + READ_AHEAD)).map(|at| self.tree.node(at))
+            {
+                black_box((node.used(), node.work().map(Work::touch)));
+            }
+        }
     }
 
     /// The ancestors of `level` that have a say (V2).
@@ -96,39 +113,76 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         self.tree.path(level.node.place().parent).take(between as usize)
     }
 
+    /// Whether a survey comes back to it after its sweep.
+    fn is_notable(level: LevelOf<'l, S>) -> bool {
+        level.node.has_children() || level.node.cause().is_some()
+    }
+
+    /// The trackers that the last survey found notable. Firmware keeps no list, and looks again.
+    fn notable(&self) -> impl Iterator<Item = LevelOf<'l, S>> {
+        let next = |level: &LevelOf<'l, S>| match level.node.work() {
+            Some(work) => {
+                let slot = work.next_notable.load(Relaxed);
+                (slot != ROOT).then(|| self.tree.level(slot))
+            }
+            None => self.tree.occupied(level.slot + 1).find(|level| Self::is_notable(*level)),
+        };
+        iter::successors(next(&self.tree.level(ROOT)), next)
+    }
+
     /// Marks each tracker that has a live descendant, and counts what is on its way out.
-    pub fn survey(&self) -> Unwinding {
-        let mut any_cancelled = false;
-        for level in self.beneath().filter(|at| at.node.has_children() || at.node.cause().is_some())
-        {
-            any_cancelled |= level.node.cause().is_some();
+    ///
+    /// Sweeping a large table is most of the cost, so this does it once, and shows `visit` every
+    /// tracker beneath the top: the childless on the way, and the rest afterwards. A childless
+    /// one may yet turn out to lie within an ancestor's floor.
+    pub fn survey(&self, mut visit: impl FnMut(LevelOf<'l, S>)) -> Unwinding {
+        for level in self.notable() {
             level.node.set_marked(false);
             if let Some(work) = level.node.work() {
                 work.unwinding.store(0, Relaxed);
                 work.shelters.store(false, Relaxed);
             }
         }
-        let has_a_say_above = |level: &LevelOf<'l, S>| level.depth > self.top.depth + 1;
-        for level in self.beneath().filter(|at| has_a_say_above(at) && at.node.has_handles()) {
-            let protected = level.node.work().is_some_and(Work::is_protected);
-            for above in self.above(level).take_while(|at| protected || !at.node.is_marked()) {
-                above.node.set_marked(true);
-                if protected && let Some(work) = above.node.work() {
-                    work.shelters.store(true, Relaxed);
-                }
+        let mut last_notable = self.tree.node(ROOT).work();
+        for level in self.beneath() {
+            if level.node.has_handles() {
+                self.mark_ancestors(level);
+            }
+            if !Self::is_notable(level) {
+                visit(level);
+            } else if let Some(last) = mem::replace(&mut last_notable, level.node.work()) {
+                last.next_notable.store(level.slot, Relaxed);
             }
         }
-        if any_cancelled { self.count_unwinding() } else { Unwinding::default() }
+        last_notable.inspect(|last| last.next_notable.store(ROOT, Relaxed));
+        let notable = || self.notable().filter(|level| self.is_beneath(*level));
+        let unwinding = self.count_unwinding(notable());
+        notable().for_each(visit);
+        unwinding
     }
 
-    /// A survey leaves the scratch values of childless trackers as they were.
+    fn mark_ancestors(&self, level: LevelOf<'l, S>) {
+        let mut protected = level.node.work().is_some_and(Work::is_protected);
+        for above in self.above(level) {
+            if above.node.is_marked() && !protected {
+                break;
+            }
+            above.node.set_marked(true);
+            if let Some(work) = above.node.work() {
+                work.shelters.store(protected, Relaxed);
+                protected |= work.is_protected();
+            }
+        }
+    }
+
     fn has_live_descendant(level: LevelOf<'l, S>) -> bool {
+        // In firmware, a mark outlasts the last child.
         level.node.has_children() && level.node.is_marked()
     }
 
-    fn count_unwinding(&self) -> Unwinding {
+    fn count_unwinding(&self, notable: impl Iterator<Item = LevelOf<'l, S>>) -> Unwinding {
         let mut total = Unwinding::default();
-        for level in self.beneath().filter(|level| self.is_unwinding(*level)) {
+        for level in notable.filter(|level| self.is_unwinding(*level)) {
             let is_live = level.node.has_handles() || Self::has_live_descendant(level);
             if is_live && self.above(level).all(|above| above.node.cause().is_none()) {
                 let bytes = level.node.used().max(0);
@@ -163,6 +217,7 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
 
     /// What it will hold once cancelled work has unwound.
     fn staying(level: LevelOf<'l, S>) -> isize {
+        // A childless tracker has nothing there, and is spared the cache miss.
         let work = level.node.work().filter(|_| level.node.has_children());
         level.node.used().saturating_sub(work.map_or(0, |work| work.unwinding.load(Relaxed)))
     }
@@ -186,10 +241,9 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         (is_work && !is_exempt(level) && self.above(level).all(is_free)).then_some(bytes)
     }
 
-    /// The work that could go to meet `need`, after a survey.
-    pub fn candidates(&self, need: isize) -> impl Iterator<Item = (Rank, LevelOf<'l, S>)> {
-        self.beneath()
-            .filter_map(move |at| Some((Rank::of(at.node.work(), self.gain(at)?, need), at)))
+    /// Its place in the order, if it may be cancelled (V4).
+    pub fn rank(&self, level: LevelOf<'l, S>, need: isize) -> Option<Rank> {
+        Some(Rank::of(level.node.work(), self.gain(level)?, need))
     }
 
     /// Cancels a candidate that holds `bytes`. The caller wakes it.
@@ -226,10 +280,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 return None;
             }
             books.recall_all(registry);
-            let unwinding = search.survey();
-            let need = excess() - unwinding.bytes;
-            let first = (need > 0 && !unwinding.has_victim)
-                .then(|| search.candidates(need).max_by_key(|(rank, _)| *rank));
+            let (unwinding, need) = (search.survey(|_| {}), excess());
+            let candidates = search.beneath().filter_map(|at| Some((search.rank(at, need)?, at)));
+            let first = (need > unwinding.bytes && !unwinding.has_victim)
+                .then(|| candidates.max_by_key(|(rank, _)| *rank));
             let Some((rank, victim)) = first.flatten() else {
                 work.inspect(|work| work.searched_at.set(now));
                 return None;

@@ -24,19 +24,25 @@ pub struct WorkSettings {
     pub floor: usize,
 }
 
-/// Every field is read and written under the ledger's lock.
+/// Every field is read and written under the ledger's lock. Those that a search needs of every
+/// tracker come first, so that they share a cache line or two.
+#[repr(C)]
 pub struct Work {
     kind: AtomicU32,
     protected: AtomicBool,
+    /// During a search: whether protected work lives beneath it.
+    pub shelters: AtomicBool,
     /// `usize::MAX` if there is none.
     soft_limit: AtomicUsize,
     floor: AtomicUsize,
+    pub link: HeapLink,
 
     pub cancelled_at: Moment,
     /// What it held when the rule chose it, or 0.
     pub chosen_with: AtomicIsize,
-    /// The arbiter chose it, and owns a handle on it until it has told its host.
-    pub unreported: AtomicBool,
+    /// The next in the list of victims that the arbiter has yet to report, and owns a handle on.
+    /// The list starts and ends at the root.
+    pub unreported: AtomicU32,
 
     /// The slot last cancelled because this tracker was over its limit.
     pub victim: AtomicU32,
@@ -45,16 +51,17 @@ pub struct Work {
 
     /// During a search: the bytes that cancelled work beneath it is about to free.
     pub unwinding: AtomicIsize,
-    /// During a search: whether protected work lives beneath it.
-    pub shelters: AtomicBool,
-    pub place_in_line: HeapLink,
+    /// The next in the last search's list of parents and cancelled trackers, which starts and ends
+    /// at the root. The next search clears their values by it, so it outlasts a slot's reuse.
+    pub next_notable: AtomicU32,
 }
 impl_empty!([] Work {
     kind, protected, soft_limit, floor, cancelled_at, chosen_with, unreported, victim, searched_at,
-    unwinding, shelters, place_in_line
+    unwinding, next_notable, shelters, link
 });
 
 /// A tracker's place among the candidates of a search, which so need no memory of their own.
+#[repr(C)]
 pub struct HeapLink {
     pub class: AtomicUsize,
     pub bytes: AtomicIsize,
@@ -75,6 +82,13 @@ impl Work {
         self.searched_at.set(None);
     }
 
+    /// Brings what a search needs of every tracker into the cache.
+    #[inline]
+    pub fn touch(&self) -> u32 {
+        self.kind.load(Relaxed) ^ self.link.sibling.load(Relaxed)
+    }
+
+    #[inline]
     pub fn kind(&self) -> Kind {
         let stored = self.kind.load(Relaxed);
         [Kind::Query, Kind::Load]
@@ -83,15 +97,18 @@ impl Work {
             .unwrap_or_default()
     }
 
+    #[inline]
     pub fn is_protected(&self) -> bool {
         self.protected.load(Relaxed)
     }
 
+    #[inline]
     pub fn is_within_floor(&self, bytes: isize) -> bool {
         reported(bytes) <= self.floor.load(Relaxed)
     }
 
     /// The soft limit, if `bytes` are more.
+    #[inline]
     pub fn soft_limit_below(&self, bytes: isize) -> Option<usize> {
         Some(self.soft_limit.load(Relaxed)).filter(|soft_limit| *soft_limit < reported(bytes))
     }

@@ -178,6 +178,19 @@ fn slow_spilling_holds_cancellation_off_until_it_stalls() {
 }
 
 #[test]
+fn past_the_limit_spilling_is_not_waited_for_while_usage_grows() {
+    with_machine(1000, |machine| {
+        let query = holding(machine.root.child("query"), 610);
+        (machine.memory.spillable, machine.memory.spills_at_once) = (400, false);
+        for (untracked, is_cancelled) in [(0, false), (10, false), (11, true)] {
+            machine.memory.untracked = untracked;
+            machine.pass(untracked as u64);
+            assert_eq!(query.tracker().is_cancelled(), is_cancelled);
+        }
+    });
+}
+
+#[test]
 fn passes_come_sooner_under_pressure_and_after_fast_growth() {
     with_machine(100 * GIB, |machine| {
         let millis = Duration::from_millis;
@@ -190,8 +203,10 @@ fn passes_come_sooner_under_pressure_and_after_fast_growth() {
         machine.pass(30);
         assert_eq!(machine.arbiter.rest(millis(30)), millis(20));
         assert_eq!(machine.arbiter.rest(millis(50)), millis(20));
-        machine.memory.untracked += GIB;
         machine.pass(130);
-        assert_eq!(machine.arbiter.rest(millis(140)), millis(0));
+        assert_eq!(machine.arbiter.rest(millis(130)), millis(100) / 3);
+        machine.memory.untracked += GIB;
+        machine.pass(230);
+        assert_eq!(machine.arbiter.rest(millis(240)), millis(0));
     });
 }

@@ -69,7 +69,7 @@ fn a_marked_query_goes_whole_unless_it_shelters_protected_work() {
             holding(query.child("scan"), 200),
             holding(query.child("join"), 200),
             holding(machine.root.child("leaf"), 300),
-            holding(shelter.child("commit").protected(), 1),
+            holding(shelter.child("commit").protected().build().unwrap().child("log"), 1),
             holding(shelter.child("scan"), 450),
         ];
         drop(query);
@@ -154,6 +154,20 @@ fn work_that_the_program_cancelled_counts_only_for_what_it_holds() {
             assert_eq!(verdict(&query).is_ok(), is_enough);
         });
     }
+}
+
+#[test]
+fn a_search_inherits_nothing_from_the_last_whatever_became_of_its_slots() {
+    with_machine(1000, |machine| {
+        for round in 0..40 {
+            let parent = machine.root.child("parent").query().build().unwrap();
+            let inner = parent.child("inner");
+            let inner = holding(if round % 3 == 0 { inner.protected() } else { inner }, 700);
+            let leaf = holding(machine.root.child("leaf"), 600);
+            machine.pass(round * 10_000);
+            assert_eq!(cancelled(&[inner, leaf]), [round % 3 != 0, round % 3 == 0]);
+        }
+    });
 }
 
 #[test]

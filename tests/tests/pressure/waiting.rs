@@ -116,13 +116,16 @@ fn cancellation_ends_a_wait_at_once_with_its_reason() {
 
 #[test]
 fn a_victim_of_the_arbiter_stops_waiting() {
-    with_machine(1000, |machine| {
-        machine.pass(0);
-        let query = holding(machine.root.child("query"), 1100);
-        let mut task = Task::start(machine.queue, query.tracker(), 1);
-        machine.pass(10);
-        assert!(matches!(task.error(), Error::Cancelled { cause: Cause::MemoryShort, .. }));
-    });
+    for has_child in [false, true] {
+        with_machine(1000, |machine| {
+            machine.pass(0);
+            let query = holding(machine.root.child("query").query(), 1100);
+            let child = has_child.then(|| query.tracker().child("scan").build().unwrap());
+            let mut task = Task::start(machine.queue, child.as_ref().unwrap_or(query.tracker()), 1);
+            machine.pass(10);
+            assert!(matches!(task.error(), Error::Cancelled { cause: Cause::MemoryShort, .. }));
+        });
+    }
 }
 
 #[test]
