@@ -49,8 +49,9 @@ pub fn throw_bad_alloc() -> ! {
     static LOADED: Symbol = Symbol::new(c"_ZSt17__throw_bad_allocv");
     // SAFETY: the name is that of a function with this signature.
     let loaded = || unsafe { transmute::<*mut c_void, Option<Throw>>(LOADED.address()) };
-    // Throwing allocates, and the loader ends the program if the runtime's thread-locals are refused.
-    heapledger::without_refusals(|| {
+    // Throwing allocates. That is not counted: it must not take the tracker past its limit, and
+    // the loader ends the program if the runtime's thread-locals are refused.
+    heapledger::as_backend(|| {
         if let Some(throw) = LINKED.throw_bad_alloc.or_else(loaded) {
             throw()
         }
@@ -91,9 +92,9 @@ impl Symbol {
             libc::dlerror(); // The program must not read our failure as its own.
             address.filter(|address| !address.is_null())
         };
-        // What the loader allocates for this belongs to no query.
-        let found = heapledger::ledger()
-            .unobserved(|| [c"libstdc++.so.6", c"libc++.so.1"].into_iter().find_map(in_runtime));
+        // What the loader allocates for this belongs to no tracker.
+        let runtimes = [c"libstdc++.so.6", c"libc++.so.1"];
+        let found = heapledger::as_backend(|| runtimes.into_iter().find_map(in_runtime));
         let address = found.unwrap_or(ptr::null_mut());
         // Release: partner of the Acquire in `address`.
         self.address.store(address, Release);

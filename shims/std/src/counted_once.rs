@@ -20,6 +20,20 @@ pub fn is_in_backend() -> bool {
     Thread::with(|thread| thread.in_backend.get())
 }
 
+/// Runs `f`, which may unwind, with the same mark: `malloc` neither counts nor refuses its blocks.
+#[cfg(feature = "interposer")]
+#[doc(hidden)]
+pub fn as_backend<R>(f: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            Thread::with(|thread| thread.in_backend.set(self.0));
+        }
+    }
+    let _outer = Restore(Thread::with(|thread| thread.in_backend.replace(true)));
+    f()
+}
+
 /// A backend that marks the thread while it makes a block.
 pub struct CountedOnce<B>(pub(crate) B);
 

@@ -38,7 +38,7 @@ mod reserve;
 mod tracked;
 
 #[cfg(feature = "interposer")]
-pub use counted_once::is_in_backend;
+pub use counted_once::{as_backend, is_in_backend};
 #[cfg(feature = "testing")]
 pub use heapledger_core::Faults;
 #[cfg(feature = "collections")]

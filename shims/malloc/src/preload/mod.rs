@@ -94,13 +94,20 @@ extern "C" fn write_outputs() {
                 })
             });
         }
-        // By now most programs have freed what they held, so the peak says more.
         if let Some(output) = &outputs.profile
-            && let Some(profile) = profile::at_peak().or_else(profile::live)
+            && let Some(profile) = profile_of_peak()
         {
             output.write(|path| profile.save(path));
         }
     });
+}
+
+/// By now most programs have freed what they held, so the peak says more than the present.
+fn profile_of_peak() -> Option<profile::Profile> {
+    // The recorder's copy may be 1/32 short of the peak, so a heap that is closer than that wins.
+    let root = heapledger::root();
+    let is_at_peak = root.used_exact() >= root.peak() - root.peak() / 32;
+    if is_at_peak { profile::live() } else { profile::at_peak().or_else(profile::live) }
 }
 
 fn stop(message: fmt::Arguments<'_>) -> ! {

@@ -131,13 +131,16 @@ fn the_profile_shows_who_held_the_peak() {
     let folder = tempdir().unwrap();
     let program = build(folder.path(), "holders.c", |cc| cc);
     let profile = folder.path().join("heap.folded");
-    stdout(preloaded(&program).env(PROFILE, &profile).env(LIMIT, "128M"));
-    let stacks = fs::read_to_string(profile).unwrap();
-    for (holder, held) in [("load_index", 64 << 20), ("read_rows", 32 << 20), ("warm_up", 0)] {
-        let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
-        let own = lines.filter(|(stack, _)| stack.ends_with(&format!(";main;{holder}")));
-        let bytes: u64 = own.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum();
-        assert!(bytes.abs_diff(held) <= held / 10, "{holder} has {bytes}:\n{stacks}");
+    for (keep, summary) in [(None, 0), (Some("keep"), 1 << 20)] {
+        stdout(preloaded(&program).args(keep).env(PROFILE, &profile).env(LIMIT, "256M"));
+        let stacks = fs::read_to_string(&profile).unwrap();
+        let holders = ["warm_up", "read_rows", "load_index", "summarise"];
+        for (holder, held) in holders.into_iter().zip([0, 64 << 20, 64 << 20, summary]) {
+            let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));
+            let own = lines.filter(|(stack, _)| stack.ends_with(&format!(";main;{holder}")));
+            let bytes: u64 = own.map(|(_, bytes)| bytes.parse::<u64>().unwrap()).sum();
+            assert!(bytes.abs_diff(held) <= held / 10, "{holder} has {bytes}:\n{stacks}");
+        }
     }
 
     // A program that holds next to nothing gets a profile too. pprof is compressed with gzip.

@@ -67,6 +67,7 @@ static void every_form_can_be_refused() {
     CHECK(!operator new(1, nothrow) && !operator new[](1, nothrow));
     CHECK(!operator new(1, wide, nothrow) && !operator new[](1, wide, nothrow));
     CHECK(heapledger_used_exact(tracker.get()) == 0 && heapledger_refusals(tracker.get()) == 8);
+    CHECK(heapledger_peak(tracker.get()) == 0);
 }
 
 static void the_new_handler_runs_until_there_is_room() {
