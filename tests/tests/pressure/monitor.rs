@@ -267,3 +267,31 @@ fn an_async_charge_waits_for_real_memory() {
     resident.store(0, SeqCst);
     assert_eq!(runtime.block_on(task).unwrap().unwrap().bytes(), GIB);
 }
+
+#[test]
+fn a_child_of_fork_has_no_monitor_and_can_still_wait() {
+    let _alone = alone();
+    let tenant = root().child("tenant").limit(1).protected().build().unwrap();
+    let _full = tenant.charge(1).unwrap();
+    let times_out = || {
+        let outcome = pressure::charge_blocking(&tenant, 1, Duration::from_millis(2));
+        matches!(outcome, Err(Error::TimedOut { .. }))
+    };
+    let (monitor, _) = start(LIMIT + 1);
+    assert!(times_out());
+    // SAFETY: the child uses only the ledger and jemalloc, which prepare for it, and a new thread.
+    let status = unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(PATIENCE.as_secs() as u32);
+            drop(monitor);
+            let is_free = pressure::status().is_none() && root().try_charge(GIB).is_ok();
+            libc::_exit(i32::from(!(is_free && times_out())));
+        }
+        let mut status = -1;
+        libc::waitpid(child, &mut status, 0);
+        status
+    };
+    assert_eq!(status, 0);
+    assert!(root().try_charge(GIB).is_err());
+}
