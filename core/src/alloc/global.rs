@@ -1,4 +1,6 @@
 //! The global allocator, which charges whichever scope is current.
+//!
+//! The slow paths take the allocator last, so that the fast paths need not move their arguments.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
@@ -48,17 +50,17 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             return self.allocate_unbatched(layout, zeroed);
         }
         let Some(class) = self.inline_class(layout) else {
-            return self.allocate_slowly(layout, zeroed);
+            return Self::allocate_slowly(layout, zeroed, self);
         };
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
             let block = allocate(&self.backend, class, zeroed);
             if block.is_null() {
-                return self.allocate_slowly(layout, zeroed);
+                return Self::allocate_slowly(layout, zeroed, self);
             }
             match self.ledger.count_ambient(TAGGED, bytes(class)) {
                 Some(slot) => self.set_owner(block, class, slot),
-                None => return self.charge_slowly(block, layout),
+                None => return Self::charge_slowly(block, layout, self),
             }
             block
         }
@@ -69,36 +71,36 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// `block` is a new block with the class of `layout`.
     #[inline(never)]
-    unsafe fn charge_slowly(&self, block: *mut u8, layout: Layout) -> *mut u8 {
+    unsafe fn charge_slowly(block: *mut u8, layout: Layout, heap: &Self) -> *mut u8 {
         // SAFETY: the block was allocated for this layout.
-        let class = unsafe { self.class_of_live(layout) };
+        let class = unsafe { heap.class_of_live(layout) };
         let owner =
-            self.ledger.decide_ambient(TAGGED, layout.size(), |context, slot, refusable| {
+            heap.ledger.decide_ambient(TAGGED, layout.size(), |context, slot, refusable| {
                 let change = Change::uniform(slot, bytes(class));
-                self.ledger.books.charge(context, change, refusable).map(|()| slot)
+                heap.ledger.books.charge(context, change, refusable).map(|()| slot)
             });
         // SAFETY: the block is live, and has this class.
         unsafe {
             let Some(slot) = owner else {
-                self.backend.free(block, class);
+                heap.backend.free(block, class);
                 return ptr::null_mut();
             };
-            self.set_owner(block, class, slot);
-            self.ledger.note_allocated(slot, block, class.size());
+            heap.set_owner(block, class, slot);
+            heap.ledger.note_allocated(slot, block, class.size());
         }
         block
     }
 
     /// Any other block is admitted first, so that a refused request takes no memory.
     #[inline(never)]
-    fn allocate_slowly(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        let Some(class) = self.class_like(layout, layout.size()) else { return ptr::null_mut() };
+    fn allocate_slowly(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
+        let Some(class) = heap.class_like(layout, layout.size()) else { return ptr::null_mut() };
         let charge = |slot| Change::uniform(slot, bytes(class));
-        let Some((change, admission)) = self.admit(layout.size(), charge) else {
+        let Some((change, admission)) = heap.admit(layout.size(), charge) else {
             return ptr::null_mut();
         };
         // SAFETY: the class is the backend's, and the block is new.
-        unsafe { self.conclude(allocate(&self.backend, class, zeroed), class, change, admission) }
+        unsafe { heap.conclude(allocate(&heap.backend, class, zeroed), class, change, admission) }
     }
 
     /// Admits the change that `charge` makes for the current scope.
@@ -140,11 +142,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
-    unsafe fn free_slowly(&self, block: *mut u8, layout: Layout) {
+    unsafe fn free_slowly(block: *mut u8, layout: Layout, heap: &Self) {
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            let class = self.class_of_live(layout);
-            self.credit_and_free(block, class, self.owner(block, class));
+            let class = heap.class_of_live(layout);
+            heap.credit_and_free(block, class, heap.owner(block, class));
         }
     }
 
@@ -163,9 +165,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// As for [`Self::credit_and_free`].
     #[inline(never)]
-    unsafe fn free_beside_counter(&self, block: *mut u8, class: Layout, owner: u32) {
+    unsafe fn free_beside_counter(block: *mut u8, class: Layout, owner: u32, heap: &Self) {
         // SAFETY: the contracts are the same.
-        unsafe { self.credit_and_free(block, class, owner) }
+        unsafe { heap.credit_and_free(block, class, owner) }
     }
 
     /// # Safety
@@ -226,13 +228,13 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
             let Some(class) = self.inline_class(layout) else {
-                return self.free_slowly(block, layout);
+                return Self::free_slowly(block, layout, self);
             };
             let owner = self.owner(block, class);
             if self.ledger.books.credit_inline(owner, bytes(class)) {
                 self.backend.free(block, class);
             } else {
-                self.free_beside_counter(block, class, owner);
+                Self::free_beside_counter(block, class, owner, self);
             }
         }
     }

@@ -12,9 +12,6 @@ use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::tree::{ROOT, Table};
 
-/// The greatest alignment on the fast path. Backends need do nothing special for it.
-const INLINE_ALIGN: usize = 16;
-
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
     const LEAST_MAPPED: usize = if TAGGED { S::Owners::LEAST_BLOCK } else { usize::MAX };
@@ -60,13 +57,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
         let size = layout.size() + Self::TAG_BYTES;
-        if !S::Batches::EXISTS || size >= INLINE_BELOW || layout.align() > INLINE_ALIGN {
-            return None;
-        }
-        // SAFETY: the alignment is a layout's, and both it and the size are small.
-        let small = |size| unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
-        let usable = self.backend.usable_size_inline(small(size))?;
-        (usable < INLINE_BELOW).then(|| small(usable))
+        let usable =
+            self.backend.usable_size_inline(size, layout.align()).filter(|_| S::Batches::EXISTS)?;
+        // SAFETY: the alignment is a layout's, and the size is small.
+        (usable < INLINE_BELOW)
+            .then(|| unsafe { Layout::from_size_align_unchecked(usable, layout.align()) })
     }
 
     #[inline(always)]

@@ -94,10 +94,12 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
             return true;
         }
         // What was deferred earlier goes first, so that the peak sees things in order.
-        if let Some(seat) = self.leases.find(level) {
-            self.leases.settle(seat, &mut entry);
-        }
+        let ended = self.leases.find(level).map(|seat| self.leases.settle(seat, &mut entry));
         entry.post(bytes, reserved);
+        // A lease that was only full starts again, which spares the next operation a visit.
+        if may_lease && ended.is_some() {
+            self.leases.widen(level, &mut entry, 0, true);
+        }
         false
     }
 

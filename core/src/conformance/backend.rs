@@ -33,7 +33,7 @@ fn class(backend: &impl Backend, size: usize, align: usize) -> Result<Layout, Vi
     let request = layout(size)?;
     let usable = backend.usable_size(request).ok_or(EXISTS)?;
     require(usable >= size, "a size class is at least the size")?;
-    let inline = backend.usable_size_inline(request);
+    let inline = backend.usable_size_inline(size, align);
     require(
         inline.is_none_or(|it| it == usable),
         "`usable_size_inline` agrees with `usable_size`",

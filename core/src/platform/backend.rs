@@ -21,10 +21,11 @@ pub unsafe trait Backend {
     fn usable_size(&self, layout: Layout) -> Option<usize>;
 
     /// The same answer as [`usable_size`](Self::usable_size), or `None` where that would take a
-    /// call. The allocator's fast path inlines this.
+    /// call. The allocator's fast path inlines this. `align` is a power of two, and `size` may be
+    /// too large for a layout.
     #[inline]
-    fn usable_size_inline(&self, layout: Layout) -> Option<usize> {
-        self.usable_size(layout)
+    fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
+        self.usable_size(Layout::from_size_align(size, align).ok()?)
     }
 
     /// The size class of a live block, if the backend can tell from its address alone.
@@ -78,6 +79,11 @@ unsafe impl<A: GlobalAlloc> Backend for Plain<A> {
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         Some(layout.size())
+    }
+
+    #[inline(always)]
+    fn usable_size_inline(&self, size: usize, _: usize) -> Option<usize> {
+        Some(size)
     }
 
     #[inline]

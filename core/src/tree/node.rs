@@ -33,10 +33,12 @@ pub struct Node<X: Extras> {
     /// The bytes that batches have published. Negative while frees are ahead of their charges.
     pub(super) used: AtomicIsize,
     pub(super) peak: AtomicIsize,
-    handles: AtomicUsize,
     /// The complement of the refusal threshold, so that 0 means none.
     threshold: AtomicWord,
     pub extras: X,
+    // From the lock at the end of the extras on, fields are written without changing a figure. They
+    // keep off the first cache line, which every refusable charge beneath the tracker reads.
+    handles: AtomicUsize,
     pub(super) refusals: AtomicWord,
     /// The first of the futures parked in this tracker, under its lock.
     pub parked: AtomicPtr<()>,
@@ -333,7 +335,6 @@ impl Extras for Lean {
 /// The extras of a ledger with batches.
 #[repr(C)]
 pub struct Full {
-    pub(super) lending: Lock<Lending>,
     /// One more than the tracker's own cap, or 0 for the default.
     cap: AtomicIsize,
     limit: Bound,
@@ -348,6 +349,7 @@ pub struct Full {
     pub(super) serial: AtomicUsize,
     pub work: Work,
     name: Shared<Name>,
+    pub(super) lending: Lock<Lending>,
 }
 impl_empty!([] Full {
     lending, cap, limit, ceiling, counting, allocations, reported_peak, forced_past_limit,

@@ -49,8 +49,8 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
     }
 
     #[inline(always)]
-    fn usable_size_inline(&self, layout: Layout) -> Option<usize> {
-        self.0.usable_size_inline(layout)
+    fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
+        self.0.usable_size_inline(size, align)
     }
 
     #[inline]

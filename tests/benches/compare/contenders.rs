@@ -65,7 +65,7 @@ impl Contenders {
         })
     }
 
-    fn run(&self, case: Case) -> f64 {
+    pub fn run(&self, case: Case) -> f64 {
         let line = self.command_line(case);
         let output = Command::new(&line[0]).args(&line[1..]).output().unwrap();
         let figure = String::from_utf8_lossy(&output.stdout).trim().parse();

@@ -32,10 +32,12 @@ pub fn report(contenders: &Contenders) {
 
     for threads in [2, 64, 1000] {
         let cases = |name| {
-            [5000, 9900, 9999, 10_100].map(|fill| ours(name, threads, 4_000_000 / threads, fill))
+            [5000, 9900, 9999, 10_100].map(|fill| ours(name, threads, 10_000_000 / threads, fill))
         };
-        let ([half, times @ ..], [_, recalls @ ..]) =
-            (contenders.measure(cases("filled")), contenders.measure(cases("filled-recalls")));
+        let ([half, times @ ..], [_, recalls @ ..]) = (
+            contenders.measure(cases("filled")),
+            cases("filled-recalls").map(|case| contenders.run(case)),
+        );
         for ((time, recalls), fill) in
             times.into_iter().zip(recalls).zip(["99%", "99.99%", "101%, forced"])
         {

@@ -32,7 +32,10 @@ pub enum Call {
 impl<B: Backend> AnyBackend for B {
     fn class(&self, layout: Layout) -> Option<usize> {
         let class = self.usable_size(layout);
-        assert!(self.usable_size_inline(layout).is_none_or(|inline| Some(inline) == class));
+        assert!(
+            self.usable_size_inline(layout.size(), layout.align())
+                .is_none_or(|inline| Some(inline) == class)
+        );
         class
     }
 

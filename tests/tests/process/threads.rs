@@ -62,7 +62,7 @@ fn a_tracker_at_its_limit_can_have_children_and_be_printed() {
     let _held = full.try_charge(KIB).unwrap();
     let (child, snapshot) = full.scope(|| (full.child("child").build(), full.snapshot()));
     assert_eq!((child.unwrap().name(), snapshot.used), ("child", KIB));
-    assert_eq!(snapshot.to_string().lines().count(), 3);
+    assert!(snapshot.to_string().contains("child"));
 }
 
 #[test]

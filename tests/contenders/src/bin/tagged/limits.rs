@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 use std::hint::black_box;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, Mutex};
@@ -9,7 +10,7 @@ use std::thread;
 use std::time::Instant;
 
 use heapledger::{Allocator, GIB, Jemalloc, Tracker};
-use heapledger_contenders::workloads::{mixed_size, pairs};
+use heapledger_contenders::workloads::mixed_size;
 use heapledger_contenders::{LIMIT, Run, timed};
 
 use crate::{HEAP, child};
@@ -30,8 +31,9 @@ pub fn refusable_pairs(run: &Run, tenant: &Tracker) -> f64 {
     })
 }
 
-/// The tenant is filled to `size` ten-thousandths of 1 GiB. Under the limit, each thread makes
-/// refusable requests of mixed sizes, and over it forced ones. An operation is a request or a free.
+/// The tenant is filled to `size` ten-thousandths of 1 GiB. Under the limit, requests are
+/// refusable, and over it forced. Each thread keeps 8 blocks of mixed sizes, and replaces them in
+/// turn. An operation is a request or a free.
 ///
 /// Returns the CPU nanoseconds of an operation, and the recalls in a million.
 pub fn filled(run: &Run, tenant: &Tracker) -> (f64, f64) {
@@ -41,17 +43,24 @@ pub fn filled(run: &Run, tenant: &Tracker) -> (f64, f64) {
     let (spans, end) = (Mutex::new(Vec::with_capacity(run.threads)), Barrier::new(run.threads));
     run.on_threads(&|work| work(), &|index, start| {
         let (query, seed) = (child(tenant), &mut (index as u64));
-        let allocator = HEAP.strict_allocator(&query);
-        start.wait();
-        let started = Instant::now();
-        query.scope(|| {
-            for _ in 0..run.operations / 2 {
-                match mixed_size(seed) {
-                    size if run.size <= 10_000 => try_pair(&allocator, size),
-                    size => pairs(Layout::from_size_align(size, 8).unwrap(), 1),
+        let allocator =
+            if run.size <= 10_000 { HEAP.strict_allocator(&query) } else { HEAP.allocator(&query) };
+        let mut live: [Option<(NonNull<u8>, Layout)>; 8] = [None; 8];
+        let mut replace = |count: usize| {
+            for turn in 0..count {
+                let layout = Layout::from_size_align(mixed_size(seed), 8).unwrap();
+                let new = allocator.try_allocate(layout).ok().map(|block| (block, layout));
+                if let Some((block, layout)) = std::mem::replace(&mut live[turn % 8], new) {
+                    // SAFETY: the block is this allocator's, and has this layout.
+                    unsafe { allocator.free(block, layout) };
                 }
             }
-        });
+        };
+        // This fills jemalloc's caches for the thread.
+        replace(200);
+        start.wait();
+        let started = Instant::now();
+        replace(run.operations / 2);
         spans.lock().unwrap().push((started, Instant::now()));
         // A thread that ended would give its lease back.
         end.wait();
