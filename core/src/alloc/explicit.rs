@@ -6,8 +6,7 @@ use core::fmt;
 use core::ptr::{self, NonNull};
 
 use super::tags::whole_block;
-use super::{Tracked, allocate, bytes, size_class};
-use crate::batch::INLINE_BELOW;
+use super::{Tracked, allocate, bytes, size_class, small_class};
 use crate::error::Error;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage, Tracker};
@@ -66,7 +65,7 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
     /// `block` is live, came from this allocator or a clone of it, and has this layout.
     #[inline]
     pub unsafe fn free(&self, block: NonNull<u8>, layout: Layout) {
-        if let Ok(class) = self.class(layout)
+        if let Some(class) = self.small_class(layout).or_else(|| self.class(layout).ok())
             && class.size() > 0
         {
             self.tracker.ledger.note_freed(block.as_ptr(), class.size());
@@ -135,29 +134,40 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         }
     }
 
+    /// The class of a small request that is not empty, if it is known without a call.
+    #[inline(always)]
+    fn small_class(&self, layout: Layout) -> Option<Layout> {
+        small_class(self.backend, layout.size(), layout)
+            .filter(|_| S::Batches::EXISTS && layout.size() > 0)
+    }
+
+    /// A small block is taken first and charged after, which takes one step and not two.
     #[inline]
     fn new_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
+        let Tracker { ledger, slot } = self.tracker;
+        // SAFETY: the class is the backend's.
+        let early =
+            |class| Some((class, NonNull::new(unsafe { allocate(self.backend, class, zeroed) })?));
+        let Some((class, block)) = self.small_class(layout).and_then(early) else {
+            return self.new_block_in_two_steps(layout, zeroed);
+        };
+        block.as_ptr().expose_provenance(); // See `whole_block`.
+        if let Err(refusal) =
+            ledger.charge_at_once(Change::uniform(slot, bytes(class)), self.strict)
+        {
+            // SAFETY: the block is new, and has this class.
+            unsafe { self.backend.free(block.as_ptr(), class) };
+            return Err(self.tracker.refused(refusal));
+        }
+        ledger.note_allocated(slot, block.as_ptr(), class.size());
+        Ok(block)
+    }
+
+    #[inline(never)]
+    fn new_block_in_two_steps(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
         let class = self.class(layout)?;
         // SAFETY: the class came from `class`.
-        let obtain = || unsafe { self.backend_block(class, zeroed) };
-        // A small block is taken first and charged after, which takes one step and not two.
-        if S::Batches::EXISTS
-            && (1..INLINE_BELOW).contains(&class.size())
-            && let Some(block) = NonNull::new(obtain())
-        {
-            let Tracker { ledger, slot } = self.tracker;
-            block.as_ptr().expose_provenance(); // See `whole_block`.
-            if let Err(refusal) =
-                ledger.charge_at_once(Change::uniform(slot, bytes(class)), self.strict)
-            {
-                // SAFETY: the block is new, and has this class.
-                unsafe { self.backend.free(block.as_ptr(), class) };
-                return Err(self.tracker.refused(refusal));
-            }
-            ledger.note_allocated(slot, block.as_ptr(), class.size());
-            return Ok(block);
-        }
-        self.account(bytes(class), class, obtain)
+        self.account(bytes(class), class, || unsafe { self.backend_block(class, zeroed) })
     }
 
     /// # Safety
@@ -172,7 +182,7 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
     }
 
     /// Changes the tracker's usage by `growth` if `obtain` gives a block of this class.
-    #[inline(never)]
+    #[inline]
     fn account(
         &self,
         growth: isize,

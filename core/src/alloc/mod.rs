@@ -19,6 +19,7 @@ pub use unsized_blocks::Unsized;
 
 use core::alloc::Layout;
 
+use crate::batch::INLINE_BELOW;
 use crate::platform::Backend;
 use crate::tree::CAPACITY;
 
@@ -31,6 +32,14 @@ fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layou
         fits.then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
     };
     layout(backend.usable_size(layout(size)?)?)
+}
+
+/// The class of `size` bytes with the alignment of `like`, if it is small and known without a call.
+#[inline(always)]
+fn small_class(backend: &impl Backend, size: usize, like: Layout) -> Option<Layout> {
+    let usable = backend.usable_size_inline(size, like.align()).filter(|it| *it < INLINE_BELOW)?;
+    // SAFETY: the alignment is a layout's, and the size is small.
+    Some(unsafe { Layout::from_size_align_unchecked(usable, like.align()) })
 }
 
 /// What a block of this size class counts as.

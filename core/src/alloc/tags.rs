@@ -6,8 +6,7 @@
 use core::alloc::Layout;
 use core::ptr;
 
-use super::{Tracked, bytes, size_class};
-use crate::batch::INLINE_BELOW;
+use super::{Tracked, bytes, size_class, small_class};
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::tree::{ROOT, Table};
@@ -56,12 +55,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
-        let size = layout.size() + Self::TAG_BYTES;
-        let usable =
-            self.backend.usable_size_inline(size, layout.align()).filter(|_| S::Batches::EXISTS)?;
-        // SAFETY: the alignment is a layout's, and the size is small.
-        (usable < INLINE_BELOW)
-            .then(|| unsafe { Layout::from_size_align_unchecked(usable, layout.align()) })
+        small_class(&self.backend, layout.size() + Self::TAG_BYTES, layout)
+            .filter(|_| S::Batches::EXISTS)
     }
 
     #[inline(always)]

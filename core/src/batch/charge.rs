@@ -61,6 +61,16 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if batch.is_some_and(|batch| self.count(batch, change, refusable)) {
             return Ok(());
         }
+        self.charge_leases(batch, change, refusable)
+    }
+
+    #[inline(never)]
+    fn charge_leases(
+        &self,
+        batch: Option<&Batch>,
+        change: Change,
+        refusable: bool,
+    ) -> Result<(), Refusal> {
         if refusable {
             self.reserve(batch, change)?;
         }
@@ -138,36 +148,39 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[inline(never)]
     fn credit_leases(&self, batch: &Batch, slot: u32, bytes: isize) {
         let mut leases = batch.leases.lock(P::relax);
-        if let Some(rest) = leases.credit_beside(&batch.counter, slot, bytes) {
-            self.credit_at_desk(batch, leases, rest, bytes);
+        if leases.focus.is_in_long_run(batch.counter.count()) {
+            self.credit_at_desk(batch, leases, slot, bytes, true);
+        } else if let Some(rest) = leases.credit_beside(&batch.counter, slot, bytes) {
+            self.credit_at_desk(batch, leases, rest, bytes, false);
         }
     }
 
     #[inline(never)]
-    fn credit_at_desk(&self, batch: &Batch, leases: Guard<'_, Leases>, slot: u32, bytes: isize) {
-        self.apply_at_desk(batch, leases, Change::uniform(slot, -bytes), false);
+    fn credit_at_desk(
+        &self,
+        batch: &Batch,
+        leases: Guard<'_, Leases>,
+        slot: u32,
+        bytes: isize,
+        refocus: bool,
+    ) {
+        let mut desk = Desk::with_lock(self, batch, leases);
+        desk.apply(Change::uniform(slot, -bytes), false, refocus);
+        drop(desk.finish());
     }
 
     /// Applies a change that cannot be refused, through this context's batch if it has one.
     #[inline(never)]
     pub fn apply(&self, change: Change, reserved: bool) {
         self.platform.with_context(|context| match self.batch_or_start(context) {
-            Some(batch) => self.apply_at_desk(batch, batch.leases.lock(P::relax), change, reserved),
+            Some(batch) => {
+                // More charges are likely to follow a charge.
+                let mut desk = Desk::open(self, batch);
+                desk.apply(change, reserved, change.bytes > 0);
+                drop(desk.finish());
+            }
             None => self.post_directly(change, reserved),
         });
-    }
-
-    #[inline(never)]
-    fn apply_at_desk(
-        &self,
-        batch: &Batch,
-        leases: Guard<'_, Leases>,
-        change: Change,
-        reserved: bool,
-    ) {
-        let mut desk = Desk::with_lock(self, batch, leases);
-        desk.apply(change, reserved);
-        drop(desk.finish());
     }
 
     /// Runs `f` under the lock of one tracker.

@@ -38,11 +38,11 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         desk
     }
 
-    /// Applies `change`. With `reserved`, [`Books::reserve`] already holds room for it.
-    #[inline]
-    pub fn apply(&mut self, change: Change, reserved: bool) {
-        // More charges are likely to follow a charge. A foreign free says little of what is next.
-        let refocus = change.bytes > 0 || self.leases.focus.path == Seats::NONE;
+    /// Applies `change`. With `reserved`, [`Books::reserve`] already holds room for it. With
+    /// `refocus`, its tracker becomes the focus, as it does where there is none.
+    #[inline(always)]
+    pub fn apply(&mut self, change: Change, reserved: bool, refocus: bool) {
+        let refocus = refocus || self.leases.focus.path == Seats::NONE;
         let ticket = Ticket::of(self.books.tree.level(change.slot));
         self.leases.hint(ticket);
         if refocus {

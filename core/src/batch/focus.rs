@@ -6,6 +6,9 @@ use super::lease::{Lease, Leases};
 use super::seat::{Seat, Seats, Ticket};
 use crate::sync::impl_empty;
 
+/// After this many foreign frees with nothing between, moving the focus costs less than going on.
+const LONG_RUN: u32 = 8;
+
 /// What the counter counts for.
 pub struct Focus {
     /// The innermost tracker. It means nothing while `path` is empty.
@@ -16,13 +19,24 @@ pub struct Focus {
     pub recalled: Seats,
     /// The lowest count that the edges allowed when they were last open.
     pub lowest: isize,
+    /// How many foreign frees have come in a row, and the count that they all saw.
+    run: u32,
+    count_during_run: isize,
     /// The count and the mark that a recall last folded. They are 0 unless one has.
     folded_count: isize,
     folded_mark: isize,
 }
-impl_empty!([] Focus { ticket, path, recalled, lowest, folded_count, folded_mark });
+impl_empty!([] Focus { ticket, path, recalled, lowest, run, count_during_run, folded_count, folded_mark });
 
 impl Focus {
+    /// Notes a foreign free, and says whether the focus should move to its owner.
+    #[inline(always)]
+    pub fn is_in_long_run(&mut self, count: isize) -> bool {
+        self.run = if count == self.count_during_run { self.run % LONG_RUN + 1 } else { 0 };
+        self.count_during_run = count;
+        self.run == LONG_RUN
+    }
+
     /// How far a count and mark have moved since the last fold: by now, and at their highest.
     #[inline]
     pub fn unfolded(&self, count: isize, mark: isize) -> (isize, isize) {

@@ -69,7 +69,10 @@ impl Lease {
         };
         lending.leases += u32::from(is_new);
         if is_new || wanted < -self.refund {
-            let refund = cap.min(spare - wanted.min(0));
+            // Any refund beyond what was freed puts in doubt a request that is just too large.
+            let freed = -wanted.min(0);
+            let refund =
+                cap.min(freed + if lending.cautious { spare.min(self.refund) } else { spare });
             lending.refunds += refund - self.refund;
             self.refund = refund;
         }

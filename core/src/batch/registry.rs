@@ -39,10 +39,12 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[cold]
     fn start_batch(&self, context: &Context) -> Option<&Batch> {
         // The flag is set first, so whatever `adopt_context` allocates is charged directly.
-        if context.asked_for_batch.replace(true) || !self.platform.adopt_context() {
+        if context.asked_for_batch.replace(true) {
             return None;
         }
-        self.take_batch(context)
+        let adopted = self.platform.adopt_context();
+        context.asked_for_batch.set(adopted);
+        if adopted { self.take_batch(context) } else { None }
     }
 
     pub(super) fn take_batch(&self, context: &Context) -> Option<&Batch> {

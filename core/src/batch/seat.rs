@@ -3,9 +3,23 @@
 use crate::sync::impl_empty;
 use crate::tree::{Extras, Level, MAX_DEPTH};
 
-/// How many trackers of one depth a batch can hold leases on.
-const WAYS: usize = if cfg!(loom) { 2 } else { 4 };
-pub const SEATS: usize = WAYS * (MAX_DEPTH + 1);
+/// How many trackers of each depth a batch can hold leases on. Each is a power of two.
+#[cfg(not(loom))]
+const WAYS: [u8; MAX_DEPTH + 1] = [1, 16, 16, 8, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 1];
+#[cfg(loom)]
+const WAYS: [u8; MAX_DEPTH + 1] = [1, 2, 2, 1];
+pub const SEATS: usize = if cfg!(loom) { 8 } else { 64 };
+
+/// The first seat of each depth.
+const ROWS: [u8; MAX_DEPTH + 1] = {
+    let (mut rows, mut depth) = ([0; MAX_DEPTH + 1], 0);
+    while depth < MAX_DEPTH {
+        rows[depth + 1] = rows[depth] + WAYS[depth];
+        depth += 1;
+    }
+    assert!((rows[MAX_DEPTH] + WAYS[MAX_DEPTH]) as usize <= SEATS);
+    rows
+};
 
 /// The place of a lease in a batch. It follows from the tracker, so finding a lease takes no
 /// search, and the trackers of one path never compete for a place.
@@ -38,7 +52,9 @@ impl Ticket {
 
     #[inline(always)]
     fn new(slot: u32, depth: u32) -> Self {
-        Self((slot << 8) + Self::ISSUED + depth * WAYS as u32 + slot % WAYS as u32)
+        let depth = depth as usize % WAYS.len();
+        let seat = ROWS[depth] + (slot as u8 & (WAYS[depth] - 1));
+        Self((slot << 8) + Self::ISSUED + u32::from(seat))
     }
 
     #[inline(always)]

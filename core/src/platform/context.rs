@@ -11,7 +11,7 @@ pub struct Context {
     pub(crate) scope: Cell<ScopeState>,
     /// The key of this context's batch in the ledger's table.
     pub(crate) batch: Cell<Option<NonNull<()>>>,
-    /// Set once the context has asked for a batch or has ended, so that it does not ask again.
+    /// Set once the context has been adopted or has ended, so that it does not ask again.
     pub(crate) asked_for_batch: Cell<bool>,
     /// How often the conformance suite has come by.
     #[cfg(feature = "testing")]

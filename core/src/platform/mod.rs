@@ -57,7 +57,7 @@ pub unsafe trait Platform: Sync + Sized {
         None
     }
 
-    /// Whether the running context may take a batch, asked when it first needs one. A context
+    /// Whether the running context may take a batch, asked until the answer is yes. A context
     /// that can end arranges here for [`Ledger::end_context`](crate::Ledger::end_context) to be
     /// called then. No lock is held, and this may allocate.
     fn adopt_context(&self) -> bool {

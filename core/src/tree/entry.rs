@@ -83,7 +83,7 @@ impl<'t, X: Extras> Entry<'t, X> {
         }
         match &self.lending {
             Some(lending) if lending.leases > 0 && !recalled => {
-                let least = node.used().wrapping_sub(lending.refunds);
+                let least = node.used().wrapping_sub(lending.refunds).max(0);
                 if bytes <= bound.saturating_sub(least) {
                     Verdict::Unsure
                 } else {

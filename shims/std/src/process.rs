@@ -13,11 +13,17 @@ pub static LEDGER: Ledger = Ledger::new();
 
 pub type Tables = Growing<os::Pages>;
 
+/// The C library may make a thread's first calls after its exit hooks have run, and a batch taken
+/// then would never be given back. Those calls are few, so a thread's first few go without one.
+const DENIALS: u8 = 8;
+
 /// What each thread keeps. A new one is all zero bits, and it has no destructor.
 pub struct Thread {
     pub context: Context,
     /// A [`Tracked`](crate::Tracked) is asking its backend for a block, which it counts itself.
     pub in_backend: Cell<bool>,
+    /// How often it has been denied a batch.
+    pub denials: Cell<u8>,
 }
 
 impl Thread {
@@ -58,6 +64,9 @@ unsafe impl Platform for Process {
     }
 
     fn adopt_context(&self) -> bool {
-        os::watch_thread()
+        os::watch_forks();
+        let denials =
+            Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
+        denials == DENIALS && os::watch_thread()
     }
 }

@@ -21,13 +21,17 @@ thread_local! {
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-/// Arranges for the ledger to hear when this thread ends or forks. Returns whether it will.
-pub fn watch_thread() -> bool {
+/// Arranges for the ledger to hear when the process forks.
+pub fn watch_forks() {
     // The first charge registers. Handlers registered later prepare earlier, so few run while
     // the ledger is locked.
     if !WATCHING_FORKS.swap(true, Relaxed) && !on_fork(before_fork, in_parent, in_child) {
         WATCHING_FORKS.store(false, Relaxed);
     }
+}
+
+/// Arranges for the ledger to hear when this thread ends. Returns whether it will.
+pub fn watch_thread() -> bool {
     THREAD_EXIT.arm()
 }
 
@@ -36,6 +40,8 @@ extern "C" fn end_thread(_: *mut c_void) {
 }
 
 extern "C" fn before_fork() {
+    // Preparing takes a batch, if the thread has none yet.
+    watch_thread();
     FORK.set(Some(ManuallyDrop::new(LEDGER.prepare_fork())));
 }
 

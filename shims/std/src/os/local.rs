@@ -9,7 +9,9 @@ use crate::process::Thread;
 
 thread_local! {
     // With a constant start and no destructor, it never allocates and outlives all that do.
-    static THREAD: Thread = const { Thread { context: Context::new(), in_backend: Cell::new(false) } };
+    static THREAD: Thread = const {
+        Thread { context: Context::new(), in_backend: Cell::new(false), denials: Cell::new(0) }
+    };
 }
 
 /// The running thread's state, which is valid for as long as that thread runs.

@@ -28,6 +28,9 @@ pub fn relax(attempts: u32) {
     if attempts < 64 { std::hint::spin_loop() } else { std::thread::yield_now() }
 }
 
+/// `std` has no way to hear of one.
+pub fn watch_forks() {}
+
 struct EndOfThread;
 
 impl Drop for EndOfThread {

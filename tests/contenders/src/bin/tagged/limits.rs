@@ -79,7 +79,9 @@ pub fn filled(run: &Run, tenant: &Tracker) -> (f64, f64) {
 pub fn neighbour(run: &Run, tenant: &Tracker) -> f64 {
     let (done, other) = (AtomicBool::new(false), tenant.child("other").build().unwrap());
     other.set_limit((run.size == 1).then_some(0));
-    let request = if run.size == 2 { LIMIT + 1 } else { 64 };
+    let _held = tenant.charge(GIB).unwrap();
+    // One byte too many is the hardest request to refuse.
+    let request = if run.size == 2 { LIMIT - GIB + 1 } else { 64 };
     thread::scope(|scope| {
         scope.spawn(|| {
             while !done.load(Relaxed) {
