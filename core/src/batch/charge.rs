@@ -7,7 +7,7 @@
 use super::counter::Gate;
 use super::desk::Desk;
 use super::lease::Leases;
-use super::reserve::Refusal;
+use super::reserve::{Grant, Refusal};
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::{Context, Platform};
 use crate::sync::Guard;
@@ -61,20 +61,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if batch.is_some_and(|batch| self.count(batch, change, refusable)) {
             return Ok(());
         }
-        self.charge_leases(batch, change, refusable)
-    }
-
-    #[inline(never)]
-    fn charge_leases(
-        &self,
-        batch: Option<&Batch>,
-        change: Change,
-        refusable: bool,
-    ) -> Result<(), Refusal> {
         if refusable {
-            self.reserve(batch, change)?;
+            return self.grant(batch, change, Grant::Charge);
         }
-        self.apply(change, refusable);
+        self.apply(change, false);
         Ok(())
     }
 
@@ -100,7 +90,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let batch = self.batch_or_start(context);
         #[cfg(feature = "testing")]
         self.inject(batch, change)?;
-        self.reserve(batch, change).map(|()| Admission::Reserved)
+        self.grant(batch, change, Grant::Reserve).map(|()| Admission::Reserved)
     }
 
     #[inline(always)]

@@ -6,7 +6,7 @@ use super::seat::{Seat, Seats, Ticket};
 use super::{Batch, Books, LevelOf, Tables};
 use crate::platform::Platform;
 use crate::sync::Guard;
-use crate::tree::Change;
+use crate::tree::{Change, Entry};
 
 /// The owner's locked batch, with the counter folded into the leases and at 0.
 /// [`Desk::finish`] must follow, to set the edges for what the leases then hold.
@@ -38,24 +38,36 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         desk
     }
 
-    /// Applies `change`. With `reserved`, [`Books::reserve`] already holds room for it. With
+    /// Applies `change`. With `reserved`, [`Books::grant`] already holds room for it. With
     /// `refocus`, its tracker becomes the focus, as it does where there is none.
     #[inline(always)]
     pub fn apply(&mut self, change: Change, reserved: bool, refocus: bool) {
         let refocus = refocus || self.leases.focus.path == Seats::NONE;
-        let ticket = Ticket::of(self.books.tree.level(change.slot));
+        self.note_use(change.slot, refocus);
+        for (level, bytes) in self.books.tree.steps(change) {
+            if self.make_room(level, bytes, reserved, refocus) {
+                self.record(level, bytes);
+            }
+        }
+    }
+
+    /// Makes the tracker's lease quick to find, and with `refocus` makes it the focus.
+    #[inline]
+    pub fn note_use(&mut self, slot: u32, refocus: bool) {
+        let ticket = Ticket::of(self.books.tree.level(slot));
         self.leases.hint(ticket);
         if refocus {
             self.target = Some(ticket);
         }
-        for (level, bytes) in self.books.tree.steps(change) {
-            if self.make_room(level, bytes, reserved, refocus) {
-                let lease = self.leases.at_mut(Ticket::of(level).seat());
-                lease.record(bytes);
-                let pending = lease.pending;
-                self.drifted |= !self.leases.share.covered.contains(pending);
-            }
-        }
+    }
+
+    /// Adds to a lease that covers `bytes`.
+    #[inline]
+    pub fn record(&mut self, level: LevelOf<'_, S>, bytes: isize) {
+        let lease = self.leases.at_mut(Ticket::of(level).seat());
+        lease.record(bytes);
+        let pending = lease.pending;
+        self.drifted |= !self.leases.share.covered.contains(pending);
     }
 
     /// Returns true once the lease on `level` covers `bytes`. Where none can, publishes them.
@@ -117,21 +129,27 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         true
     }
 
-    /// Whether the lease on `level`, widened if need be, proves that `bytes` more fit. If not,
-    /// the lease is ended, so that this batch adds no doubt to the tracker's own verdict.
-    pub fn proves_fit(&mut self, level: LevelOf<'_, S>, bytes: isize) -> bool {
+    /// Proves by the lease on `level`, widened if need be, that `bytes` more fit. Failing that, it
+    /// ends the lease, so that this batch adds no doubt, and returns the tracker to be asked.
+    pub fn prove_fit<'t>(
+        &mut self,
+        level: LevelOf<'t, S>,
+        bytes: isize,
+    ) -> Result<(), Entry<'t, S::Extras>> {
         let covered =
             self.leases.find(level).is_some_and(|seat| self.leases.at(seat).covers(bytes));
         if covered && !level.node.is_overdrawn() {
-            return true;
+            return Ok(());
         }
         self.clear_seat(level, true);
         let mut entry = self.books.tree.lock(level.node);
-        let widened = self.leases.widen(level, &mut entry, bytes, false);
-        if !widened && let Some(seat) = self.leases.find(level) {
+        if self.leases.widen(level, &mut entry, bytes, false) {
+            return Ok(());
+        }
+        if let Some(seat) = self.leases.find(level) {
             self.leases.settle(seat, &mut entry);
         }
-        widened
+        Err(entry)
     }
 
     /// Turns part of an allowance into a reservation, which the caller carries and no recall can

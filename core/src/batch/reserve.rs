@@ -32,6 +32,14 @@ impl Refusal {
     }
 }
 
+/// What is done with a request that fits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grant {
+    /// Room is held for it.
+    Reserve,
+    Charge,
+}
+
 enum Obstacle {
     Refused(Refusal),
     /// Only a recall of this slot's leases can tell.
@@ -55,21 +63,35 @@ impl<P: Platform, S: Tables> Books<P, S> {
         Err(Refusal { depth: level.depth, requested, used, limit: used })
     }
 
-    /// Holds room for `change` at every level, or at none.
+    /// Grants `change` at every level, or at none.
     #[inline(always)]
-    pub(super) fn reserve(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+    pub(super) fn grant(
+        &self,
+        batch: Option<&Batch>,
+        change: Change,
+        grant: Grant,
+    ) -> Result<(), Refusal> {
         if S::Batches::EXISTS {
-            self.reserve_among_leases(batch, change)
-        } else {
-            self.reserve_directly(change)
+            return self.grant_among_leases(batch, change, grant);
         }
+        self.reserve_directly(change)?;
+        if grant == Grant::Charge {
+            self.post_directly(change, true);
+        }
+        Ok(())
     }
 
     #[inline(never)]
-    fn reserve_among_leases(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+    fn grant_among_leases(
+        &self,
+        batch: Option<&Batch>,
+        change: Change,
+        grant: Grant,
+    ) -> Result<(), Refusal> {
         if let Some(batch) = batch {
             let mut desk = Desk::open(self, batch);
-            let outcome = self.reserve_steps(self.tree.steps(change), Some(&mut desk), 0);
+            desk.note_use(change.slot, true);
+            let outcome = self.grant_steps(self.tree.steps(change), Some(&mut desk), 0, grant);
             drop(desk.finish());
             match outcome {
                 Ok(()) => return Ok(()),
@@ -77,7 +99,12 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 Err(Obstacle::Unsure(_)) => {}
             }
         }
-        self.reserve_with_recalls(change)
+        // A charge goes through the batch, behind what that has deferred (promise 6).
+        self.reserve_with_recalls(change)?;
+        if grant == Grant::Charge {
+            self.apply(change, true);
+        }
+        Ok(())
     }
 
     /// Each tracker that is in doubt is recalled, and stays frozen until all have answered.
@@ -85,7 +112,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let mut registry = self.lock();
         let mut frozen_depths: u32 = 0;
         let outcome = loop {
-            match self.reserve_steps(self.tree.steps(change), None, frozen_depths) {
+            match self.grant_steps(self.tree.steps(change), None, frozen_depths, Grant::Reserve) {
                 Ok(()) => break Ok(()),
                 Err(Obstacle::Refused(refusal)) => break Err(refusal),
                 Err(Obstacle::Unsure(slot)) => {
@@ -107,31 +134,39 @@ impl<P: Platform, S: Tables> Books<P, S> {
 
     /// Checks each level on the way up, and takes the room on the way back. A tracker that no
     /// lease answers for stays locked in between, so no rival ever sees a doomed request.
-    fn reserve_steps<'t>(
+    fn grant_steps<'t>(
         &self,
         mut steps: impl Iterator<Item = (LevelOf<'t, S>, isize)>,
         mut desk: Option<&mut Desk<'_, P, S>>,
         frozen_depths: u32,
+        grant: Grant,
     ) -> Result<(), Obstacle> {
         let Some((level, bytes)) = steps.next() else { return Ok(()) };
-        if let Some(desk) = desk.as_deref_mut()
-            && desk.proves_fit(level, bytes)
-        {
-            self.reserve_steps(steps, Some(&mut *desk), frozen_depths)?;
-            desk.carry(level, bytes);
-            return Ok(());
-        }
-        let mut entry = self.tree.lock(level.node);
+        let mut entry = match desk.as_deref_mut() {
+            None => self.tree.lock(level.node),
+            Some(desk) => match desk.prove_fit(level, bytes) {
+                Err(entry) => entry,
+                Ok(()) => {
+                    self.grant_steps(steps, Some(&mut *desk), frozen_depths, grant)?;
+                    match grant {
+                        Grant::Reserve => desk.carry(level, bytes),
+                        Grant::Charge => desk.record(level, bytes),
+                    }
+                    return Ok(());
+                }
+            },
+        };
         match entry.verdict(bytes, level.node.bound(), frozen_depths >> level.depth & 1 != 0) {
-            Verdict::Fits => {
-                self.reserve_steps(steps, desk, frozen_depths)?;
-                entry.hold(bytes);
-                Ok(())
-            }
+            Verdict::Fits => self.grant_steps(steps, desk, frozen_depths, grant)?,
             Verdict::Exceeds(used) => {
-                Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)))
+                return Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)));
             }
-            Verdict::Unsure => Err(Obstacle::Unsure(level.slot)),
+            Verdict::Unsure => return Err(Obstacle::Unsure(level.slot)),
         }
+        match grant {
+            Grant::Reserve => entry.hold(bytes),
+            Grant::Charge => entry.post(bytes, false),
+        }
+        Ok(())
     }
 }

@@ -32,11 +32,11 @@ pub fn refusable_pairs(run: &Run, tenant: &Tracker) -> f64 {
 }
 
 /// The tenant is filled to `size` ten-thousandths of 1 GiB. Under the limit, requests are
-/// refusable, and over it forced. Each thread keeps 8 blocks of mixed sizes, and replaces them in
-/// turn. An operation is a request or a free.
+/// refusable, and over it forced. Each thread frees each block at once, or if `crowded` keeps
+/// the last 8, which at 64 threads is more than the room at 99.99%. An operation is a request or a free.
 ///
 /// Returns the CPU nanoseconds of an operation, and the recalls in a million.
-pub fn filled(run: &Run, tenant: &Tracker) -> (f64, f64) {
+pub fn filled(run: &Run, tenant: &Tracker, crowded: bool) -> (f64, f64) {
     tenant.set_limit(Some(GIB));
     let _filler = tenant.charge(GIB * run.size / 10_000).unwrap();
     let recalls = heapledger::ledger().audit().recalls();
@@ -50,7 +50,8 @@ pub fn filled(run: &Run, tenant: &Tracker) -> (f64, f64) {
             for turn in 0..count {
                 let layout = Layout::from_size_align(mixed_size(seed), 8).unwrap();
                 let new = allocator.try_allocate(layout).ok().map(|block| (block, layout));
-                if let Some((block, layout)) = std::mem::replace(&mut live[turn % 8], new) {
+                let old = if crowded { std::mem::replace(&mut live[turn % 8], new) } else { new };
+                if let Some((block, layout)) = old {
                     // SAFETY: the block is this allocator's, and has this layout.
                     unsafe { allocator.free(block, layout) };
                 }

@@ -52,8 +52,10 @@ fn main() {
         "create" => trackers::create(&run, &tenant),
         "snapshot" => trackers::snapshot(&run, &tenant),
         "refusable-pair" => limits::refusable_pairs(&run, &tenant),
-        "filled" => limits::filled(&run, &tenant).0,
-        "filled-recalls" => limits::filled(&run, &tenant).1,
+        "filled" => limits::filled(&run, &tenant, false).0,
+        "crowded" => limits::filled(&run, &tenant, true).0,
+        "crowded-recalls" => limits::filled(&run, &tenant, true).1,
+        "filled-recalls" => limits::filled(&run, &tenant, false).1,
         "neighbour" => limits::neighbour(&run, &tenant),
         _ => workloads::measure(&run, &in_query),
     };
