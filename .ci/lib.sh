@@ -35,6 +35,13 @@ cargo_tool() {
   command -v "$1" >/dev/null || cargo install "$1" --locked --debug
 }
 
+# conda_tool PACKAGE: puts conda-forge's build of a program on the path, if it is missing.
+conda_tool() {
+  command -v "$1" >/dev/null && return
+  [ -d "$TOOLS/$1" ] || micromamba create -q -y -p "$TOOLS/$1" -c conda-forge "$1"
+  PATH=$PATH:$TOOLS/$1/bin
+}
+
 # Prints the folder with the source of the standard library.
 rust_library() {
   local prefix version library=lib/rustlib/src/rust/library

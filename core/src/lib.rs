@@ -15,7 +15,8 @@
 //! | `batch` | Deferring charges without losing exact limits |
 //! | `scope` | Handles, scopes, futures and checkpoints |
 //! | `alloc` | Allocators, and the tags that record a block's owner |
-//! | `report`, `storage` | Reading the tree; the layouts that a ledger comes in |
+//! | `arbiter`, `collections`, `report` | Real memory; containers that fail cleanly; reading the tree |
+//! | `storage`, `conformance` | The layouts that a ledger comes in; checks for a port |
 
 #![no_std]
 

@@ -9,3 +9,8 @@ pub mod model;
 #[cfg(feature = "process")]
 pub mod service;
 pub mod sim;
+
+/// The README's code runs as a test.
+#[cfg(all(doctest, feature = "process"))]
+#[doc = include_str!("../../README.md")]
+struct Readme;
