@@ -112,7 +112,11 @@ impl<T> Lock<T> {
     /// The same with no code for a long wait.
     #[inline]
     pub fn lock_uncontended(&self) -> Guard<'_, T> {
-        self.0.lock()
+        loop {
+            if let Some(guard) = self.0.try_lock() {
+                return guard;
+            }
+        }
     }
 
     #[cold]

@@ -1,5 +1,6 @@
 //! Readings and the per-CPU budget, against what threads do meanwhile (promise 5).
 
+use heapledger_core::Fixed;
 use heapledger_loom_tests::{Small, Thread, model};
 
 #[test]
@@ -43,5 +44,45 @@ fn the_sum_of_batches_against_a_scope_exit_counts_its_bytes_once() {
         assert_eq!(query.used_exact(), 40);
         racer.join();
         assert_eq!((query.used(), query.peak()), (40, 40));
+    });
+}
+
+#[test]
+fn a_reader_does_not_add_two_visits_to_a_scope_into_its_peak() {
+    model::<Small>(|ledger| {
+        let query = ledger.root().child("query").build().unwrap();
+        let visit =
+            |query: &heapledger_loom_tests::ModelTracker| query.scope(|| drop(query.charge(40)));
+        let threads = [0, 1].map(Thread::on);
+        threads.iter().for_each(|thread| thread.run(|| visit(&query)));
+        let visitor = query.clone();
+        let racer = Thread::on(0)
+            .spawn(move || threads.map(|thread| (thread.run(|| visit(&visitor)), thread)));
+        assert_eq!(query.peak(), 40);
+        racer.join();
+        assert_eq!(query.peak(), 40);
+    });
+}
+
+#[test]
+fn a_move_without_batches_does_not_show_in_a_common_ancestor() {
+    model::<Fixed<3>>(|ledger| {
+        let [from, to] = ["from", "to"].map(|name| ledger.root().child(name).build().unwrap());
+        let mut charge = from.charge(1000).unwrap();
+        ledger.root().set_limit(Some(500));
+        let racer = Thread::on(0).spawn(move || charge.move_to(&to).map(|()| charge));
+        assert_eq!(ledger.root().used(), 1000);
+        assert!(ledger.checkpoint().is_err());
+        assert!(racer.join().0.is_ok());
+    });
+}
+
+#[test]
+fn two_huge_forced_charges_do_not_wrap_the_counters() {
+    model::<Small>(|ledger| {
+        let huge = isize::MAX as usize / 4 * 3;
+        let racers = [0, 1].map(|cpu| Thread::on(cpu).spawn(move || ledger.charge(huge).is_ok()));
+        let granted = racers.map(|racer| usize::from(racer.join().0)).iter().sum::<usize>();
+        assert!(granted <= 1 && ledger.root().used_exact() == granted * huge);
     });
 }

@@ -5,7 +5,7 @@
 use core::ops::RangeInclusive;
 use core::ptr;
 
-use crate::platform::{Platform, ScopeState};
+use crate::platform::{Context, Platform, ScopeState};
 use crate::scope::{Ledger, Storage, Tracker};
 use crate::sync::Relaxed;
 use crate::text::Path;
@@ -103,22 +103,27 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         unsafe { self.books.sampler().cast::<Sampler>().as_ref() }
     }
 
-    /// Runs `f` unless an observer is running, or there is no context to tell that by.
+    /// Whether no observer is running here, not even beneath an interrupt handler. Without a
+    /// context there is no telling.
+    fn may_observe(&self) -> bool {
+        let is_free = |context: &Context| !context.scope.get().has(ScopeState::UNOBSERVED);
+        self.books.platform.with_context(|context| context.is_some_and(is_free))
+    }
+
     fn observe(&self, f: impl FnOnce()) {
-        let platform = &self.books.platform;
-        if platform
-            .with_context(|at| at.is_some() && !self.visible_scope(at).has(ScopeState::UNOBSERVED))
-        {
+        if self.may_observe() {
             self.unobserved(f);
         }
     }
 
-    /// Notes a block that `slot` has just been charged for.
+    /// Notes a block that `slot` has just been charged for, through a handle.
     #[inline]
     pub(super) fn note_allocated(&self, slot: u32, block: *mut u8, size: usize) {
         if self.books.is_watched() && !block.is_null() && size > 0 {
             self.count_allocation(slot);
-            self.note_live(slot, block, size);
+            if let Some(sampler) = self.sampler() {
+                self.sample(sampler, slot, block.addr(), size);
+            }
         }
     }
 
@@ -131,18 +136,22 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         }
     }
 
-    /// Offers the sampler a live block of `slot`.
+    /// Offers the sampler a live block of `slot`, on which there may be no handle.
     #[inline]
     pub(super) fn note_live(&self, slot: u32, block: *mut u8, size: usize) {
-        if let Some(sampler) = self.sampler().filter(|_| size > 0) {
-            self.sample(sampler, slot, block.addr(), size);
+        let is_due = |sampler: &&Sampler| size > 0 && sampler.picks(block.addr(), size);
+        if let Some(sampler) = self.sampler().filter(is_due).filter(|_| self.may_observe()) {
+            // Under this lock the slot is not being reused (T3).
+            let owner = self.books.locked(|_| Tracker::retain(self, slot));
+            self.sample(sampler, owner.slot, block.addr(), size);
         }
     }
 
+    /// The caller has a handle on `slot`, or is in its scope.
     #[inline(never)]
     fn sample(&self, sampler: &Sampler, slot: u32, address: usize, size: usize) {
         let tree = &self.books.tree;
-        // SAFETY: the block's bytes keep every slot on its path (T3).
+        // SAFETY: the handle keeps every slot on its path (T3).
         let path = |slot| unsafe { tree.path_text(slot) };
         if sampler.picks(address, size) {
             let weight = size.max(sampler.interval as usize);

@@ -11,7 +11,6 @@ use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage, Terms};
 
 /// The bytes that a block had before it was resized, and whose they were.
-#[derive(Clone, Copy)]
 struct Old {
     owner: u32,
     bytes: isize,
@@ -53,69 +52,68 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let books = &self.ledger.books;
         // SAFETY: the block is live. Its tag is read first, since resizing may cut it off.
         let was = Old { owner: unsafe { self.owner(block, old) }, bytes: bytes(old) };
-        let mut terms = Terms::forced(was.owner);
-        if new.size() > old.size() {
-            terms = self.reserve(requested, bytes(new), Some(&was));
+        let (mut terms, growth) = (Terms::forced(was.owner), bytes(new) - bytes(old));
+        if growth > 0 {
+            terms = self.reserve(requested, growth, Some(&was));
         }
         if terms.is_refused() {
             return ptr::null_mut();
         }
         // SAFETY: the block is live, and both classes are the backend's.
         let resized = unsafe { self.backend.resize(block, old, new.size()) };
+        let (heir, used) = (terms.slot(), isize::from(!resized.is_null()));
+        let held = used - isize::from(terms.is_refusable());
         books.exclusively(|_| {
-            if terms.is_refusable() {
-                self.hold_old(terms.slot(), &was, was.bytes);
-                books.shift(terms.slot(), -bytes(new), 0);
-            }
-            if !resized.is_null() {
-                books.shift(was.owner, -was.bytes, -was.bytes);
-                books.shift(terms.slot(), bytes(new), bytes(new));
-                // SAFETY: the backend has just given the block this class.
-                unsafe { self.set_owner(resized, new, terms.slot()) };
-            }
+            books.shift(heir, held * growth, used * growth);
+            books.shift_apart(heir, was.owner, held * was.bytes, used * was.bytes);
+            books.shift_apart(was.owner, heir, used * -was.bytes, used * -was.bytes);
         });
+        if !resized.is_null() {
+            // SAFETY: the backend has just given the block this class.
+            unsafe { self.set_owner(resized, new, heir) };
+        }
         resized
     }
 
-    /// Decides a request, and holds room for its `bytes` if it is refusable and fits. Trackers
-    /// that count the `old` bytes already need room only for the difference.
+    /// Decides a request, and holds room for its `growth` if it is refusable and fits. Trackers
+    /// that do not count the `old` bytes yet need room for those too.
     #[inline(never)]
-    fn reserve(&self, requested: usize, bytes: isize, old: Option<&Old>) -> Terms {
-        let Self { ledger, .. } = *self;
-        ledger.books.exclusively(|context| {
+    fn reserve(&self, requested: usize, growth: isize, old: Option<&Old>) -> Terms {
+        let (ledger, books) = (self.ledger, &self.ledger.books);
+        books.exclusively(|context| {
             let terms = ledger.terms(context, TAGGED, requested);
             terms.answer(context, requested, None);
-            if terms.is_refusable() {
-                if let Some(old) = old {
-                    self.hold_old(terms.slot(), old, -old.bytes);
-                }
-                if let Some(full) = ledger.books.hold_until_full(terms.slot(), bytes) {
-                    let refusal = self.refuse(terms.slot(), full, bytes, old);
-                    terms.answer(context, requested, Some(&refusal));
-                    return Terms::REFUSED;
-                }
+            if !terms.is_refusable() {
+                return terms;
             }
-            terms
+            #[cfg(feature = "testing")]
+            if let Err(refusal) =
+                books.inject(crate::tree::Change::uniform(terms.slot(), growth), |level| {
+                    books.tree.lock(level.node).count_refusal();
+                })
+            {
+                terms.answer(context, requested, Some(&refusal));
+                return Terms::REFUSED;
+            }
+            if let Some(old) = old {
+                books.shift_apart(terms.slot(), old.owner, old.bytes, 0);
+            }
+            let Some(full) = books.hold_until_full(terms.slot(), growth) else { return terms };
+            terms.answer(context, requested, Some(&self.refuse(terms.slot(), full, growth, old)));
+            Terms::REFUSED
         })
-    }
-
-    /// Adds to what the trackers hold that count both `old` and what `heir` is charged.
-    #[inline(never)]
-    fn hold_old(&self, heir: u32, old: &Old, bytes: isize) {
-        let books = &self.ledger.books;
-        books.shift(books.tree.common_ancestor(old.owner, heir).slot, bytes, 0);
     }
 
     /// Gives back what [`Self::reserve`] held before it found a tracker `full`.
     #[inline(always)]
-    fn refuse(&self, slot: u32, full: u32, bytes: isize, old: Option<&Old>) -> Refusal {
+    fn refuse(&self, slot: u32, full: u32, growth: isize, old: Option<&Old>) -> Refusal {
         let books = &self.ledger.books;
-        books.shift(full, bytes, 0);
+        books.shift(full, growth, 0);
         let level = books.tree.level(full);
         let wanted = level.node.held();
-        books.shift(slot, -bytes, 0);
+        books.shift(slot, -growth, 0);
         if let Some(old) = old {
-            self.hold_old(slot, old, old.bytes);
+            books.shift_apart(slot, old.owner, -old.bytes, 0);
         }
         let (used, mut entry) = (level.node.held(), books.tree.lock(level.node));
         Refusal::by(level.depth, &mut entry, wanted.wrapping_sub(used), used)

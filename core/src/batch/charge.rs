@@ -2,7 +2,8 @@
 //!
 //! A charge that the backend can still fail has two steps, with the backend's call between them
 //! and no lock held: [`Books::admit`], then [`Books::commit`] or [`Books::abort`]. So a failure
-//! leaves no trace in usage or peak. Any other charge is one call of [`Books::charge`].
+//! leaves no trace in usage or peak. A raw charge, or one for a small block that has been taken
+//! already, is one call of [`Books::charge`].
 
 use super::counter::Gate;
 use super::desk::Desk;
@@ -56,7 +57,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let batch = self.batch_or_start(context);
         #[cfg(feature = "testing")]
         if refusable {
-            self.inject(batch, change)?;
+            self.inject(change, |level| self.with_entry_of(batch, level, |it| it.count_refusal()))?;
         }
         if batch.is_some_and(|batch| self.count(batch, change, refusable)) {
             return Ok(());
@@ -89,7 +90,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         }
         let batch = self.batch_or_start(context);
         #[cfg(feature = "testing")]
-        self.inject(batch, change)?;
+        self.inject(change, |level| self.with_entry_of(batch, level, |it| it.count_refusal()))?;
         self.grant(batch, change, Grant::Reserve).map(|()| Admission::Reserved)
     }
 
@@ -107,7 +108,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         match admission {
             Admission::Forced => {}
             Admission::Reserved if S::Batches::EXISTS => self.abort_among_leases(change),
-            Admission::Reserved => self.exclusively(|_| self.unhold(change)),
+            Admission::Reserved => self.exclusively(|_| self.shift_by(change, -1, 0)),
         }
     }
 

@@ -1,7 +1,10 @@
 //! Charging the tree with no batch, under the ledger's lock. Firmware does nothing else.
 //!
-//! In a ledger without batches that lock covers every tracker (T2), so nobody sees the steps of an
-//! update. That lets two short loops, each of which adds one amount to a whole path, do everything.
+//! In a ledger without batches that lock covers every tracker (T2), and three short loops do
+//! everything. Figures are read without it, so no step may take one below both its old and its new
+//! value.
+
+use core::ptr;
 
 use super::registry::Registry;
 use super::reserve::Refusal;
@@ -39,47 +42,37 @@ impl<P: Platform, S: Tables> Books<P, S> {
             }
             return;
         }
-        let post = |(slot, bytes)| self.shift(slot, if reserved { 0 } else { bytes }, bytes);
-        // What falls goes first, so that no peak sees the sum.
-        match change.correction() {
-            None => post((change.slot, change.bytes)),
-            Some(correction) if change.bytes > 0 => {
-                post(correction);
-                post((change.slot, change.bytes));
-            }
-            Some(correction) => {
-                post((change.slot, change.bytes));
-                post(correction);
-            }
-        }
+        self.shift_by(change, isize::from(!reserved), 1);
     }
 
     /// Holds room for `change` at every level or at none, in a ledger without batches.
     #[inline(always)]
     pub(super) fn reserve_directly(&self, change: Change) -> Result<(), Refusal> {
         let _registry = self.lock_if_shared();
-        if let Some((common, bytes)) = change.correction() {
-            self.shift(common, bytes, 0);
+        if let Some((common, bytes)) = change.apart() {
+            self.shift_apart(change.slot, common, bytes, 0);
         }
-        let Some(full) = self.hold_until_full(change.slot, change.bytes) else { return Ok(()) };
-        self.shift(full, change.bytes, 0);
+        let Some(full) = self.hold_until_full(change.slot, change.everywhere()) else {
+            return Ok(());
+        };
+        self.shift(full, change.everywhere(), 0);
         let level = self.tree.level(full);
         match change.at(level.depth) {
             // A move adds nothing to the ancestors that it shares, so they do not refuse it.
             0 => Ok(()),
             requested => {
-                self.unhold(change);
+                self.shift_by(change, -1, 0);
                 let (used, mut entry) = (level.node.held(), self.tree.lock(level.node));
                 Err(Refusal::by(level.depth, &mut entry, requested, used))
             }
         }
     }
 
-    /// Gives back the room of [`Self::reserve_directly`].
-    pub(super) fn unhold(&self, change: Change) {
-        self.shift(change.slot, -change.bytes, 0);
-        if let Some((common, bytes)) = change.correction() {
-            self.shift(common, -bytes, 0);
+    /// Adds `change` to each counter that many times.
+    pub(super) fn shift_by(&self, change: Change, held: isize, used: isize) {
+        self.shift(change.slot, held * change.everywhere(), used * change.everywhere());
+        if let Some((common, bytes)) = change.apart() {
+            self.shift_apart(change.slot, common, held * bytes, used * bytes);
         }
     }
 
@@ -103,6 +96,24 @@ impl<P: Platform, S: Tables> Books<P, S> {
             entry.spend(used, used);
             let Some((_, above)) = self.tree.above(node) else { return };
             node = above;
+        }
+    }
+
+    /// Adds to the counters of `slot` and its ancestors, but for those that count `other` too.
+    #[inline(never)]
+    pub fn shift_apart(&self, slot: u32, other: u32, held: isize, used: isize) {
+        let (mut node, mut other) = (self.tree.node(slot), self.tree.node(other));
+        while !ptr::eq(node, other) {
+            let deeper = if node.place().depth < other.place().depth {
+                &mut other
+            } else {
+                let mut entry = self.tree.lock(node);
+                entry.hold(held);
+                entry.spend(used, used);
+                &mut node
+            };
+            let Some((_, above)) = self.tree.above(deeper) else { return };
+            *deeper = above;
         }
     }
 }

@@ -1,22 +1,29 @@
 //! Exact readings, which add what the batches defer.
 
+use super::registry::Registry;
 use super::{Books, LevelOf, Tables};
 use crate::platform::Platform;
 use crate::tree::{Table, Verdict};
 
+/// A tracker's published usage, and what the batches add to it.
+pub struct Sum {
+    pub used: isize,
+    pub pending: isize,
+    /// The most that any one of them had pending.
+    high: isize,
+}
+
 impl<P: Platform, S: Tables> Books<P, S> {
-    /// The published usage of `level`, and what the batches defer for it. Also brings its peak up
-    /// to date.
-    ///
     /// It leaves the batches alone, unless one publishes while they are being added up.
-    pub fn sum(&self, level: LevelOf<'_, S>) -> (isize, isize) {
+    pub fn sum(&self, level: LevelOf<'_, S>) -> Sum {
+        let published = || Sum { used: level.node.used(), pending: 0, high: 0 };
         if !S::Batches::EXISTS {
-            return (level.node.used(), 0);
+            return published();
         }
         self.locked(|registry| {
             let before = match self.tree.lock(level.node).lending {
                 Some(lending) if lending.leases > 0 => lending.settlements,
-                _ => return (level.node.used(), 0),
+                _ => return published(),
             };
             let (mut pending, mut high): (isize, isize) = (0, 0);
             for batch in self.started(registry) {
@@ -31,23 +38,35 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 pending = pending.wrapping_add(lease.pending + moved);
                 high = high.max(lease.high).max(lease.pending + top);
             }
-            let mut entry = self.tree.lock(level.node);
+            let entry = self.tree.lock(level.node);
             if entry.lending.as_ref().is_some_and(|lending| lending.settlements == before) {
-                let used = level.node.used();
-                entry.raise_peak(used.wrapping_add(high.max(pending)));
-                return (used, pending);
+                return Sum { pending, high, ..published() };
             }
             drop(entry);
-            self.freeze_and_recall(registry, level);
-            let used = level.node.used();
-            self.thaw(level, false);
-            (used, 0)
+            Sum { used: self.recalled_usage(registry, level, false), pending: 0, high: 0 }
         })
     }
 
-    pub fn used_exact(&self, level: LevelOf<'_, S>) -> isize {
-        let (used, deferred) = self.sum(level);
-        used.wrapping_add(deferred)
+    /// The batches are read at different moments, so their sum may never have been true. It only
+    /// says whether they must be recalled to bring the peak up to date (promise 6).
+    pub fn peak(&self, level: LevelOf<'_, S>) -> isize {
+        let Sum { used, pending, high } = self.sum(level);
+        if S::Batches::EXISTS && used.wrapping_add(high.max(pending)) > level.node.peak() {
+            self.locked(|registry| self.recalled_usage(registry, level, false));
+        }
+        level.node.peak()
+    }
+
+    fn recalled_usage(
+        &self,
+        registry: &mut Registry,
+        level: LevelOf<'_, S>,
+        near_limit: bool,
+    ) -> isize {
+        self.freeze_and_recall(registry, level);
+        let used = level.node.used();
+        self.thaw(level, near_limit);
+        used
     }
 
     /// The usage of `level`, if that is more than its limit.
@@ -62,12 +81,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             (entry.verdict(0, level.node.limit(), false), entry.node.used())
         });
         if verdict == Verdict::Unsure {
-            used = self.locked(|registry| {
-                self.freeze_and_recall(registry, level);
-                let used = level.node.used();
-                self.thaw(level, true);
-                used
-            });
+            used = self.locked(|registry| self.recalled_usage(registry, level, true));
         }
         (verdict != Verdict::Fits && used > level.node.limit()).then_some(used)
     }

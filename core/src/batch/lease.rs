@@ -5,10 +5,14 @@ use super::counter::INLINE_BELOW;
 use super::focus::Focus;
 use super::seat::{SEATS, Seat, Seats, Ticket};
 use crate::sync::impl_empty;
-use crate::tree::{Entry, Extras, Level, Node};
+use crate::tree::{CAPACITY, Entry, Extras, Level, Node};
 
 /// The window that a lease starts with near a limit. It doubles from there.
 const FIRST_WINDOW: isize = 4 << 10;
+
+/// Once the windows on a tracker add up to this much, they get no spare width. That keeps them
+/// within the counters' range above the greatest usage, which 32-bit targets can come near.
+const MOST_LENT: isize = (isize::MAX - CAPACITY) / 2;
 
 /// The bytes that a batch defers for one tracker. A lease that is not taken has all amounts 0.
 #[repr(align(64))]
@@ -20,7 +24,8 @@ pub struct Lease {
     pub pending: isize,
     /// The highest that `pending` has been (promise 6).
     pub high: isize,
-    /// The window: `pending` may rise to `allowance`, and fall to `-refund` (B3).
+    /// The window: `pending` may rise to `allowance`, and fall to `-refund` (B3). A reservation
+    /// that was carried out of it can leave the allowance below 0.
     pub allowance: isize,
     pub refund: isize,
     /// Whether the tracker lets a global allocator take the fast path. Changing that recalls.
@@ -67,6 +72,8 @@ impl Lease {
         } else {
             doubled
         };
+        let lent = entry.node.held().wrapping_sub(entry.node.used()).max(lending.refunds);
+        let spare = if lent < MOST_LENT { spare } else { 0 };
         lending.leases += u32::from(is_new);
         if is_new || wanted < -self.refund {
             // Any refund beyond what was freed puts in doubt a request that is just too large.
@@ -101,11 +108,12 @@ impl Lease {
         no_news
     }
 
-    /// Publishes what is pending, and keeps as much of the same window as the cap allows.
+    /// Publishes what is pending, and keeps as much of the window as lies within both its old
+    /// edges and its old widths.
     #[inline]
     pub fn publish_and_stay<X: Extras>(&mut self, entry: &mut Entry<'_, X>) {
-        let (cap, pending) = (entry.node.cap(), self.pending);
-        self.publish_into(entry, cap.min(self.allowance - pending), cap.min(self.refund + pending));
+        let allowance = (self.allowance - self.pending).min(self.allowance.max(0));
+        self.publish_into(entry, allowance, self.refund + self.pending.min(0));
     }
 
     #[inline]

@@ -53,12 +53,16 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.with_entry(self.tree.level(ROOT), |entry| entry.node.set_ceiling(ceiling));
     }
 
-    /// Refuses a charge if a test has asked for that.
+    /// Refuses a charge if a test has asked for that, and has the refusal counted.
     #[cfg(feature = "testing")]
-    pub(super) fn inject(&self, batch: Option<&Batch>, change: Change) -> Result<(), Refusal> {
+    pub fn inject(
+        &self,
+        change: Change,
+        count: impl FnOnce(LevelOf<'_, S>),
+    ) -> Result<(), Refusal> {
         let due = self.tree.steps(change).find(|(level, _)| level.node.faults.fires());
         let Some((level, requested)) = due else { return Ok(()) };
-        self.with_entry_of(batch, level, |entry| entry.count_refusal());
+        count(level);
         let used = level.node.used();
         Err(Refusal { depth: level.depth, requested, used, limit: used })
     }

@@ -116,6 +116,7 @@ unsafe impl<A: GlobalAlloc> Backend for Plain<A> {
 /// # Safety
 /// [`map`](Self::map) must return null, or zeroed memory that fits the layout and stays valid
 /// until it is unmapped. Neither function may unwind or reach an allocator that the ledger counts.
+/// They can be called under a lock and inside `with_context`, so in a kernel they must not sleep.
 pub unsafe trait Pages {
     /// Zeroed memory, or null. The size is not 0, and the alignment is at most 128.
     fn map(layout: Layout) -> *mut u8;

@@ -84,10 +84,10 @@ impl ScopeState {
         Self { word: slot, ..Self::ROOT }
     }
 
-    /// The same tracker and flags, entered anew at `level`.
+    /// The same tracker, with refusals as they are, entered anew at `level`.
     #[inline(always)]
     pub fn nested(&self, level: u8) -> Self {
-        let inherited = self.flags & (Self::REFUSALS_OFF | Self::UNOBSERVED);
+        let inherited = self.flags & Self::REFUSALS_OFF;
         Self { word: self.slot(), flags: inherited | u32::from(level), ..Self::ROOT }
     }
 
@@ -104,6 +104,10 @@ impl ScopeState {
     #[inline(always)]
     pub fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
+    }
+
+    pub fn flags_among(&self, flags: u32) -> u32 {
+        self.flags & flags
     }
 
     #[inline(always)]

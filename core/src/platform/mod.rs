@@ -25,7 +25,7 @@ pub unsafe trait Platform: Sync + Sized {
     ///
     /// - Until `f` returns, nothing else may use that context, and nothing that uses the ledger
     ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
-    ///   The ledger takes its locks only inside `f`.
+    ///   The ledger takes its locks only inside `f`, except around a `fork`.
     /// - A context serves one ledger for as long as it exists.
     /// - Calls may nest.
     ///

@@ -94,15 +94,19 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     fn charge_now(&self, bytes: usize, refusable: bool) -> Result<Tag, Error> {
         let change = Change::uniform(self.slot, countable(bytes).ok_or(Error::TooLarge)?);
         // No backend vouches for the size, so the counters' range must be checked here.
-        if self.tree().node(ROOT).used() > CAPACITY - change.bytes
-            && !(refusable && self.ledger.refusals_are_on())
-        {
+        let root = self.tree().node(ROOT);
+        if root.used() > CAPACITY - change.bytes && !(refusable && self.ledger.refusals_are_on()) {
             return Err(Error::TooLarge);
         }
         if bytes > 0 {
             self.ledger
                 .charge_at_once(change, refusable)
                 .map_err(|refusal| self.refused(refusal))?;
+        }
+        // Two huge charges can pass that check together.
+        if change.bytes > CAPACITY / 16 && !(-CAPACITY / 4..=CAPACITY).contains(&root.used()) {
+            self.ledger.credit(Tag(self.slot), bytes);
+            return Err(Error::TooLarge);
         }
         Ok(Tag(self.slot))
     }

@@ -8,13 +8,16 @@ use crate::batch::Stopped;
 use crate::platform::{Platform, ScopeState};
 use crate::sync::Relaxed;
 
+/// A refusal or a sample might need the locks that the forking thread holds.
+const FORKING: u32 = ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED;
+
 /// A ledger that is ready for `fork`. The parent drops this afterwards, and the child calls
 /// [`resume_in_child`](Self::resume_in_child).
 #[must_use = "other threads go on when this is dropped"]
 pub struct Fork<'l, P: Platform, S: Storage> {
     ledger: &'l Ledger<P, S>,
     stopped: Stopped<'l, P, S>,
-    refusals_were_off: bool,
+    flags: u32,
 }
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
@@ -22,22 +25,22 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     ///
     /// Until the result is gone, this thread may allocate and free, and nothing is refused.
     /// Any other use of the ledger deadlocks. So does allocating, if this thread has no context or
-    /// the table has no batch for it.
+    /// the table has no batch for it. Where there are interrupts, they must stay masked.
     pub fn prepare_fork(&self) -> Fork<'_, P, S> {
         let stopped = self.books.platform.with_context(|context| self.books.stop_others(context));
-        // A refusable charge might need a recall, and so the locks that this thread holds.
-        Fork { ledger: self, stopped, refusals_were_off: self.replace_refusals_off(true) }
+        Fork { ledger: self, stopped, flags: self.replace_flags(FORKING) }
     }
 
-    fn replace_refusals_off(&self, off: bool) -> bool {
+    /// Sets which of the flags in [`FORKING`] are on, and returns those that were.
+    fn replace_flags(&self, flags: u32) -> u32 {
         self.books.platform.with_context(|context| {
-            context.is_some_and(|context| {
-                let mut scope = context.scope.get();
-                let was_off = scope.has(ScopeState::REFUSALS_OFF);
-                scope.set(ScopeState::REFUSALS_OFF, off);
-                context.scope.set(scope);
-                was_off
-            })
+            let Some(context) = context else { return 0 };
+            let mut scope = context.scope.get();
+            let before = scope.flags_among(FORKING);
+            scope.set(FORKING, false);
+            scope.set(flags, true);
+            context.scope.set(scope);
+            before
         })
     }
 }
@@ -60,6 +63,6 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
 
 impl<P: Platform, S: Storage> Drop for Fork<'_, P, S> {
     fn drop(&mut self) {
-        self.ledger.replace_refusals_off(self.refusals_were_off);
+        self.ledger.replace_flags(self.flags);
     }
 }

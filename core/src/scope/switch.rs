@@ -5,6 +5,7 @@ use core::ptr;
 
 use super::{Ledger, Storage, Tracker};
 use crate::platform::{Context, Platform, ScopeState};
+use crate::tree::Table;
 
 /// The scope of a task that is not running. See [`Ledger::swap_scope`].
 ///
@@ -67,6 +68,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     /// Makes `next` the scope of the running context, and returns the one that it had. A kernel
     /// or a fiber library calls this on each switch, and stores the result with the old task.
+    /// Under an OS a fiber must stay on one thread, since the compiler may keep the address of that
+    /// thread's context across the switch.
     ///
     /// Where nothing is swapped, `next` comes back: it is another ledger's, or there is no context.
     #[inline]
@@ -95,6 +98,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let outer = platform.with_context(|context| {
             let Some(context) = context else { return ScopeState::ROOT };
             let mut state = self.visible_scope(Some(context)).nested(platform.interrupt_level());
+            if S::Batches::EXISTS {
+                // A handler that has interrupted an observer must not call it, in any scope.
+                state.set(ScopeState::UNOBSERVED, context.scope.get().has(ScopeState::UNOBSERVED));
+            }
             inner(&mut state);
             mem::forget(Tracker::retain(self, state.slot()));
             let outer = context.scope.replace(state);

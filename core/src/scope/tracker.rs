@@ -69,22 +69,22 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
 
     /// The bytes in use, with what every thread has deferred. It visits each thread's batch.
     pub fn used_exact(&self) -> usize {
-        reported(self.ledger.books.used_exact(self.level()))
+        let sum = self.ledger.books.sum(self.level());
+        reported(sum.used.wrapping_add(sum.pending))
     }
 
     /// What threads have deferred: [`used_exact`](Self::used_exact) less [`used`](Self::used).
     pub fn deferred(&self) -> isize {
-        self.ledger.books.sum(self.level()).1
+        self.ledger.books.sum(self.level()).pending
     }
 
     /// The most bytes that were ever in use. It visits each thread's batch.
     ///
-    /// It is exact if one thread does everything, or if the tracker is charged and credited only
+    /// It is exact if one thread (in a kernel, one CPU) does everything, or if the tracker is charged and credited only
     /// in its own scope, by one thread at a time. Otherwise it is within twice the lag of
     /// [`used`](Self::used).
     pub fn peak(&self) -> usize {
-        self.ledger.books.used_exact(self.level());
-        reported(self.node().peak())
+        reported(self.ledger.books.peak(self.level()))
     }
 
     /// How many charges this tracker itself has refused.

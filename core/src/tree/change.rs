@@ -33,10 +33,16 @@ impl Change {
         if depth < self.shared_levels { self.shared_bytes } else { self.bytes }
     }
 
-    /// The nearest shared level, and what it and those above get on top of `bytes`.
+    /// What every level gets.
     #[inline(always)]
-    pub fn correction(&self) -> Option<(u32, isize)> {
-        (!self.is_uniform()).then_some((self.common, self.shared_bytes - self.bytes))
+    pub fn everywhere(&self) -> isize {
+        self.at(0)
+    }
+
+    /// The nearest shared level, and what the levels beneath it get besides.
+    #[inline(always)]
+    pub fn apart(&self) -> Option<(u32, isize)> {
+        (!self.is_uniform()).then_some((self.common, self.bytes - self.shared_bytes))
     }
 }
 
@@ -63,7 +69,7 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     }
 
     #[inline]
-    pub fn common_ancestor(&self, mut one: u32, mut other: u32) -> Level<'_, X> {
+    fn common_ancestor(&self, mut one: u32, mut other: u32) -> Level<'_, X> {
         loop {
             let (level, place) = (self.level(one), self.node(other).place());
             if one == other || level.depth + place.depth == 0 {

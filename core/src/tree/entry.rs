@@ -87,7 +87,7 @@ impl<'t, X: Extras> Entry<'t, X> {
                 if bytes <= bound.saturating_sub(least) {
                     Verdict::Unsure
                 } else {
-                    Verdict::Exceeds(node.used())
+                    Verdict::Exceeds(node.used().max(0))
                 }
             }
             _ => Verdict::Exceeds(node.held()),
@@ -140,7 +140,7 @@ impl<'t, X: Extras> Entry<'t, X> {
     }
 
     #[inline]
-    pub fn raise_peak(&mut self, bytes: isize) {
+    fn raise_peak(&mut self, bytes: isize) {
         if bytes > self.node.peak() {
             self.node.peak.store(bytes, Relaxed);
         }

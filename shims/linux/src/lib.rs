@@ -14,7 +14,7 @@ mod threads;
 pub use jemalloc::Jemalloc;
 pub use pages::Mmap;
 pub use prefault::Prefault;
-pub use threads::{ExitHook, cpu_id, on_fork, relax};
+pub use threads::{ExitHook, cpu_id, now, on_fork, relax};
 
 /// Runs `f` and puts `errno` back, since C's `free` must leave it alone.
 fn keeping_errno<R>(f: impl FnOnce() -> R) -> R {

@@ -1,9 +1,10 @@
-//! Which CPU a thread is on, how it waits, and when it ends or forks.
+//! Which CPU a thread is on, what time it is, how it waits, and when it ends or forks.
 
 use core::ffi::c_void;
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
+use core::time::Duration;
 
 use crate::keeping_errno;
 
@@ -12,6 +13,18 @@ use crate::keeping_errno;
 pub fn cpu_id() -> Option<usize> {
     // SAFETY: the call has no preconditions.
     usize::try_from(keeping_errno(|| unsafe { libc::sched_getcpu() })).ok()
+}
+
+/// The monotonic clock. An `Instant` would need a start to be kept, and a `fork` could catch
+/// another thread in the middle of setting that.
+pub fn now() -> Duration {
+    // SAFETY: any bits make a `timespec`, and the call writes only to it.
+    let time = unsafe {
+        let mut time: libc::timespec = core::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time);
+        time
+    };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 /// Waits for a lock: it spins, then yields, and then sleeps, since yielding does not let a holder

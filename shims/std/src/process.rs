@@ -2,8 +2,7 @@
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use heapledger_core::{Context, Growing, Platform};
 
@@ -59,8 +58,7 @@ unsafe impl Platform for Process {
     }
 
     fn now(&self) -> Option<Duration> {
-        static START: OnceLock<Instant> = OnceLock::new();
-        Some(START.get_or_init(Instant::now).elapsed())
+        Some(os::now())
     }
 
     fn adopt_context(&self) -> bool {

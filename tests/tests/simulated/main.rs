@@ -3,6 +3,8 @@
 mod allocators;
 mod bad_input;
 mod budget;
+mod costs;
+mod edges;
 mod futures;
 mod promises;
 mod properties;

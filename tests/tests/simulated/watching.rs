@@ -130,6 +130,21 @@ fn an_observer_that_allocates_is_counted_once_and_not_re_entered() {
 }
 
 #[test]
+fn a_handler_that_interrupts_an_observer_does_not_re_enter_it() {
+    let ledger = <SimLedger>::new();
+    let (heap, thread) =
+        (Tracked::with(&ledger, CheckedHeap::with_step(1)), Thread::on(&ledger, 0));
+    let (recorder, driver) =
+        (Recorder::start(&ledger, 1, 0, 0), child(&ledger.root(), "driver", None));
+    let handler = || {
+        let _blocks = [Block::new(&heap, 100), driver.scope(|| Block::new(&heap, 100))];
+        recorder.weight()
+    };
+    assert_eq!(thread.run(|| ledger.unobserved(|| thread.interrupt(handler))), 0);
+    assert_eq!(thread.interrupt(handler), 208);
+}
+
+#[test]
 fn allocations_are_counted_exactly() {
     let ledger = <SimLedger>::new();
     let heap = Tracked::with(&ledger, CheckedHeap::with_step(1));

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger_linux::{ExitHook, on_fork};
-pub use heapledger_linux::{Mmap as Pages, cpu_id, relax};
+pub use heapledger_linux::{Mmap as Pages, cpu_id, now, relax};
 
 use crate::process::{LEDGER, Process, Tables};
 
@@ -25,8 +25,9 @@ thread_local! {
 pub fn watch_forks() {
     // The first charge registers. Handlers registered later prepare earlier, so few run while
     // the ledger is locked.
-    if !WATCHING_FORKS.swap(true, Relaxed) && !on_fork(before_fork, in_parent, in_child) {
-        WATCHING_FORKS.store(false, Relaxed);
+    // Threads that race here all register, since none may take a lock before one has.
+    if !WATCHING_FORKS.load(Relaxed) && on_fork(before_fork, in_parent, in_child) {
+        WATCHING_FORKS.store(true, Relaxed);
     }
 }
 
@@ -42,7 +43,7 @@ extern "C" fn end_thread(_: *mut c_void) {
 extern "C" fn before_fork() {
     // Preparing takes a batch, if the thread has none yet.
     watch_thread();
-    FORK.set(Some(ManuallyDrop::new(LEDGER.prepare_fork())));
+    FORK.set(FORK.take().or_else(|| Some(ManuallyDrop::new(LEDGER.prepare_fork()))));
 }
 
 extern "C" fn in_parent() {

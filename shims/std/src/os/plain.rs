@@ -1,6 +1,8 @@
 //! The hooks elsewhere, from `std` alone. There is no CPU id, so a thread defers only its buffer.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use crate::process::LEDGER;
 
@@ -22,6 +24,11 @@ unsafe impl heapledger_core::Pages for Pages {
 
 pub fn cpu_id() -> Option<usize> {
     None
+}
+
+pub fn now() -> Duration {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed()
 }
 
 pub fn relax(attempts: u32) {

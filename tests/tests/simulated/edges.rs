@@ -1,0 +1,131 @@
+//! Corners that random operations do not reach.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::ptr;
+
+use heapledger_core::{Batched, Error, Faults, Fixed, KIB, MIB, Plain, Tracked};
+use heapledger_tests::sim::{SimLedger, Thread};
+
+use crate::{Block, child, figures, refuser};
+
+const CAPACITY: usize = isize::MAX as usize - isize::MAX as usize / 8;
+
+#[test]
+fn a_refusal_names_its_tracker_while_frees_are_ahead_of_their_charges() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", Some(MIB));
+    let deferring = Thread::on(&ledger, 0);
+    drop(deferring.run(|| tenant.charge(3000)));
+    assert_eq!(refuser(tenant.try_charge(MIB + 1)), "root/tenant");
+}
+
+#[test]
+fn idle_allowances_do_not_wrap_the_counters() {
+    let ledger: Box<SimLedger<Batched<2, 80, 80>>> = Box::default();
+    let root = ledger.root();
+    root.set_cap(Some(usize::MAX));
+    root.set_limit(Some(CAPACITY / 8 * 7));
+    let threads: Vec<_> = (0..70).map(|cpu| Thread::on(&ledger, cpu)).collect();
+    threads.iter().for_each(|thread| thread.run(|| drop(root.charge(1))));
+    let _over = root.charge(CAPACITY / 16 * 15).unwrap();
+    assert!(ledger.checkpoint().is_err() && root.try_charge(1000).is_err());
+}
+
+#[test]
+fn the_ledger_counts_up_to_its_capacity_and_no_further() {
+    let ledger: Box<SimLedger> = Box::default();
+    let root = ledger.root();
+    let _most = root.charge(CAPACITY - 1).unwrap();
+    assert_eq!(root.try_charge(2).unwrap_err(), Error::TooLarge);
+    assert_eq!(root.charge(2).unwrap_err(), Error::TooLarge);
+    let _last = root.try_charge(1).unwrap();
+    assert_eq!((root.used(), root.refusals(), root.limit()), (CAPACITY, 0, None));
+}
+
+#[test]
+fn faults_are_injected_into_firmwares_global_allocator() {
+    let ledger: Box<SimLedger<Fixed<2>>> = Box::default();
+    let (task, heap) =
+        (ledger.root().child("task").build().unwrap(), Tracked::with(&ledger, Plain(System)));
+    task.inject(Faults::Nth(1));
+    let ask = || ledger.refusable(0, || Block::new(&heap, 8).map(drop).ok_or(())).is_ok();
+    let granted = Thread::on(&ledger, 0).run(|| task.scope(|| [ask(), ask(), ask()]));
+    assert_eq!((granted, task.refusals(), task.used()), ([true, false, true], 1, 0));
+}
+
+/// Hands out the addresses that it is told to, behind which there is no memory.
+struct Addresses<F>(Cell<usize>, F);
+
+// SAFETY: it is not a real allocator, and only blocks without a tag are asked of it.
+unsafe impl<F: Fn()> GlobalAlloc for Addresses<F> {
+    unsafe fn alloc(&self, _: Layout) -> *mut u8 {
+        self.1();
+        ptr::without_provenance_mut(self.0.get())
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
+
+const PAGE: Layout = Layout::new::<[u8; 4 * KIB]>();
+
+#[test]
+fn large_blocks_have_owners_all_over_the_address_space_and_are_the_roots_beyond_it() {
+    let ledger: Box<SimLedger> = Box::default();
+    let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(0), || ())));
+    let thread = Thread::on(&ledger, 0);
+    let addresses =
+        (12..48).map(|bit| 1 << bit).chain([(1 << 48) - 4096, 0xff << 56 | 3 << 12, 1 << 48]);
+    let blocks: Vec<_> = addresses
+        .map(|address| {
+            let owner = child(&ledger.root(), "owner", None);
+            heap.backend().0.0.set(address);
+            // SAFETY: the size is not 0.
+            (thread.run(|| owner.scope(|| unsafe { heap.alloc(PAGE) })), owner)
+        })
+        .collect();
+    assert_eq!(ledger.root().used_exact(), blocks.len() * PAGE.size());
+    for (block, owner) in blocks {
+        assert_eq!(owner.used_exact(), if block.addr() == 1 << 48 { 0 } else { PAGE.size() });
+        // SAFETY: the block is this heap's.
+        unsafe { heap.dealloc(block, PAGE) };
+        assert_eq!(owner.used_exact(), 0);
+    }
+    assert_eq!(ledger.root().used_exact(), 0);
+}
+
+#[test]
+fn a_child_of_fork_gets_the_room_that_vanished_threads_had_set_aside() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", Some(MIB));
+    let [forking, idle, busy] = [0, 1, 2].map(|cpu| Thread::on(&ledger, cpu));
+    let _deferred = idle.run(|| tenant.charge(100).unwrap());
+    // The fork comes while `busy` holds a reservation and is in the backend. It never returns.
+    let fork = || {
+        forking.run(|| {
+            let fork = ledger.prepare_fork();
+            drop(tenant.try_charge(2 * MIB).expect("nothing is refused meanwhile"));
+            fork.resume_in_child();
+            assert_eq!(tenant.used(), 100);
+            assert!(tenant.try_charge(MIB - 99).is_err() && tenant.try_charge(MIB - 100).is_ok());
+            ledger.audit().check().unwrap();
+        });
+        std::panic::resume_unwind(Box::new("vanished"));
+    };
+    let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(0), fork)));
+    let allocate = || busy.run(|| heap.strict_allocator(&tenant).try_allocate(PAGE).is_ok());
+    let vanished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(allocate)).unwrap_err();
+    assert_eq!(vanished.downcast_ref(), Some(&"vanished"));
+    std::mem::forget((idle, busy));
+}
+
+#[test]
+fn the_parent_of_a_fork_goes_on_as_it_was() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", Some(MIB));
+    let [forking, other] = [0, 1].map(|cpu| Thread::on(&ledger, cpu));
+    let _deferred = other.run(|| tenant.charge(100).unwrap());
+    forking.run(|| drop(ledger.prepare_fork()));
+    assert_eq!((tenant.used(), figures(&tenant)), (0, (100, 100)));
+    assert!(forking.run(|| tenant.try_charge(MIB)).is_err());
+}
