@@ -20,7 +20,7 @@ const fn tag_bytes(slots: usize) -> usize {
 
 /// Storage for firmware: room for `TRACKERS` trackers, the root among them, and nothing else.
 ///
-/// There are no batches, so every charge takes the ledger's lock and every figure is exact.
+/// There are no batches, so every charge goes straight to the tree and no figure lags.
 pub struct Fixed<const TRACKERS: usize>(());
 
 impl<const TRACKERS: usize> Tables for Fixed<TRACKERS> {

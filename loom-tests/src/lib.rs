@@ -1,12 +1,15 @@
 //! A platform for loom. Built with `--cfg loom`, the shipped core uses loom's atomics and locks.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+#[path = "../../tests/src/pages.rs"]
+mod pages;
+
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
-use heapledger_core::{Batched, Context, Ledger, Pages, Platform, Storage, Tracker};
+use heapledger_core::{Batched, Context, Ledger, Platform, Storage, Tracker};
 use loom::thread::JoinHandle;
+pub use pages::SystemPages;
 
 /// Room for the root and three trackers, three threads and two CPUs.
 pub type Small = Batched<4, 3, 2>;
@@ -105,20 +108,4 @@ pub fn model<S: Storage>(race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync +
         });
         thread.unwrap().join().unwrap();
     });
-}
-
-/// Memory for a growing ledger's tables.
-pub struct SystemPages;
-
-// SAFETY: the memory is zeroed, and no model counts `System` itself.
-unsafe impl Pages for SystemPages {
-    fn map(layout: Layout) -> *mut u8 {
-        // SAFETY: the ledger never asks for 0 bytes.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn unmap(memory: *mut u8, layout: Layout) {
-        // SAFETY: the memory came from `map` with this layout.
-        unsafe { System.dealloc(memory, layout) }
-    }
 }

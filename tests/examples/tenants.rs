@@ -24,7 +24,7 @@ const CACHED: usize = 100;
 /// Counts the runs of `length` words, and returns the commonest first.
 fn count_phrases(texts: &[String], length: usize) -> Result<Vec<(String, usize)>, Error> {
     let mut counts: HashMap<String, usize> = HashMap::new();
-    for line in texts.iter().flat_map(|text| text.lines()) {
+    for line in texts.iter().flat_map(|text| text.split(['\n', '\r'])) {
         let words: Vec<&str> =
             line.split(|c: char| !c.is_alphanumeric()).filter(|w| !w.is_empty()).collect();
         // The table's growth can be refused. The keys are ordinary allocations, which are counted

@@ -6,6 +6,7 @@ pub mod fuzz_containers;
 pub mod fuzz_readings;
 pub mod heap;
 pub mod model;
+mod pages;
 #[cfg(feature = "process")]
 pub mod service;
 pub mod sim;

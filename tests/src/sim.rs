@@ -1,10 +1,11 @@
 //! A simulated machine, whose threads, CPUs and interrupts a test steps by hand.
 
-use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::ptr;
 
-use heapledger_core::{Context, Growing, Ledger, Pages, Platform, Storage, Tracker};
+use heapledger_core::{Context, Growing, Ledger, Platform, Storage, Tracker};
+
+pub use crate::pages::SystemPages;
 
 /// A ledger on the simulated machine.
 pub type SimLedger<S = Growing<SystemPages>> = Ledger<Sim, S>;
@@ -104,21 +105,5 @@ impl<'l, S: Storage> Thread<'l, S> {
 impl<S: Storage> Drop for Thread<'_, S> {
     fn drop(&mut self) {
         self.run(|| self.ledger.end_context());
-    }
-}
-
-/// Memory for a simulated ledger's tables.
-pub struct SystemPages;
-
-// SAFETY: the memory is zeroed, and no simulated ledger counts `System`.
-unsafe impl Pages for SystemPages {
-    fn map(layout: Layout) -> *mut u8 {
-        // SAFETY: the ledger never asks for 0 bytes.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn unmap(memory: *mut u8, layout: Layout) {
-        // SAFETY: the memory came from `map` with this layout.
-        unsafe { System.dealloc(memory, layout) }
     }
 }

@@ -106,6 +106,7 @@ impl ScopeState {
         self.flags & flag != 0
     }
 
+    #[cfg(not(loom))]
     pub fn flags_among(&self, flags: u32) -> u32 {
         self.flags & flags
     }
