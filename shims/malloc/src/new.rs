@@ -14,13 +14,17 @@ type Block = *mut c_void;
 /// A reference to `std::nothrow`.
 type Nothrow = *const c_void;
 
-/// The basic forms that the dynamic linker chose: the program's own, or else these.
+/// The forms that the dynamic linker chose: the program's own, or else these.
 #[repr(C)]
 struct Basic {
     new: unsafe extern "C-unwind" fn(usize) -> Block,
     new_aligned: unsafe extern "C-unwind" fn(usize, usize) -> Block,
     delete: unsafe extern "C" fn(Block),
     delete_aligned: unsafe extern "C" fn(Block, usize),
+    new_array: unsafe extern "C-unwind" fn(usize) -> Block,
+    new_array_aligned: unsafe extern "C-unwind" fn(usize, usize) -> Block,
+    /// The bounds of the section that holds our throwing forms of `new`.
+    ours: [usize; 2],
 }
 
 // The table is in assembly because the compiler would bind a call to the function that it can see.
@@ -28,13 +32,17 @@ global_asm!(
     ".pushsection .data.rel.ro.heapledger_basic_forms, \"aw\"",
     ".globl heapledger_basic_forms",
     ".hidden heapledger_basic_forms",
+    ".hidden __start_heapledger_new, __stop_heapledger_new",
     ".balign 8",
-    "heapledger_basic_forms: .quad {}, {}, {}, {}",
+    "heapledger_basic_forms: .quad {}, {}, {}, {}, {}, {}",
+    ".quad __start_heapledger_new, __stop_heapledger_new",
     ".popsection",
     sym new,
     sym new_aligned,
     sym delete,
     sym delete_aligned,
+    sym new_array,
+    sym new_array_aligned,
 );
 
 unsafe extern "C" {
@@ -42,14 +50,37 @@ unsafe extern "C" {
     safe static BASIC: Basic;
 }
 
+/// Whether the program has a throwing `new` of its own.
+fn is_replaced() -> bool {
+    let plain = [BASIC.new, BASIC.new_array].map(|form| form as usize);
+    let aligned = [BASIC.new_aligned, BASIC.new_array_aligned].map(|form| form as usize);
+    !plain.iter().chain(&aligned).all(|form| (BASIC.ours[0]..BASIC.ours[1]).contains(form))
+}
+
 #[unsafe(export_name = "_Znwm")]
+#[unsafe(link_section = "heapledger_new")]
 extern "C-unwind" fn new(size: usize) -> Block {
     allocate_or_throw(size, Heap::ALIGN)
 }
 
 #[unsafe(export_name = "_ZnwmSt11align_val_t")]
+#[unsafe(link_section = "heapledger_new")]
 extern "C-unwind" fn new_aligned(size: usize, align: usize) -> Block {
     allocate_or_throw(size, align)
+}
+
+#[unsafe(export_name = "_Znam")]
+#[unsafe(link_section = "heapledger_new")]
+unsafe extern "C-unwind" fn new_array(size: usize) -> Block {
+    // SAFETY: the contracts are the same.
+    unsafe { (BASIC.new)(size) }
+}
+
+#[unsafe(export_name = "_ZnamSt11align_val_t")]
+#[unsafe(link_section = "heapledger_new")]
+unsafe extern "C-unwind" fn new_array_aligned(size: usize, align: usize) -> Block {
+    // SAFETY: the contracts are the same.
+    unsafe { (BASIC.new_aligned)(size, align) }
 }
 
 #[unsafe(export_name = "_ZdlPv")]
@@ -83,12 +114,12 @@ fn retry_or_throw(size: usize, align: usize) -> Block {
     cpp_runtime::throw_bad_alloc()
 }
 
-/// Exports forms that call a basic one, with the arguments that it takes.
+/// Exports forms of `delete` that call a basic one, with the arguments that it takes.
 macro_rules! forward {
-    ($abi:literal $($name:literal $arguments:tt $(-> $result:ty)? => $basic:ident $passed:tt;)*) => {$(
+    ($($name:literal $arguments:tt => $basic:ident $passed:tt;)*) => {$(
         const _: () = {
             #[unsafe(export_name = $name)]
-            unsafe extern $abi fn form $arguments $(-> $result)? {
+            unsafe extern "C" fn form $arguments {
                 // SAFETY: the contracts are the same.
                 unsafe { (BASIC.$basic) $passed }
             }
@@ -96,12 +127,7 @@ macro_rules! forward {
     )*};
 }
 
-forward! { "C-unwind"
-    "_Znam" (size: usize) -> Block => new(size);
-    "_ZnamSt11align_val_t" (size: usize, align: usize) -> Block => new_aligned(size, align);
-}
-
-forward! { "C"
+forward! {
     "_ZdaPv" (block: Block) => delete(block);
     "_ZdlPvm" (block: Block, _: usize) => delete(block);
     "_ZdaPvm" (block: Block, _: usize) => delete(block);
@@ -118,28 +144,46 @@ forward! { "C"
 
 /// Exports the forms of `new` that return null. They must catch what a new-handler throws, which
 /// Rust cannot do. The C++ runtime's own forms call the throwing ones and catch, so they serve.
+///
+/// Looking one up takes the loader's lock and clears `dlerror`, so it is the last resort.
 macro_rules! nothrow {
-    ($($name:literal ($size:ident $(, $align:ident)?) aligned to $alignment:expr;)*) => {$(
-        const _: () = {
-            #[unsafe(export_name = $name)]
-            extern "C" fn form($size: usize, $($align: usize,)? tag: Nothrow) -> Block {
-                type Form = extern "C" fn($size: usize, $($align: usize,)? tag: Nothrow) -> Block;
-                static OWN: Symbol = Symbol::new(c_name(concat!($name, "\0")));
-                // SAFETY: the name encodes this signature.
-                match unsafe { transmute::<*mut c_void, Option<Form>>(OWN.address()) } {
-                    Some(own) => own($size, $($align,)? tag),
-                    None => allocate($size, $alignment, false),
+    ($($runtime:ident $name:literal ($size:ident $(, $align:ident)?) aligned to $alignment:expr;)*) => {
+        $(
+            static $runtime: Symbol = Symbol::new(c_name(concat!($name, "\0")));
+            const _: () = {
+                #[unsafe(export_name = $name)]
+                extern "C" fn form($size: usize, $($align: usize,)? tag: Nothrow) -> Block {
+                    if !is_replaced() {
+                        let block = allocate($size, $alignment, false);
+                        if !block.is_null() || cpp_runtime::new_handler().is_none() {
+                            return block;
+                        }
+                    }
+                    type Form = extern "C" fn($size: usize, $($align: usize,)? Nothrow) -> Block;
+                    // SAFETY: the name encodes this signature.
+                    match unsafe { transmute::<*mut c_void, Option<Form>>($runtime.address()) } {
+                        Some(form) => form($size, $($align,)? tag),
+                        None => allocate($size, $alignment, false),
+                    }
                 }
+            };
+        )*
+
+        /// Looks up the runtime's forms now, if every call is going to need them.
+        #[cfg(feature = "preload")]
+        pub fn prepare_nothrow() {
+            if is_replaced() {
+                $($runtime.address();)*
             }
-        };
-    )*};
+        }
+    };
 }
 
 nothrow! {
-    "_ZnwmRKSt9nothrow_t" (size) aligned to Heap::ALIGN;
-    "_ZnamRKSt9nothrow_t" (size) aligned to Heap::ALIGN;
-    "_ZnwmSt11align_val_tRKSt9nothrow_t" (size, align) aligned to align;
-    "_ZnamSt11align_val_tRKSt9nothrow_t" (size, align) aligned to align;
+    NEW "_ZnwmRKSt9nothrow_t" (size) aligned to Heap::ALIGN;
+    NEW_ARRAY "_ZnamRKSt9nothrow_t" (size) aligned to Heap::ALIGN;
+    NEW_ALIGNED "_ZnwmSt11align_val_tRKSt9nothrow_t" (size, align) aligned to align;
+    NEW_ARRAY_ALIGNED "_ZnamSt11align_val_tRKSt9nothrow_t" (size, align) aligned to align;
 }
 
 const fn c_name(name: &str) -> &CStr {

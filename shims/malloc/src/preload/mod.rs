@@ -32,6 +32,7 @@ static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
 /// The loader calls this before `main`. See `build.rs`.
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_preload_start() {
+    crate::new::prepare_nothrow();
     let limit = setting(LIMIT, |value| size::parse(&value.to_string_lossy()));
     // SAFETY: before `main`, no other thread is using the environment.
     let output = |name| setting(name, |value| unsafe { Output::new(name, value) });

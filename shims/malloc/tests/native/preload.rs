@@ -180,7 +180,9 @@ fn a_program_with_its_own_malloc_is_warned() {
 #[ignore = "needs g++"]
 fn a_programs_own_operator_new_gets_every_form() {
     let folder = tempdir().unwrap();
-    stdout(&mut preloaded(build(folder.path(), "own_new.cpp", |cc| cc)));
+    for program in ["own_new.cpp", "own_array_new.cpp"] {
+        stdout(&mut preloaded(build(folder.path(), program, |cc| cc)));
+    }
 }
 
 #[test]
