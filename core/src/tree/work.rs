@@ -138,6 +138,10 @@ pub struct Moment(AtomicUsize);
 impl_empty!([] Moment = Self(crate::sync::empty!()));
 
 impl Moment {
+    /// How many milliseconds out of date a `now` may be. Any larger difference is an age, which on
+    /// a 32-bit target can fill the word.
+    const MOST_STALE: usize = 60_000;
+
     fn word(time: Duration) -> usize {
         (time.as_millis() as usize).wrapping_add(1).max(1)
     }
@@ -149,7 +153,24 @@ impl Moment {
     /// How long before `now` it was. A `now` that was read before the lock may be the earlier.
     pub fn age(&self, now: Duration) -> Option<Duration> {
         let then = Some(self.0.load(Relaxed)).filter(|word| *word != 0)?;
-        let millis = Self::word(now).wrapping_sub(then) as isize;
-        Some(Duration::from_millis(millis.max(0) as u64))
+        let millis = Self::word(now).wrapping_sub(then);
+        let is_stale = millis.wrapping_neg() <= Self::MOST_STALE;
+        Some(Duration::from_millis(if is_stale { 0 } else { millis as u64 }))
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::{Duration, Moment};
+
+    #[test]
+    fn only_a_slightly_earlier_now_gives_an_age_of_zero() {
+        let (moment, then): (Moment, _) = (crate::sync::empty!(), Duration::from_secs(100));
+        moment.set(Some(then));
+        assert_eq!(moment.age(then - Duration::from_secs(60)), Some(Duration::ZERO));
+        for millis in [0, 1, usize::MAX / 2 + 1, usize::MAX - 60_000] {
+            let age = Duration::from_millis(millis as u64);
+            assert_eq!(moment.age(then + age), Some(age));
+        }
     }
 }
