@@ -130,3 +130,15 @@ fn a_deadline_against_a_poll_ends_the_wait() {
         assert!(matches!(waiter.join().0, Err(Error::TimedOut { .. })));
     });
 }
+
+#[test]
+fn an_expired_waiter_passes_the_turn_to_one_that_is_arriving_behind_it() {
+    with_tenant(|queue, tenant| {
+        let _half = tenant.charge(50).unwrap();
+        let mut idle = Box::pin(queue.charge(&tenant, 60, DEADLINE / 2));
+        enqueue(idle.as_mut());
+        let second = race_to_charge(queue, &tenant, 10);
+        queue.serve(DEADLINE / 2);
+        assert_eq!(second.join().0, Ok(()));
+    });
+}

@@ -4,12 +4,14 @@
 //! wakes. Its links live inside the futures, so waiting needs no heap.
 //!
 //! - **Q1.** A [`Waiter`] is pinned, belongs to one queue, keeps a handle on its tracker, and
-//!   leaves the list before it is dropped. The list changes only under the ledger's lock.
+//!   leaves the list before it is dropped. The list changes only under the ledger's lock. A waiter
+//!   from before the last [`Queue::clear`] is not in it, and its links are never followed.
 //! - **Q2.** A waiter stands in the *line* of the tracker that has no room for it. It may not try
 //!   while an earlier one stands in the line of a tracker on its path. So a full tenant holds up
 //!   only its own charges.
 //! - **Q3.** The earliest waiter of each line is marked as first. When it leaves the line, it
-//!   passes the mark on and wakes its heir.
+//!   passes the mark on and wakes its heir. One that has expired may never be polled again, so
+//!   [`Queue::serve`] takes it out of its line.
 //! - **Q4.** A waiter parks its waker before it looks at anything, and whoever wakes it takes
 //!   that waker afterwards. So no wake-up is lost (`loom-tests/tests/waiting.rs`).
 //! - **Q5.** A free runs no waker (promise 7), so [`Queue::serve`] finds the room that it left.
@@ -21,11 +23,11 @@ use core::{iter, ptr};
 
 use crate::batch::LevelOf;
 use crate::platform::Platform;
-use crate::scope::{Ledger, Parked, Storage};
+use crate::scope::{Ledger, Parked, Storage, repeat_despite_panic};
 use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Relaxed, empty};
 use crate::tree::{ROOT, reported};
 
-/// The line of a waiter that has not been refused yet.
+/// The line of a waiter that has not been refused yet, or has expired.
 const NO_LINE: u32 = u32::MAX;
 /// How many wakers [`Queue::serve`] collects each time that it takes the lock.
 const WAKERS: usize = if cfg!(loom) { 2 } else { 32 };
@@ -36,6 +38,8 @@ pub struct Queue<'l, P: Platform, S: Storage> {
     head: AtomicPtr<Waiter>,
     tail: AtomicPtr<Waiter>,
     arrivals: AtomicUsize,
+    /// How often the list has been cleared.
+    era: AtomicUsize,
     /// The complement of an arbiter's limit, so that 0 means none.
     most: AtomicUsize,
 }
@@ -49,6 +53,7 @@ pub(super) struct Waiter {
     previous: AtomicPtr<Waiter>,
     next: AtomicPtr<Waiter>,
     ticket: AtomicUsize,
+    era: AtomicUsize,
     line: AtomicU32,
     is_first: AtomicBool,
     has_expired: AtomicBool,
@@ -64,6 +69,7 @@ impl Waiter {
             previous: empty!(),
             next: empty!(),
             ticket: empty!(),
+            era: empty!(),
             line: AtomicU32::new(NO_LINE),
             is_first: empty!(),
             has_expired: empty!(),
@@ -85,13 +91,27 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// An empty queue.
     #[cfg(not(loom))]
     pub const fn new(ledger: &'l Ledger<P, S>) -> Self {
-        Self { ledger, head: empty!(), tail: empty!(), arrivals: empty!(), most: empty!() }
+        Self {
+            ledger,
+            head: empty!(),
+            tail: empty!(),
+            arrivals: empty!(),
+            era: empty!(),
+            most: empty!(),
+        }
     }
 
     /// An empty queue.
     #[cfg(loom)]
     pub fn new(ledger: &'l Ledger<P, S>) -> Self {
-        Self { ledger, head: empty!(), tail: empty!(), arrivals: empty!(), most: empty!() }
+        Self {
+            ledger,
+            head: empty!(),
+            tail: empty!(),
+            arrivals: empty!(),
+            era: empty!(),
+            most: empty!(),
+        }
     }
 
     /// Wakes the charges that now have room, or whose deadline is not after `now`. Returns
@@ -116,16 +136,38 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
                 };
                 // SAFETY: this is under the ledger's lock.
                 let waiters = unsafe { Self::from(&self.head) }.filter(is_new);
-                let due = waiters.filter(|waiter| self.is_due(waiter, now));
+                // SAFETY: they are in the list, and this is under the ledger's lock.
+                let due = waiters.filter(|waiter| unsafe { self.review(waiter, now) });
                 let taken = due.filter_map(|waiter| Some((waiter, self.take_waker(waiter)?)));
                 for (place, (waiter, waker)) in wakers.iter_mut().zip(taken) {
                     (*place, last_woken) = (Some(waker), Some(waiter.ticket.load(Relaxed)));
                 }
             });
-            if wakers.into_iter().flatten().map(Waker::wake).count() < WAKERS {
+            let is_last_batch = wakers[WAKERS - 1].is_none();
+            let mut wakers = wakers.into_iter().flatten();
+            repeat_despite_panic(|| wakers.next().map(Waker::wake));
+            if is_last_batch {
                 return true;
             }
         }
+    }
+
+    /// Forgets every waiting charge without touching it. One that is polled again joins at the end.
+    ///
+    /// A child of `fork` must call this before it uses the queue, or polls or drops a
+    /// [`Wait`](super::Wait), since other charges may lie on the stacks of threads that are gone.
+    pub fn clear(&self) {
+        self.ledger.books.locked(|_| {
+            let era = self.era.load(Relaxed).checked_add(1).expect("cleared too often");
+            self.era.store(era, Relaxed);
+            self.head.store(ptr::null_mut(), Relaxed);
+            self.tail.store(ptr::null_mut(), Relaxed);
+        });
+    }
+
+    /// Whether a waiter that joined has been cleared out since. Only under the lock is "no" final.
+    pub(super) fn has_forgotten(&self, waiter: &Waiter) -> bool {
+        waiter.era.load(Relaxed) != self.era.load(Relaxed)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -145,9 +187,15 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
         iter::successors(follow(link), move |waiter| follow(&waiter.next))
     }
 
-    fn is_due(&self, waiter: &Waiter, now: Duration) -> bool {
+    /// Whether to wake a waiter. One that has expired leaves its line.
+    ///
+    /// # Safety
+    /// It is in the list, and the caller holds the ledger's lock.
+    unsafe fn review(&self, waiter: &Waiter, now: Duration) -> bool {
         if now >= waiter.deadline {
             waiter.has_expired.store(true, Relaxed);
+            // SAFETY: the contracts are the same. Its heir comes later in the caller's sweep.
+            unsafe { Self::move_to(waiter, NO_LINE, false) };
             return true;
         }
         let line = || self.ledger.books.tree.level(waiter.line.load(Relaxed));
@@ -200,7 +248,11 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             let (ticket, last) = (self.arrivals.load(Relaxed), self.tail.load(Relaxed));
             self.arrivals.store(ticket.wrapping_add(1), Relaxed);
             waiter.ticket.store(ticket, Relaxed);
+            waiter.era.store(self.era.load(Relaxed), Relaxed);
+            waiter.line.store(NO_LINE, Relaxed);
+            waiter.is_first.store(false, Relaxed);
             waiter.previous.store(last, Relaxed);
+            waiter.next.store(ptr::null_mut(), Relaxed);
             // SAFETY: the tail is in the list, and so alive (Q1).
             unsafe { last.as_ref() }.map_or(&self.head, |last| &last.next).store(this, Relaxed);
             self.tail.store(this, Relaxed);
@@ -210,7 +262,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// Takes a waiter out of the list.
     ///
     /// # Safety
-    /// It is in this queue's list.
+    /// It has joined this queue, and has not left.
     pub(super) unsafe fn leave(&self, waiter: &Waiter) {
         let unlink = || {
             let (previous, next) = (waiter.previous.load(Relaxed), waiter.next.load(Relaxed));
@@ -220,14 +272,14 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             after.map_or(&self.tail, |after| &after.previous).store(previous, Relaxed);
             (NO_LINE, false)
         };
-        // SAFETY: it is in the list until this has the lock.
+        // SAFETY: the contracts are the same.
         unsafe { self.change_line(waiter, || Some(unlink())) };
     }
 
     /// Puts a waiter behind an earlier one, if one holds it up (Q2). Returns that line.
     ///
     /// # Safety
-    /// It is in this queue's list.
+    /// It has joined this queue, and has not left.
     pub(super) unsafe fn stand_behind_earlier(&self, waiter: &Waiter) -> Option<u32> {
         let find_line = || {
             // SAFETY: `change_line` calls this under the ledger's lock.
@@ -244,7 +296,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// that line.
     ///
     /// # Safety
-    /// It is in this queue's list.
+    /// It has joined this queue, and has not left.
     pub(super) unsafe fn stand_first(&self, waiter: &Waiter) -> u32 {
         let mut path = self.ledger.books.tree.path(waiter.slot);
         // If the room has come back since, any line will do: the next `serve` wakes it.
@@ -259,28 +311,41 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// first or not (Q3). Returns that line.
     ///
     /// # Safety
-    /// The waiter is in this queue's list.
+    /// The waiter has joined this queue, and has not left.
     unsafe fn change_line(
         &self,
         waiter: &Waiter,
         choose: impl FnOnce() -> Option<(u32, bool)>,
     ) -> Option<u32> {
         let (line, waker) = self.ledger.books.locked(|_| {
-            // SAFETY: it is in the list, and this is under the ledger's lock.
-            let mut later = unsafe { Self::from(&waiter.next) };
+            if self.has_forgotten(waiter) {
+                return None;
+            }
             let (line, is_first) = choose()?;
-            let (left, was_first) = (waiter.line.load(Relaxed), waiter.is_first.load(Relaxed));
-            waiter.line.store(line, Relaxed);
-            waiter.is_first.store(is_first, Relaxed);
-            let heir = (was_first && left != line)
-                .then(|| later.find(|later| later.line.load(Relaxed) == left));
-            let waker = heir.flatten().and_then(|heir| {
-                heir.is_first.store(true, Relaxed);
-                self.take_waker(heir)
-            });
-            Some((line, waker))
+            // SAFETY: it was in the list when this took the ledger's lock.
+            let heir = unsafe { Self::move_to(waiter, line, is_first) };
+            Some((line, heir.and_then(|heir| self.take_waker(heir))))
         })?;
         waker.into_iter().for_each(Waker::wake);
         Some(line)
+    }
+
+    /// Moves a waiter to a line. Returns the heir to which it passed its mark, if any (Q3).
+    ///
+    /// # Safety
+    /// The caller has held the ledger's lock since the waiter was last in the list, and holds it
+    /// for as long as it uses the heir.
+    unsafe fn move_to(waiter: &Waiter, line: u32, is_first: bool) -> Option<&Waiter> {
+        let (left, was_first) = (waiter.line.load(Relaxed), waiter.is_first.load(Relaxed));
+        waiter.line.store(line, Relaxed);
+        waiter.is_first.store(is_first, Relaxed);
+        if !was_first || left == line {
+            return None;
+        }
+        // SAFETY: the lock has kept those after it in the list.
+        let mut later = unsafe { Self::from(&waiter.next) };
+        let heir = later.find(|later| later.line.load(Relaxed) == left)?;
+        heir.is_first.store(true, Relaxed);
+        Some(heir)
     }
 }

@@ -1,10 +1,12 @@
 //! Cancelling work because real memory is short.
 
+use core::mem;
+
 use super::ranking::Ranking;
 use super::{Event, Host};
 use crate::error::Cause;
 use crate::platform::Platform;
-use crate::scope::{Ledger, Rank, Search, Storage, Tracker};
+use crate::scope::{Ledger, Rank, Search, Storage, Tracker, repeat_despite_panic};
 use crate::sync::Relaxed;
 use crate::tree::{Full, ROOT};
 
@@ -77,10 +79,6 @@ impl<P: Platform, S: Storage<Extras = Full>> Ledger<P, S> {
 
     /// Wakes the victims of [`Self::cancel_for`], and tells the host of each.
     pub(super) fn announce_victims(&self, outcome: &Outcome, host: &mut impl Host) {
-        // Finding descendants takes a sweep of the table, so one is made for all the victims.
-        if outcome.any_has_children {
-            self.root().wake_cancelled();
-        }
         let work = |slot| &self.books.tree.node(slot).extras.work;
         let next_victim = || {
             let slot = Some(work(ROOT).unreported.load(Relaxed)).filter(|slot| *slot != ROOT)?;
@@ -88,11 +86,21 @@ impl<P: Platform, S: Storage<Extras = Full>> Ledger<P, S> {
             // This takes over the handle that `cancel_for` added.
             Some((Tracker { ledger: self, slot }, work(slot).grounds()?))
         };
-        while let Some((victim, grounds)) = self.books.locked(|_| next_victim()) {
-            if !outcome.any_has_children {
-                victim.wake_cancelled();
+        // Finding descendants takes a sweep of the table, so one is made for all the victims.
+        let mut needs_sweep = outcome.any_has_children;
+        let mut woken: Option<(Tracker<'_, P, S>, _)> = None;
+        repeat_despite_panic(|| {
+            if mem::take(&mut needs_sweep) {
+                self.root().wake_cancelled();
+            } else if let Some((victim, grounds)) = woken.take() {
+                host.report(Event::Cancelled { tracker: victim.path(), grounds });
+            } else {
+                let (victim, _) = woken.insert(self.books.locked(|_| next_victim())?);
+                if !outcome.any_has_children {
+                    victim.wake_cancelled();
+                }
             }
-            host.report(Event::Cancelled { tracker: victim.path(), grounds });
-        }
+            Some(())
+        });
     }
 }

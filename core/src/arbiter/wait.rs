@@ -99,6 +99,9 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
             *this.stage = Stage::Queued;
             // SAFETY: a new waiter is in no list, and `end` takes a queued one out.
             unsafe { this.queue.join(this.waiter.as_ref()) };
+        } else if self.queue.has_forgotten(&self.waiter) {
+            // SAFETY: it is no longer in the list, and `end` takes it out again.
+            unsafe { self.queue.join(self.as_ref().project_ref().waiter) };
         }
         let (queue, waiter) = (self.queue, self.as_ref().project_ref().waiter);
         // SAFETY: the tracker never changes, and `end` takes the link out.

@@ -20,7 +20,7 @@ pub use charge::{Charge, Tag};
 pub use fork::Fork;
 pub use future::{Run, Scoped};
 pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
-pub(crate) use parked::Parked;
+pub(crate) use parked::{Parked, repeat_despite_panic};
 pub use switch::Scope;
 pub use terms::Terms;
 pub use tracker::Tracker;

@@ -5,11 +5,12 @@
 //! - **P1.** A [`Parked`] is pinned, belongs to one tracker, and leaves the list before it is dropped.
 //! - **P2.** Its fields change only under that tracker's lock.
 //! - **P3.** A waker is a user's code, so it is cloned, woken and dropped outside every lock.
+//!   If it panics, the others are still woken.
 
 use core::marker::PhantomPinned;
 use core::pin::Pin;
-use core::ptr;
 use core::task::Waker;
+use core::{mem, ptr};
 
 use super::{Storage, Tracker};
 use crate::platform::Platform;
@@ -103,8 +104,20 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             });
             beneath.inspect(|level| resume_at = level.slot).find_map(|level| pop(level.node))
         };
-        while let Some(waker) = books.locked(|_| next_waker()) {
-            waker.wake();
+        repeat_despite_panic(|| books.locked(|_| next_waker()).map(Waker::wake));
+    }
+}
+
+/// Calls `step` until it gives `None`. If a call panics, the rest are made while that unwinds, so
+/// a second panic aborts.
+pub fn repeat_despite_panic(mut step: impl FnMut() -> Option<()>) {
+    struct Rest<'s, F: FnMut() -> Option<()>>(&'s mut F);
+    impl<F: FnMut() -> Option<()>> Drop for Rest<'_, F> {
+        fn drop(&mut self) {
+            while self.0().is_some() {}
         }
     }
+    let rest = Rest(&mut step);
+    while rest.0().is_some() {}
+    mem::forget(rest);
 }

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind};
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{panic, thread};
 
@@ -294,4 +295,35 @@ fn a_child_of_fork_has_no_monitor_and_can_still_wait() {
     };
     assert_eq!(status, 0);
     assert!(root().try_charge(GIB).is_err());
+}
+
+#[test]
+fn a_child_of_fork_can_drop_or_finish_a_pending_charge() {
+    let _alone = alone();
+    let tenant = root().child("tenant").limit(1).build().unwrap();
+    let full = tenant.charge(1).unwrap();
+    let mut context = Context::from_waker(Waker::noop());
+    let [lost, dropped, mut polled] = [(); 3].map(|()| {
+        let mut charge = Box::pin(pressure::charge_async(&tenant, 1, PATIENCE));
+        assert!(charge.as_mut().poll(&mut context).is_pending());
+        charge
+    });
+    // SAFETY: the child uses only the ledger and jemalloc, which prepare for it, and a new thread.
+    // It overwrites `lost`, which it never uses again, as a new thread does a vanished one's stack.
+    let status = unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(PATIENCE.as_secs() as u32);
+            Box::into_raw(std::pin::Pin::into_inner_unchecked(lost)).write_bytes(0xAA, 1);
+            drop(dropped);
+            let waits = polled.as_mut().poll(&mut context).is_pending();
+            drop(full);
+            let is_granted = matches!(polled.as_mut().poll(&mut context), Poll::Ready(Ok(_)));
+            libc::_exit(i32::from(!(waits && is_granted)));
+        }
+        let mut status = -1;
+        libc::waitpid(child, &mut status, 0);
+        status
+    };
+    assert_eq!(status, 0);
 }

@@ -1,5 +1,6 @@
 //! Charges that wait, on the simulated machine.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -195,4 +196,89 @@ fn caches_make_room_for_a_waiter_but_nobody_is_cancelled_for_it() {
         assert_eq!(tasks.each_mut().map(Task::is_granted), [true, false]);
         assert_eq!(machine.memory.log, ["cache"]);
     });
+}
+
+#[test]
+fn an_expired_waiter_that_is_never_polled_passes_its_turn_on() {
+    with_machine(1, |machine| {
+        let held = holding(machine.root.child("tenant").limit(100), 50);
+        let (queue, tenant) = (machine.queue, held.tracker());
+        let mut idle = Box::pin(queue.charge(tenant, 60, DEADLINE / 2));
+        let mut context = Context::from_waker(Waker::noop());
+        assert!(idle.as_mut().poll(&mut context).is_pending());
+        let mut behind = Task::start(queue, tenant, 10);
+        assert!(behind.step().is_none());
+        queue.serve(DEADLINE / 2);
+        assert!(behind.is_granted());
+        assert!(Task::start(queue, tenant, 10).is_granted());
+        let outcome = idle.as_mut().poll(&mut context);
+        assert!(matches!(outcome, Poll::Ready(Err(Error::TimedOut { tracker: Some(_), .. }))));
+    });
+}
+
+#[test]
+fn a_cleared_waiter_can_be_dropped_or_wait_again() {
+    with_machine(1, |machine| {
+        let held = holding(machine.root.child("tenant").limit(100), 100);
+        let (queue, tenant) = (machine.queue, held.tracker().clone());
+        let [gone, mut polled, dropped] = [60; 3].map(|n| Task::start(queue, &tenant, n));
+        queue.clear();
+        drop(gone);
+        let mut newcomer = Task::start(queue, &tenant, 60);
+        polled.woken.wake_by_ref();
+        assert!(polled.step().is_none());
+        drop((dropped, held));
+        queue.serve(Duration::ZERO);
+        assert!(newcomer.is_granted() && !polled.is_granted());
+        drop(newcomer);
+        queue.serve(Duration::ZERO);
+        assert!(polled.is_granted() && !queue.serve(Duration::ZERO));
+    });
+}
+
+/// Polls `future` with a waker that panics.
+fn park_faulty(future: Pin<&mut impl Future>) {
+    struct Faulty;
+    impl Wake for Faulty {
+        fn wake(self: Arc<Self>) {
+            panic!("a faulty waker");
+        }
+    }
+    assert!(future.poll(&mut Context::from_waker(&Arc::new(Faulty).into())).is_pending());
+}
+
+#[test]
+fn a_waker_that_panics_costs_no_other_waiter_its_wake_up() {
+    for is_cancelled in [false, true] {
+        with_machine(1, |machine| {
+            let held = holding(machine.root.child("tenant").limit(1), 1);
+            let (queue, tenant) = (machine.queue, held.tracker());
+            let mut before = Task::start(queue, tenant, 1);
+            let mut faulty = Box::pin(queue.charge(tenant, 1, DEADLINE));
+            park_faulty(faulty.as_mut());
+            let mut after = Task::start(queue, tenant, 1);
+            let wake = || if is_cancelled { tenant.cancel() } else { _ = queue.serve(DEADLINE) };
+            assert!(catch_unwind(AssertUnwindSafe(wake)).is_err());
+            assert!(after.step().is_some() && before.step().is_some());
+        });
+    }
+}
+
+#[test]
+fn a_waker_that_panics_leaves_no_victim_asleep_or_unreported() {
+    for has_child in [false, true] {
+        with_machine(1000, |machine| {
+            machine.pass(0);
+            let work = [("a", 300), ("b", 200)]
+                .map(|(name, bytes)| holding(machine.root.child(name).query(), bytes));
+            let _child = has_child.then(|| work[0].tracker().child("scan").build().unwrap());
+            let mut faulty = Box::pin(machine.queue.charge(work[0].tracker(), 900, DEADLINE));
+            park_faulty(faulty.as_mut());
+            let mut task = Task::start(machine.queue, work[1].tracker(), 900);
+            machine.memory.untracked = 1000;
+            assert!(catch_unwind(AssertUnwindSafe(|| machine.pass(10))).is_err());
+            assert!(matches!(task.error(), Error::Cancelled { .. }));
+            assert_eq!(machine.memory.log, ["root/a", "root/b"]);
+        });
+    }
 }

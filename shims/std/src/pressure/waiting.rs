@@ -29,23 +29,50 @@ pub fn charge_async(
     bytes: usize,
     timeout: Duration,
 ) -> impl Future<Output = Result<Charge, Error>> + Send + use<> {
-    let service = Service::get();
-    let wait = service.queue.charge(tracker, bytes, now().saturating_add(timeout));
-    let tracker = tracker.clone();
+    let (tracker, deadline) = (tracker.clone(), now().saturating_add(timeout));
     async move {
-        let mut wait = pin!(wait);
-        let mut has_called = false;
-        poll_fn(|context| {
-            let poll = wait.as_mut().poll(context);
-            if poll.is_pending() && !has_called {
-                has_called = true;
-                if call_usher(service).is_err() {
-                    return Poll::Ready(tracker.try_charge(bytes));
-                }
+        loop {
+            if let Some(outcome) = wait_in_this_process(&tracker, bytes, deadline).await {
+                return outcome;
             }
-            poll
-        })
-        .await
+        }
+    }
+}
+
+/// Gives `None` if it finds itself in a child of `fork`, where nothing serves its queue.
+async fn wait_in_this_process(
+    tracker: &Tracker,
+    bytes: usize,
+    deadline: Duration,
+) -> Option<Result<Charge, Error>> {
+    let service = Service::get();
+    let mut wait = pin!(service.queue.charge(tracker, bytes, deadline));
+    // It is declared after `wait`, so that it is dropped first.
+    let mut queued: Option<Queued> = None;
+    poll_fn(|context| {
+        if queued.is_some() && !service.is_ours() {
+            return Poll::Ready(None);
+        }
+        let poll = wait.as_mut().poll(context);
+        if poll.is_pending() && queued.is_none() {
+            queued = Some(Queued(service));
+            if call_usher(service).is_err() {
+                return Poll::Ready(Some(tracker.try_charge(bytes)));
+            }
+        }
+        poll.map(Some)
+    })
+    .await
+}
+
+/// Lets a charge leave its queue in a child of `fork`, where its neighbours may be gone.
+struct Queued(&'static Service);
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        if !self.0.is_ours() {
+            self.0.queue.clear();
+        }
     }
 }
 
