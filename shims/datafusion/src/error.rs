@@ -11,9 +11,28 @@ pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
         | Error::OverLimit { .. }
         | Error::OutOfMemory { .. }
         | Error::TooLarge
-        | Error::Cancelled { cause: Cause::AncestorOverLimit, .. } => {
+        | Error::Cancelled { cause: Cause::AncestorOverLimit | Cause::MemoryShort, .. } => {
             DataFusionError::ResourcesExhausted(error.to_string())
         }
         _ => DataFusionError::External(Box::new(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cancellation_is_a_want_of_memory_unless_it_was_requested() {
+        let tracker = heapledger::root().child("query").build().unwrap();
+        tracker.cancel();
+        let is_exhausted = |given| {
+            let mut error = tracker.scope(heapledger::checkpoint).unwrap_err();
+            let Error::Cancelled { cause, .. } = &mut error else { panic!("{error}") };
+            *cause = given;
+            matches!(to_datafusion(error), DataFusionError::ResourcesExhausted(_))
+        };
+        let causes = [Cause::Requested, Cause::AncestorOverLimit, Cause::MemoryShort];
+        assert_eq!(causes.map(is_exhausted), [false, true, true]);
     }
 }
