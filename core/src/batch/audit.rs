@@ -1,10 +1,41 @@
 //! Views of the batches, for tests and benchmarks.
 
+use super::counter::Counter;
 use super::lease::Leases;
+use super::seat::Seats;
 use super::{Books, Tables};
 use crate::platform::Platform;
 use crate::sync::Relaxed;
 use crate::tree::Table;
+
+/// Checks that each lease is within its window and its batch's contribution, and would stay so
+/// if the counter fell to its edge (B2).
+fn check_windows<P: Platform, S: Tables>(
+    books: &Books<P, S>,
+    leases: &Leases,
+    counter: &Counter,
+) -> Result<(), &'static str> {
+    let is_running = leases.focus.recalled == Seats::NONE;
+    for seat in leases.taken.filter(|seat| !leases.focus.recalled.contains(*seat)) {
+        let lease = leases.at(seat);
+        let counts = if is_running && leases.focus.path.contains(seat) {
+            [counter.count(), leases.focus.lowest]
+        } else {
+            [0; 2]
+        };
+        let is_within = |count: &isize| {
+            (-lease.refund..=lease.allowance).contains(&(lease.pending + count))
+                && leases.share.covered.contains(lease.pending + count)
+        };
+        if is_running && !counts.iter().all(is_within) {
+            return Err("a lease can leave its window, or its batch's contribution");
+        }
+        if lease.allowance.max(lease.refund) > books.tree.node(lease.ticket.slot()).cap() {
+            return Err("a window is wider than the cap");
+        }
+    }
+    Ok(())
+}
 
 /// A view of a ledger's internals. Its answers mean something only while the ledger is at rest.
 pub struct Audit<'l, P, S: Tables>(pub(crate) &'l Books<P, S>);
@@ -49,6 +80,9 @@ impl<P: Platform, S: Tables> Audit<'_, P, S> {
                 if self.deferred_on(cpu) != (charged, freed) {
                     return Err("a CPU's side is not the sum of its contributions");
                 }
+            }
+            for batch in books.started(registry) {
+                check_windows(books, &batch.leases.lock(P::relax), &batch.counter)?;
             }
             for level in books.tree.occupied(0) {
                 let parts = sum(&|leases| {

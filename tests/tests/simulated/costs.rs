@@ -135,3 +135,22 @@ fn forced_charges_over_a_limit_are_batched() {
     let work = || (0..100).for_each(|size| thread.run(|| drop(tenant.charge(size * 30))));
     assert_eq!((visits(&ledger, [&tenant], work), ledger.audit().recalls()), ([0], 0));
 }
+
+#[test]
+fn batching_resumes_after_a_recall_with_windows_that_double() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", Some(GIB));
+    let (idle, busy) = (Thread::on(&ledger, 0), Thread::on(&ledger, 1));
+    idle.run(|| drop(tenant.charge(1)));
+    drop(busy.run(|| tenant.try_charge(GIB)).unwrap());
+    assert_eq!(ledger.audit().recalls(), 1);
+    let pairs = || (0..300).for_each(|_| busy.run(|| drop(tenant.charge(4 * KIB))));
+    assert_eq!(visits(&ledger, [&tenant], pairs), [0]);
+    // From 2 MiB to 3 MiB in steps of 1 KiB, the window doubles once at the most.
+    let mut charges = Vec::new();
+    let grow = || charges.extend((0..1024).map(|_| busy.run(|| tenant.charge(KIB))));
+    assert!(visits(&ledger, [&tenant], grow)[0] <= 1);
+    ledger.flush();
+    let shrink = || busy.run(|| charges.truncate(charges.len() - 1024));
+    assert!(visits(&ledger, [&tenant], shrink)[0] <= 1);
+}

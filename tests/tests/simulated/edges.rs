@@ -129,3 +129,61 @@ fn the_parent_of_a_fork_goes_on_as_it_was() {
     assert_eq!((tenant.used(), figures(&tenant)), (0, (100, 100)));
     assert!(forking.run(|| tenant.try_charge(MIB)).is_err());
 }
+
+#[test]
+fn a_threshold_of_one_page_holds_for_a_block_of_just_that_size() {
+    let ledger: Box<SimLedger> = Box::default();
+    let (root, heap) = (ledger.root(), Tracked::untagged_with(&ledger, Plain(System)));
+    root.set_limit(Some(MIB));
+    root.set_refuse_from(Some(PAGE.size()));
+    let _full = root.charge(MIB).unwrap();
+    Thread::on(&ledger, 0).run(|| {
+        assert!(Block::new(&heap, PAGE.size() - 1).is_some());
+        assert!(Block::new(&heap, PAGE.size()).is_none());
+    });
+}
+
+#[test]
+fn a_spike_before_a_foreign_free_is_in_the_shared_ancestors_peak() {
+    let ledger: Box<SimLedger> = Box::default();
+    let root = ledger.root();
+    let [mine, theirs] = ["mine", "theirs"].map(|name| child(&root, name, None));
+    Thread::on(&ledger, 0).run(|| {
+        let foreign = theirs.charge(300).unwrap();
+        // The first charge moves the focus, and the second is in the counter alone.
+        let _kept = mine.charge(1).unwrap();
+        drop(mine.charge(1).unwrap());
+        drop(foreign);
+    });
+    assert_eq!([figures(&root), figures(&theirs)], [(0, 302), (0, 300)]);
+}
+
+#[test]
+fn foreign_frees_that_the_roots_charges_make_up_for_still_count_in_the_budget() {
+    let ledger: Box<SimLedger> = Box::default();
+    ledger.set_budget(1000, 400);
+    let [mine, theirs] = ["mine", "theirs"].map(|name| child(&ledger.root(), name, None));
+    let mut charges: Vec<_> = (0..100).map(|_| theirs.charge(70).unwrap()).collect();
+    let thread = Thread::on(&ledger, 0);
+    for charge in &mut charges {
+        thread.run(|| *charge = mine.charge(69).unwrap());
+        ledger.audit().check().unwrap();
+        assert!(theirs.used() - theirs.used_exact() <= 1400);
+    }
+}
+
+#[test]
+fn the_batches_of_threads_that_ended_are_used_again() {
+    let ledger: Box<SimLedger<Batched<1, 3, 1>>> = Box::default();
+    let charged = || {
+        let thread = Thread::on(&ledger, 0);
+        thread.run(|| ledger.charge(1).unwrap());
+        thread
+    };
+    let mut threads: Vec<_> = (0..3).map(|_| charged()).collect();
+    for ending in [1, 0, 2, 2, 1] {
+        threads.swap_remove(ending);
+        threads.push(charged());
+        assert_eq!(ledger.root().deferred(), 3);
+    }
+}

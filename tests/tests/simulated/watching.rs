@@ -145,6 +145,24 @@ fn a_handler_that_interrupts_an_observer_does_not_re_enter_it() {
 }
 
 #[test]
+fn failures_empty_blocks_and_shrinks_are_neither_sampled_nor_counted_as_allocations() {
+    let ledger = <SimLedger>::new();
+    let (query, heap) =
+        (child(&ledger.root(), "query", None), Tracked::with(&ledger, CheckedHeap::with_step(1)));
+    let (recorder, bound) = (Recorder::start(&ledger, 1, 0, 0), heap.allocator(&query));
+    query.count_allocations();
+    Thread::on(&ledger, 0).run(|| {
+        let mut large = Block::new(&bound, 9000).unwrap();
+        assert!(large.resize(8000) && large.resize(8000));
+        bound.try_allocate(std::alloc::Layout::new::<()>()).unwrap();
+        heap.backend().set_failing(true);
+        assert!(query.scope(|| Block::new(&heap, 5000)).is_none());
+        assert_eq!((query.allocations(), recorder.weight()), (1, 8000));
+        assert_eq!(recorder.live.lock().unwrap().len(), 1);
+    });
+}
+
+#[test]
 fn allocations_are_counted_exactly() {
     let ledger = <SimLedger>::new();
     let heap = Tracked::with(&ledger, CheckedHeap::with_step(1));
