@@ -53,6 +53,10 @@ unsafe impl Backend for CheckedHeap {
         layout.size().checked_next_multiple_of(self.step)
     }
 
+    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
+        Some(self.live.lock().unwrap()[&block.addr()].size())
+    }
+
     unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the size is not 0.
         self.hand_out(layout, || unsafe { System.alloc(layout) })

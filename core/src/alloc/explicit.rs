@@ -15,7 +15,7 @@ use crate::tree::{Change, Table};
 /// An allocator that charges one tracker, whatever the current scope is.
 ///
 /// A block of size 0 takes no memory and counts as nothing. With the feature `allocator-api2`,
-/// this is an allocator for hashbrown, bumpalo and that crate's `Vec` and `Box`.
+/// this is an allocator for hashbrown, and for that crate's `Vec` and `Box`.
 pub struct Allocator<'a, B, P: Platform, S: Storage> {
     backend: &'a B,
     tracker: Tracker<'a, P, S>,

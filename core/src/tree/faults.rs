@@ -8,8 +8,11 @@ use crate::sync::{AtomicU32, AtomicUsize, Relaxed, impl_empty};
 pub enum Faults {
     /// None.
     Off,
-    /// Only the one after this many others. Trying 0, 1, 2 and so on walks every error path.
+    /// Only the one after this many others.
     Nth(usize),
+    /// That one and all after it, so that no retry succeeds. Trying 0, 1, 2 and so on walks every
+    /// error path.
+    From(usize),
     /// Each with a chance of one in `one_in`. The same seed picks the same ones.
     Random {
         /// Any number.
@@ -21,8 +24,9 @@ pub enum Faults {
 
 /// A tracker's [`Faults`]. The fields are set while no charge is made, so they need no order.
 pub struct Injector {
-    /// For `Nth`, one more than its number. Otherwise 0.
+    /// For `Nth` and `From`, one more than its number. Otherwise 0.
     nth: AtomicUsize,
+    /// For `From`, 1.
     one_in: AtomicU32,
     /// Counts charges, from 0 or from the seed.
     draws: AtomicUsize,
@@ -34,6 +38,7 @@ impl Injector {
         let (nth, one_in, draws) = match faults {
             Faults::Off => (0, 0, 0),
             Faults::Nth(nth) => (nth.saturating_add(1), 0, 0),
+            Faults::From(nth) => (nth.saturating_add(1), 1, 0),
             Faults::Random { seed, one_in } => (0, one_in, super::scatter(seed) as usize),
         };
         self.draws.store(draws, Relaxed);
@@ -48,7 +53,8 @@ impl Injector {
         match (self.nth.load(Relaxed), self.one_in.load(Relaxed)) {
             (0, 0) => false,
             (0, one_in) => super::scatter(draw()).is_multiple_of(one_in),
-            (nth, _) => draw() == nth - 1,
+            (nth, 0) => draw() == nth - 1,
+            (nth, _) => draw() >= nth - 1,
         }
     }
 }

@@ -8,15 +8,19 @@ use crate::process::LEDGER;
 
 /// Makes room for `additional` more elements, if that fits under the limits of the current scope.
 ///
-/// It makes at most one allocation, of the size that the collection's own `try_reserve` picks.
+/// It first asks for what the collection's own `try_reserve` would, which is often double. If that
+/// is refused, a collection that is not a hash table asks for just what is needed.
 ///
 /// # Errors
 /// [`Error::Refused`], [`Error::TooLarge`] or [`Error::OutOfMemory`]. The collection and every
 /// usage and peak are then as they were.
 pub fn try_reserve(collection: &mut impl TryReserve, additional: usize) -> Result<(), Error> {
-    match collection.least_request(additional) {
-        Some(size) => LEDGER.refusable(size, || collection.try_reserve(additional)),
-        None => Ok(()),
+    let Some(size) = collection.least_request(additional) else { return Ok(()) };
+    match LEDGER.refusable(size, || collection.try_reserve(additional)) {
+        Err(_) if collection.can_ask_for_less(additional) => {
+            LEDGER.refusable(size, || collection.try_reserve_exact(additional))
+        }
+        outcome => outcome,
     }
 }
 
@@ -33,10 +37,23 @@ pub trait TryReserve {
     /// # Errors
     /// If the capacity overflows, or the allocator returns null.
     fn try_reserve(&mut self, additional: usize) -> Result<(), TryReserveError>;
+
+    /// Whether [`try_reserve_exact`](Self::try_reserve_exact) would ask for less than that.
+    fn can_ask_for_less(&self, _additional: usize) -> bool {
+        false
+    }
+
+    /// The collection's own `try_reserve_exact`.
+    ///
+    /// # Errors
+    /// As for [`try_reserve`](Self::try_reserve).
+    fn try_reserve_exact(&mut self, additional: usize) -> Result<(), TryReserveError> {
+        self.try_reserve(additional)
+    }
 }
 
 macro_rules! impl_try_reserve {
-    ([$($generics:tt)*] $collection:ty, $element:ty) => {
+    ([$($generics:tt)*] $collection:ty, $element:ty $(, $exact:ident)?) => {
         impl<$($generics)*> TryReserve for $collection {
             #[inline]
             fn least_request(&self, additional: usize) -> Option<usize> {
@@ -48,13 +65,23 @@ macro_rules! impl_try_reserve {
             fn try_reserve(&mut self, additional: usize) -> Result<(), TryReserveError> {
                 <$collection>::try_reserve(self, additional)
             }
+
+            $(
+                fn can_ask_for_less(&self, additional: usize) -> bool {
+                    self.len().saturating_add(additional) < self.capacity().saturating_mul(2)
+                }
+
+                fn try_reserve_exact(&mut self, additional: usize) -> Result<(), TryReserveError> {
+                    <$collection>::$exact(self, additional)
+                }
+            )?
         }
     };
 }
 
-impl_try_reserve!([] String, u8);
-impl_try_reserve!([T] Vec<T>, T);
-impl_try_reserve!([T] VecDeque<T>, T);
-impl_try_reserve!([T: Ord] BinaryHeap<T>, T);
+impl_try_reserve!([] String, u8, try_reserve_exact);
+impl_try_reserve!([T] Vec<T>, T, try_reserve_exact);
+impl_try_reserve!([T] VecDeque<T>, T, try_reserve_exact);
+impl_try_reserve!([T: Ord] BinaryHeap<T>, T, try_reserve_exact);
 impl_try_reserve!([T: Eq + Hash, S: BuildHasher] HashSet<T, S>, T);
 impl_try_reserve!([K: Eq + Hash, V, S: BuildHasher] HashMap<K, V, S>, (K, V));

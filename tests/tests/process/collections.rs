@@ -63,3 +63,12 @@ fn hashbrown_takes_the_explicit_allocators() {
     drop((strict, forced));
     assert_eq!(query.used_exact(), 0);
 }
+
+#[test]
+fn a_vector_that_cannot_double_takes_what_it_needs() {
+    let query = heapledger::root().child("query").limit(3 << 20).build().unwrap();
+    let mut rows = query.scope(|| std::hint::black_box(vec![0u8; 2 << 20]));
+    query.scope(|| heapledger::try_reserve(&mut rows, 1)).unwrap();
+    assert_eq!(rows.capacity(), rows.len() + 1);
+    assert!(query.scope(|| heapledger::try_reserve(&mut rows, (1 << 20) + 1)).is_err());
+}

@@ -10,6 +10,7 @@ mod promises;
 mod properties;
 mod scale;
 mod scenarios;
+mod unsized_blocks;
 mod watching;
 
 use std::alloc::{GlobalAlloc, Layout};

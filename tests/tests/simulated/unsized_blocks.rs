@@ -1,0 +1,70 @@
+//! Blocks that are known only by their address, which the malloc shim is built on.
+
+use heapledger_core::Unsized;
+use heapledger_tests::heap::CheckedHeap;
+use heapledger_tests::sim::{SimLedger, Thread};
+
+use crate::child;
+
+/// A request, the size class that it gets, and how much of that may be used.
+const SIZES: [(usize, usize, usize); 6] = [
+    (0, 16, 12),
+    (12, 16, 12),
+    (13, 32, 28),
+    (4076, 4080, 4076),
+    (4077, 4096, 4096),
+    (9000, 9008, 9008),
+];
+
+/// Resizes a block between each two sizes, and checks its usable bytes and its owner's usage.
+fn resize_between_all_sizes(counted: bool) {
+    let ledger: Box<SimLedger> = Box::default();
+    let query = child(&ledger.root(), "query", None);
+    // SAFETY: the heap knows each block's size, and no block is given more than the least alignment.
+    let heap = unsafe { Unsized::with(&ledger, CheckedHeap::with_step(16)) };
+    let check = |block: *mut u8, (_, class, usable): (usize, usize, usize)| {
+        // SAFETY: the block is live.
+        assert_eq!((unsafe { heap.usable_size(block) }, block.addr() % 16), (usable, 0));
+        assert_eq!(
+            [query.used_exact(), ledger.root().used_exact()],
+            [usize::from(counted) * class; 2]
+        );
+    };
+    let thread = Thread::on(&ledger, 0);
+    for (first, second) in SIZES.into_iter().flat_map(|first| SIZES.map(|second| (first, second))) {
+        // SAFETY: each block is used within its usable size, and is freed once.
+        let sequence = || unsafe {
+            let block = if counted {
+                heap.allocate(first.0, 1, true)
+            } else {
+                heap.allocate_uncounted(first.0, 1, true)
+            };
+            check(block, first);
+            let bytes = std::slice::from_raw_parts_mut(block, first.2);
+            assert!(bytes.iter().all(|byte| *byte == 0));
+            bytes.fill(0xff);
+            let block = heap.resize(block, second.0);
+            check(block, second);
+            assert!(
+                std::slice::from_raw_parts(block, first.2.min(second.0))
+                    .iter()
+                    .all(|byte| *byte == 0xff)
+            );
+            heap.free(block);
+            // This one is likely to get the same address, and must be credited.
+            heap.free(heap.allocate(second.0, 1, false));
+        };
+        thread.run(|| query.scope(sequence));
+        assert_eq!(ledger.root().used_exact(), 0);
+    }
+}
+
+#[test]
+fn counted_blocks_are_charged_their_class() {
+    resize_between_all_sizes(true);
+}
+
+#[test]
+fn uncounted_blocks_stay_uncounted() {
+    resize_between_all_sizes(false);
+}
