@@ -187,3 +187,129 @@ fn the_batches_of_threads_that_ended_are_used_again() {
         assert_eq!(ledger.root().deferred(), 3);
     }
 }
+
+#[test]
+fn a_threshold_and_a_count_hold_while_the_fast_path_is_warm() {
+    let ledger: Box<SimLedger> = Box::default();
+    let heap = Tracked::with(&ledger, Plain(System));
+    let [strict, counted] =
+        ["strict", "counted"].map(|name| child(&ledger.root(), name, Some(MIB)));
+    let _full = strict.charge(MIB).unwrap();
+    strict.set_refuse_from(Some(100));
+    counted.count_allocations();
+    let granted = |size| (0..10).filter(|_| Block::new(&heap, size).is_some()).count();
+    Thread::on(&ledger, 0).run(|| {
+        assert_eq!(strict.scope(|| [granted(99), granted(100)]), [10, 0]);
+        assert_eq!((counted.scope(|| granted(8)), counted.allocations()), (10, 10));
+    });
+}
+
+#[test]
+fn exactly_the_cap_is_deferred() {
+    for cap in [1, 2, 1000] {
+        let ledger: Box<SimLedger> = Box::default();
+        let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
+        root.set_cap(Some(cap));
+        let published = [cap, 1].map(|bytes| (thread.run(|| ledger.charge(bytes)), root.used()).1);
+        assert_eq!(published, [0, cap + 1]);
+    }
+}
+
+#[test]
+fn foreign_frees_and_the_focuss_own_share_one_cap() {
+    let ledger: Box<SimLedger> = Box::default();
+    let root = ledger.root();
+    root.set_cap(Some(1000));
+    let [mine, theirs] = ["mine", "theirs"].map(|name| child(&root, name, None));
+    let charges = [theirs.charge(900), mine.charge(900)];
+    let thread = Thread::on(&ledger, 0);
+    thread.run(|| [&theirs, &mine].map(|tracker| drop(tracker.charge(1))));
+    thread.run(|| drop(charges));
+    assert!(root.used() <= 1000);
+}
+
+#[test]
+fn whichever_slot_is_free_is_found_and_a_parent_follows_its_last_child() {
+    let ledger: Box<SimLedger<Fixed<4>>> = Box::default();
+    let build = || ledger.root().child("task").build();
+    let mut tasks = [(); 3].map(|()| build().ok());
+    for freed in [2, 1, 0, 0, 2, 2, 1, 1] {
+        tasks[freed] = None;
+        tasks[freed] = Some(build().unwrap());
+    }
+    tasks[0] = None;
+    drop(tasks[1].take().unwrap().child("child").build().unwrap());
+    let all = [build(), build(), build()];
+    assert_eq!(all.each_ref().map(Result::is_ok), [true, true, false]);
+}
+
+#[test]
+fn a_spike_on_top_of_deferred_bytes_passes_an_older_peak() {
+    let ledger: Box<SimLedger> = Box::default();
+    let root = ledger.root();
+    drop(root.charge(11));
+    Thread::on(&ledger, 0).run(|| {
+        let _deferred = root.charge(1).unwrap();
+        drop(root.charge(11));
+        assert_eq!(root.peak(), 12);
+    });
+}
+
+#[test]
+fn a_checkpoint_sees_to_the_byte_what_another_thread_has_deferred() {
+    for (deferred, is_over) in [(100, false), (101, true)] {
+        let ledger: Box<SimLedger> = Box::default();
+        ledger.root().set_limit(Some(MIB));
+        let other = Thread::on(&ledger, 0);
+        other.run(|| ledger.charge(deferred)).unwrap();
+        ledger.charge(MIB - 100).unwrap();
+        assert_eq!(ledger.checkpoint().is_err(), is_over);
+    }
+}
+
+#[test]
+fn a_scope_that_is_left_publishes_whatever_the_counter_was_doing() {
+    let ledger: Box<SimLedger> = Box::default();
+    let [query, other] = ["query", "other"].map(|name| child(&ledger.root(), name, None));
+    let thread = Thread::on(&ledger, 0);
+    let _held = thread.run(|| query.scope(|| [query.charge(10), other.charge(5), other.charge(5)]));
+    assert_eq!((query.used(), other.used_exact()), (10, 10));
+}
+
+#[test]
+fn without_batches_a_move_and_a_failed_request_leave_exactly_their_room() {
+    let ledger: Box<SimLedger<Fixed<3>>> = Box::default();
+    let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(0), || ())));
+    let root = ledger.root();
+    let [from, to] = ["from", "to"].map(|name| root.child(name).limit(MIB).build().unwrap());
+    let mut charge = from.charge(100).unwrap();
+    charge.move_to(&to).unwrap();
+    assert!(matches!(
+        heap.strict_allocator(&to).try_allocate(PAGE),
+        Err(Error::OutOfMemory { .. })
+    ));
+    assert_eq!([&from, &to, &root].map(figures), [(0, 100), (100, 100), (100, 100)]);
+    assert!(to.try_charge(MIB - 99).is_err() && to.try_charge(MIB - 100).is_ok());
+}
+
+#[test]
+fn large_strict_blocks_are_deferred_up_to_the_cap() {
+    let ledger: Box<SimLedger> = Box::default();
+    let (root, heap) =
+        (ledger.root(), Tracked::with(&ledger, Plain(Addresses(Cell::new(4096), || ()))));
+    root.set_cap(Some(10 * KIB));
+    let thread = Thread::on(&ledger, 0);
+    let allocate =
+        || thread.run(|| heap.strict_allocator(&root).try_allocate(PAGE)).map(|_| root.used());
+    assert_eq!([allocate(), allocate(), allocate()], [Ok(0), Ok(0), Ok(12 * KIB)]);
+}
+
+#[test]
+fn a_table_grows_only_while_it_is_mostly_full() {
+    let ledger: Box<SimLedger> = Box::default();
+    let mut live: Vec<_> = (0..100).map(|_| child(&ledger.root(), "request", None)).collect();
+    for turn in 0..2000 {
+        live[turn * 7 % 100] = child(&ledger.root(), "request", None);
+    }
+    assert_eq!(ledger.audit().slots(), 128);
+}
