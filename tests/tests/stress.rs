@@ -70,7 +70,7 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
             20..40 => thread::yield_now(),
             _ => {}
         }
-        if round == ROUNDS / 2 && index % 100 == 0 {
+        if round == ROUNDS / 2 && index.is_multiple_of(100) {
             fork_and_check(tenant);
         }
     }

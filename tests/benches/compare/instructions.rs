@@ -23,7 +23,11 @@ fn count(contenders: &Contenders, contender: &'static str, operations: usize) ->
 pub fn report(contenders: &Contenders, asked_for: bool) -> Result<(), String> {
     if let Err(error) = Command::new("valgrind").arg("--version").output() {
         let message = format!("counting instructions needs valgrind: {error}");
-        return if asked_for { Err(message) } else { Ok(eprintln!("{message}")) };
+        if asked_for {
+            return Err(message);
+        }
+        eprintln!("{message}");
+        return Ok(());
     }
     // The difference between two runs leaves out the start and the end of the program.
     let per_pair = ALL.map(|contender| {
