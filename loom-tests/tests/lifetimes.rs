@@ -64,6 +64,17 @@ fn two_threads_grow_the_table_of_trackers() {
     });
 }
 
+#[test]
+fn a_table_that_has_just_grown_is_read_without_a_lock() {
+    model::<Growing<SystemPages>>(|ledger| {
+        // Deferring more than the buffer makes room for the thread's CPU.
+        let racer = Thread::on(0).spawn(|| ledger.charge(40_000).unwrap());
+        assert!([(0, 0), (40_000, 0)].contains(&ledger.audit().deferred_on(0)));
+        racer.join();
+        assert_eq!(ledger.audit().deferred_on(0), (40_000, 0));
+    });
+}
+
 /// Hands out one address, behind which there is no memory. Large blocks have no tag to write.
 struct Address(usize);
 
@@ -89,8 +100,8 @@ fn two_threads_map_the_owners_of_large_blocks() {
             });
             (owner, thread, heap)
         });
-        // SAFETY: the size is not 0.
         let racers = racers.map(|(owner, thread, heap)| {
+            // SAFETY: the size is not 0.
             thread.spawn(move || (owner, unsafe { heap.alloc(layout) }.addr(), heap))
         });
         for ((owner, block, heap), _) in racers.map(|racer| racer.join()) {

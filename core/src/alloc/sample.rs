@@ -119,7 +119,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Notes a block that `slot` has just been charged for, through a handle.
     #[inline]
     pub(super) fn note_allocated(&self, slot: u32, block: *mut u8, size: usize) {
-        if self.books.is_watched() && !block.is_null() && size > 0 {
+        if self.books.is_watched() {
             self.count_allocation(slot);
             if let Some(sampler) = self.sampler() {
                 self.sample(sampler, slot, block.addr(), size);
@@ -139,7 +139,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Offers the sampler a live block of `slot`, on which there may be no handle.
     #[inline]
     pub(super) fn note_live(&self, slot: u32, block: *mut u8, size: usize) {
-        let is_due = |sampler: &&Sampler| size > 0 && sampler.picks(block.addr(), size);
+        let is_due = |sampler: &&Sampler| sampler.picks(block.addr(), size);
         if let Some(sampler) = self.sampler().filter(is_due).filter(|_| self.may_observe()) {
             // Under this lock the slot is not being reused (T3).
             let owner = self.books.locked(|_| Tracker::retain(self, slot));

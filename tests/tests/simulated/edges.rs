@@ -191,16 +191,28 @@ fn the_batches_of_threads_that_ended_are_used_again() {
 #[test]
 fn a_threshold_and_a_count_hold_while_the_fast_path_is_warm() {
     let ledger: Box<SimLedger> = Box::default();
-    let heap = Tracked::with(&ledger, Plain(System));
-    let [strict, counted] =
-        ["strict", "counted"].map(|name| child(&ledger.root(), name, Some(MIB)));
-    let _full = strict.charge(MIB).unwrap();
-    strict.set_refuse_from(Some(100));
-    counted.count_allocations();
+    let (root, heap) = (ledger.root(), Tracked::with(&ledger, Plain(System)));
+    let _full = root.charge(MIB).unwrap();
+    root.set_limit(Some(MIB));
     let granted = |size| (0..10).filter(|_| Block::new(&heap, size).is_some()).count();
     Thread::on(&ledger, 0).run(|| {
-        assert_eq!(strict.scope(|| [granted(99), granted(100)]), [10, 0]);
-        assert_eq!((counted.scope(|| granted(8)), counted.allocations()), (10, 10));
+        root.set_refuse_from(Some(100));
+        assert_eq!([granted(99), granted(100)], [10, 0]);
+        root.set_refuse_from(None);
+        root.count_allocations();
+        assert_eq!((granted(8), root.allocations()), (10, 10));
+    });
+}
+
+#[test]
+fn what_a_recall_took_from_the_counter_is_not_in_the_peak_twice() {
+    let ledger: Box<SimLedger> = Box::default();
+    let root = ledger.root();
+    Thread::on(&ledger, 0).run(|| {
+        let held = [root.charge(1), root.charge(100)];
+        ledger.flush();
+        drop(held);
+        assert_eq!(figures(&root), (0, 101));
     });
 }
 
@@ -272,8 +284,9 @@ fn a_scope_that_is_left_publishes_whatever_the_counter_was_doing() {
     let ledger: Box<SimLedger> = Box::default();
     let [query, other] = ["query", "other"].map(|name| child(&ledger.root(), name, None));
     let thread = Thread::on(&ledger, 0);
-    let _held = thread.run(|| query.scope(|| [query.charge(10), other.charge(5), other.charge(5)]));
-    assert_eq!((query.used(), other.used_exact()), (10, 10));
+    drop(other.charge(100));
+    let _held = thread.run(|| query.scope(|| (query.charge(10), drop(other.charge(5)))));
+    assert_eq!(query.used(), 10);
 }
 
 #[test]

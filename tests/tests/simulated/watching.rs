@@ -155,12 +155,12 @@ fn failures_empty_blocks_and_shrinks_are_neither_sampled_nor_counted_as_allocati
         let mut large = Block::new(&bound, 9000).unwrap();
         assert!(large.resize(8000) && large.resize(8000));
         bound.try_allocate(std::alloc::Layout::new::<()>()).unwrap();
-        assert!(large.resize(8001) && large.resize(8000));
+        assert!(large.resize(8001) && large.resize(8002) && large.resize(8000));
         let sample = recorder.live.lock().unwrap()[&large.start.addr()];
         assert_eq!([sample.weight_at(1), sample.weight_at(8000)], [Some(8000); 2]);
         heap.backend().set_failing(true);
         assert!(query.scope(|| Block::new(&heap, 5000)).is_none());
-        assert_eq!((query.allocations(), recorder.weight()), (2, 8000));
+        assert_eq!((query.allocations(), recorder.weight()), (3, 8000));
         assert_eq!(recorder.live.lock().unwrap().len(), 1);
     });
 }
