@@ -1,6 +1,7 @@
 /// What `weaken` appends to the core's `sync`: a lock that does nothing if it guards the type that
 /// `WITHOUT_LOCK` names.
 #[cfg(loom)]
+#[allow(dead_code)]
 mod optional {
     extern crate std;
 

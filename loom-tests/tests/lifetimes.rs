@@ -67,9 +67,11 @@ fn two_threads_grow_the_table_of_trackers() {
 #[test]
 fn a_table_that_has_just_grown_is_read_without_a_lock() {
     model::<Growing<SystemPages>>(|ledger| {
+        let racer = Thread::on(1).spawn(|| {
+            assert!([(0, 0), (40_000, 0)].contains(&ledger.audit().deferred_on(0)));
+        });
         // Deferring more than the buffer makes room for the thread's CPU.
-        let racer = Thread::on(0).spawn(|| ledger.charge(40_000).unwrap());
-        assert!([(0, 0), (40_000, 0)].contains(&ledger.audit().deferred_on(0)));
+        Thread::on(0).run(|| ledger.charge(40_000)).unwrap();
         racer.join();
         assert_eq!(ledger.audit().deferred_on(0), (40_000, 0));
     });

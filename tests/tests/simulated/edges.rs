@@ -284,7 +284,7 @@ fn a_scope_that_is_left_publishes_whatever_the_counter_was_doing() {
     let ledger: Box<SimLedger> = Box::default();
     let [query, other] = ["query", "other"].map(|name| child(&ledger.root(), name, None));
     let thread = Thread::on(&ledger, 0);
-    drop(other.charge(100));
+    drop(query.charge(100));
     let _held = thread.run(|| query.scope(|| (query.charge(10), drop(other.charge(5)))));
     assert_eq!(query.used(), 10);
 }
