@@ -28,16 +28,19 @@ pub fn now() -> Duration {
 }
 
 /// Waits for a lock: it spins, then yields, and then sleeps, since yielding does not let a holder
-/// of lower real-time priority run.
+/// of lower real-time priority run. The naps grow to 13 ms, or the waking of a thousand waiters
+/// would itself starve the holder.
 pub fn relax(attempts: u32) {
-    const NAP: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 50_000 };
     match attempts {
         0..64 => core::hint::spin_loop(),
         // SAFETY: the call has no preconditions.
-        64..256 => _ = keeping_errno(|| unsafe { libc::sched_yield() }),
-        // The C function is a cancellation point, and would unwind through the allocator.
-        // SAFETY: the first pointer is valid, and the second may be null.
-        _ => _ = keeping_errno(|| unsafe { libc::syscall(libc::SYS_nanosleep, &NAP, 0usize) }),
+        64..96 => _ = keeping_errno(|| unsafe { libc::sched_yield() }),
+        _ => {
+            let nap = libc::timespec { tv_sec: 0, tv_nsec: 50_000 << ((attempts - 96) / 2).min(8) };
+            // The C function is a cancellation point, and would unwind through the allocator.
+            // SAFETY: the first pointer is valid, and the second may be null.
+            keeping_errno(|| unsafe { libc::syscall(libc::SYS_nanosleep, &nap, 0usize) });
+        }
     }
 }
 
