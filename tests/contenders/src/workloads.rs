@@ -52,8 +52,8 @@ fn in_rounds(start: &Barrier, layout: Layout, operations: usize) -> (f64, f64) {
     let (allocating, freeing) = (0..rounds).fold((0.0, 0.0), |(allocating, freeing), _| {
         // SAFETY: the size is not 0.
         let first = timed(alone, || blocks.fill_with(|| unsafe { alloc(layout) }));
-        // SAFETY: each block goes back once, with its layout.
         let second = timed(alone, || {
+            // SAFETY: each block goes back once, with its layout.
             black_box(&blocks).iter().for_each(|it| unsafe { dealloc(*it, layout) })
         });
         (allocating + first, freeing + second)

@@ -53,3 +53,17 @@ fn a_tracker_of_another_ledger_shares_no_ancestor() {
     drop(charge);
     assert_eq!(used(), [0; 4]);
 }
+
+#[test]
+fn a_moved_container_is_freed_on_its_new_tracker() {
+    let ledger: Box<SimLedger> = Box::default();
+    let heap = heapledger_core::Tracked::with(&ledger, heapledger_core::Plain(std::alloc::System));
+    let [query, cache] = ["query", "cache"].map(|name| ledger.root().child(name).build().unwrap());
+    let mut array =
+        heapledger::collections::PodArray::<u8, _>::new_in(heap.strict_allocator(&query));
+    array.try_push(1).unwrap();
+    array.move_to(&cache).unwrap();
+    assert_eq!([query.used_exact(), cache.used_exact()], [0, array.allocated_bytes()]);
+    drop(array);
+    assert_eq!(cache.used_exact(), 0);
+}

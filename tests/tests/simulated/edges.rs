@@ -326,3 +326,15 @@ fn a_table_grows_only_while_it_is_mostly_full() {
     }
     assert_eq!(ledger.audit().slots(), 128);
 }
+
+#[test]
+fn a_parent_with_a_protected_child_is_not_taken_for_a_leaf() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", None);
+    let query = child(&tenant, "query", None);
+    let cache = tenant.child("cache").protected().build().unwrap();
+    let _held = [query.charge(100), cache.charge(900)];
+    ledger.root().set_limit(Some(950));
+    Thread::on(&ledger, 0).run(|| cache.scope(|| ledger.checkpoint())).unwrap();
+    assert_eq!([&tenant, &query].map(|it| it.is_cancelled()), [false, true]);
+}
