@@ -75,21 +75,20 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         !self.without_refusals(|| self.ask(0, f)).1.is_asking()
     }
 
+    #[inline(always)]
+    fn refusals_are_on_in(&self, context: Option<&Context>) -> bool {
+        !self.visible_scope(context).has(ScopeState::REFUSALS_OFF)
+    }
+
     pub(crate) fn refusals_are_on(&self) -> bool {
-        self.books
-            .platform
-            .with_context(|context| !self.visible_scope(context).has(ScopeState::REFUSALS_OFF))
+        self.books.platform.with_context(|context| self.refusals_are_on_in(context))
     }
 
     /// The first of two steps of a charge whose caller names the tracker.
     #[inline]
     pub(crate) fn admit(&self, change: Change, refusable: bool) -> Result<Admission, Refusal> {
         self.books.platform.with_context(|context| {
-            self.books.admit(
-                context,
-                change,
-                refusable && !self.visible_scope(context).has(ScopeState::REFUSALS_OFF),
-            )
+            self.books.admit(context, change, refusable && self.refusals_are_on_in(context))
         })
     }
 
@@ -97,11 +96,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub(crate) fn charge_at_once(&self, change: Change, refusable: bool) -> Result<(), Refusal> {
         self.books.platform.with_context(|context| {
-            self.books.charge(
-                context,
-                change,
-                refusable && !self.visible_scope(context).has(ScopeState::REFUSALS_OFF),
-            )
+            self.books.charge(context, change, refusable && self.refusals_are_on_in(context))
         })
     }
 }

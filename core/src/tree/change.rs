@@ -1,6 +1,6 @@
 //! What one operation does to each tracker on a path.
 
-use super::{Extras, Level, Node, Rooted, Tree};
+use super::{Extras, Level, Node, ROOT, Rooted, Tree};
 use crate::platform::Platform;
 
 /// A signed number of bytes for each tracker from `slot` up to the root.
@@ -61,21 +61,10 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         if from == to {
             return (Change::uniform(to, new - old), None);
         }
-        let common = self.common_ancestor(from, to);
-        let (shared_levels, common) = (common.depth + 1, common.slot);
+        let common = self.path(to).find(|level| self.is_within(from, level.slot));
+        let (shared_levels, common) = common.map_or((1, ROOT), |it| (it.depth + 1, it.slot));
         let charge =
             Change { slot: to, bytes: new, shared_levels, shared_bytes: new - old, common };
         (charge, Some(Change { slot: from, bytes: -old, shared_bytes: 0, ..charge }))
-    }
-
-    #[inline]
-    fn common_ancestor(&self, mut one: u32, mut other: u32) -> Level<'_, X> {
-        loop {
-            let (level, place) = (self.level(one), self.node(other).place());
-            if one == other || level.depth + place.depth == 0 {
-                return level;
-            }
-            (one, other) = (if place.depth >= level.depth { place.parent } else { other }, one);
-        }
     }
 }
