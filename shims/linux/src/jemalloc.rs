@@ -2,12 +2,11 @@
 
 use core::alloc::Layout;
 use core::ffi::c_int;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::Relaxed;
 
 use heapledger_core::Backend;
 use tikv_jemalloc_sys::{
-    MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx,
+    MALLOC_ALIGNMENT, MALLOCX_ALIGN, MALLOCX_ZERO, free_sized, malloc, mallocx, nallocx, rallocx,
+    sallocx, sdallocx,
 };
 
 /// jemalloc, with its size classes: a block counts as what jemalloc really sets aside for it.
@@ -17,17 +16,37 @@ pub struct Jemalloc;
 const SMALL: usize = 4096;
 const STEP: usize = 8;
 
-const UNKNOWN: u32 = u32::MAX;
+/// The least distance between size classes. `tikv-jemalloc-sys` tells it only up to 16 bytes.
+const QUANTUM: usize = match option_env!("JEMALLOC_SYS_WITH_LG_QUANTUM") {
+    Some(bits) => match u32::from_str_radix(bits, 10) {
+        Ok(bits) => 1 << bits,
+        Err(_) => MALLOC_ALIGNMENT,
+    },
+    None => MALLOC_ALIGNMENT,
+};
 
-/// The classes of small sizes in steps of 8 bytes, once `nallocx` has been asked. They depend on
-/// how jemalloc was built. Every writer stores the same value, so no order is needed.
-static CLASSES: [AtomicU32; SMALL / STEP] = [const { AtomicU32::new(UNKNOWN) }; SMALL / STEP];
-
-/// jemalloc rounds a small size up to its alignment, and takes the class of that.
-#[inline(always)]
-fn small_class(size: usize, align: usize) -> Option<&'static AtomicU32> {
-    CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP)
+/// jemalloc's rule: powers of two up to the quantum, and then four classes to each doubling.
+const fn class_of(size: usize) -> usize {
+    let doubling = size.next_power_of_two();
+    if size <= QUANTUM {
+        doubling
+    } else {
+        size.next_multiple_of(if doubling / 8 > QUANTUM { doubling / 8 } else { QUANTUM })
+    }
 }
+
+/// The greatest class below [`SMALL`].
+const LAST_SMALL: usize = SMALL - if QUANTUM > SMALL / 8 { QUANTUM } else { SMALL / 8 };
+
+/// The classes of the sizes up to that, in steps of 8 bytes.
+const CLASSES: &[u16; LAST_SMALL / STEP] = &{
+    let (mut classes, mut index) = ([0; LAST_SMALL / STEP], 0);
+    while index < classes.len() {
+        classes[index] = class_of((index + 1) * STEP) as u16;
+        index += 1;
+    }
+    classes
+};
 
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
 /// that is enough up to 16 bytes. It is enough for any small class too, since jemalloc lays those
@@ -46,19 +65,17 @@ unsafe impl Backend for Jemalloc {
         self.usable_size_inline(layout.size(), layout.align()).or_else(|| {
             // SAFETY: the size is not 0.
             let class = unsafe { nallocx(layout.size().max(1), MALLOCX_ALIGN(layout.align())) };
-            if let (Some(entry), Ok(class @ 1..)) =
-                (small_class(layout.size(), layout.align()), u32::try_from(class))
-            {
-                entry.store(class, Relaxed);
-            }
             (class != 0).then_some(class)
         })
     }
 
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
-        let class = small_class(size, align)?.load(Relaxed);
-        (class != UNKNOWN).then_some(class as usize)
+        // jemalloc rounds a small size up to its alignment, and takes the class of that.
+        let class = usize::from(*CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP)?);
+        // SAFETY: the table ends there. Saying so spares the callers a test.
+        unsafe { core::hint::assert_unchecked(class <= LAST_SMALL) };
+        Some(class)
     }
 
     #[inline]
@@ -90,7 +107,12 @@ unsafe impl Backend for Jemalloc {
     #[inline(always)]
     unsafe fn free(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the block is live, and has this size and these flags.
-        unsafe { sdallocx(block.cast(), layout.size(), flags(layout.size(), layout.align())) }
+        unsafe {
+            match flags(layout.size(), layout.align()) {
+                0 => free_sized(block.cast(), layout.size()),
+                flags => sdallocx(block.cast(), layout.size(), flags),
+            }
+        }
     }
 
     #[inline]
