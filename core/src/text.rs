@@ -31,12 +31,9 @@ impl<const N: usize> Tail<N> {
 
     /// Returns whether all of `text` fitted.
     fn prepend(&mut self, text: &str) -> bool {
-        let free = self.bytes.iter_mut().rev().skip(self.len.into());
-        let mut written: usize = 0;
-        for (place, byte) in free.zip(text.bytes().rev()) {
-            *place = byte;
-            written += 1;
-        }
+        let free = N - usize::from(self.len);
+        let written = text.len().min(free);
+        self.bytes[free - written..free].copy_from_slice(&text.as_bytes()[text.len() - written..]);
         self.len += written as u8;
         written == text.len()
     }
