@@ -17,10 +17,18 @@ mod optional {
             Self(Default::default(), UnsafeCell::new(value))
         }
 
-        pub fn lock(&self) -> Result<MutexGuard<'_, T>, ()> {
+        fn is_removed() -> bool {
             let removed = std::env::var("WITHOUT_LOCK");
-            let removed = removed.is_ok_and(|name| core::any::type_name::<T>().contains(&name));
-            Ok(MutexGuard((!removed).then(|| self.0.lock().unwrap()), &self.1))
+            removed.is_ok_and(|name| core::any::type_name::<T>().contains(&name))
+        }
+
+        pub fn lock(&self) -> Result<MutexGuard<'_, T>, ()> {
+            Ok(MutexGuard((!Self::is_removed()).then(|| self.0.lock().unwrap()), &self.1))
+        }
+
+        pub fn try_lock(&self) -> Result<MutexGuard<'_, T>, ()> {
+            let guard = (!Self::is_removed()).then(|| self.0.try_lock().map_err(drop));
+            Ok(MutexGuard(guard.transpose()?, &self.1))
         }
     }
 

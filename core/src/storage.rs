@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use crate::alloc::PageOwners;
-use crate::batch::{Batch, Cpu, Tables, Watch};
+use crate::batch::{Batch, Budget, Cpu, Tables, Watch};
 use crate::platform::Pages;
 use crate::scope::Sealed;
 use crate::tree::{Absent, Chunks, Full, Lean, MAX_SLOTS, Node};
@@ -28,6 +28,7 @@ impl<const TRACKERS: usize> Tables for Fixed<TRACKERS> {
     type Nodes = [Node<Lean>; TRACKERS];
     type Batches = Absent<Batch>;
     type Cpus = Absent<Cpu>;
+    type Budget = Absent<Budget>;
     type Watch = Absent<Watch>;
 }
 
@@ -47,6 +48,7 @@ impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize> Tables
     type Nodes = [Node<Full>; TRACKERS];
     type Batches = [Batch; BATCHES];
     type Cpus = [Cpu; CPUS];
+    type Budget = [Budget; 1];
     type Watch = [Watch; 1];
 }
 
@@ -67,6 +69,7 @@ impl<M: Pages + 'static> Tables for Growing<M> {
     type Nodes = Chunks<Node<Full>, M, { if cfg!(loom) { 1 } else { 16 } }>;
     type Batches = Chunks<Batch, M, 0>;
     type Cpus = Chunks<Cpu, M, 0>;
+    type Budget = [Budget; 1];
     type Watch = [Watch; 1];
 }
 

@@ -5,17 +5,48 @@
 
 pub use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 #[cfg(not(loom))]
-pub use core::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize as AtomicWord};
+pub use core::sync::atomic::{
+    AtomicBool, AtomicIsize, AtomicU32, AtomicUsize as AtomicWord, fence,
+};
 
 #[cfg(loom)]
 pub use loom::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicIsize as AtomicSum, AtomicPtr, AtomicU32, AtomicUsize,
-    AtomicUsize as AtomicWord,
+    AtomicUsize as AtomicWord, fence,
 };
 // Only these may be read and changed in one step. Without compare-and-swap, each access to one is
 // a critical section, so what is only loaded and stored uses the types above.
 #[cfg(not(loom))]
 pub use portable_atomic::{AtomicIsize as AtomicSum, AtomicPtr, AtomicUsize};
+
+/// Keeps a store before a later load, for a thread that then calls `barrier`, at no cost to this
+/// one. Loom has no such pair of fences, so there both sides take the barrier.
+#[inline(always)]
+pub fn partner_of_barrier(barrier: impl FnOnce() -> bool) {
+    if cfg!(loom) {
+        barrier();
+    } else {
+        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+    }
+}
+
+/// Has the compiler lay the branch that calls this out of the way.
+#[cold]
+#[inline(always)]
+pub fn unlikely() {}
+
+/// Reads an atomic as plain memory, which x86 can do within the instruction that uses the value.
+///
+/// # Safety
+/// No other thread writes it meanwhile.
+#[inline(always)]
+pub unsafe fn load_own(atomic: &AtomicIsize) -> isize {
+    #[cfg(loom)]
+    return atomic.load(Relaxed);
+    // SAFETY: reads do not race with reads, and the caller rules out writes.
+    #[cfg(not(loom))]
+    return unsafe { atomic.as_ptr().read() };
+}
 
 /// The state in which a value starts: all zero bits, so that a ledger in a `static` takes no room
 /// in the image. It is a constant, except under loom, whose atomics cannot be.
@@ -63,6 +94,7 @@ pub(crate) use {empty, impl_empty};
 impl_empty!([]() = ());
 impl_empty!([] bool = false);
 impl_empty!([] u8 = 0);
+impl_empty!([] u16 = 0);
 impl_empty!([] u32 = 0);
 impl_empty!([] u64 = 0);
 impl_empty!([] isize = 0);
@@ -88,6 +120,11 @@ impl_empty!([T: Empty, const N: usize] [T; N] = core::array::from_fn(|_| T::empt
 pub struct CacheLine;
 impl_empty!([] CacheLine = Self);
 
+/// Starts a single cache line.
+#[repr(align(64))]
+pub struct OneLine;
+impl_empty!([] OneLine = Self);
+
 #[cfg(not(loom))]
 type Mutex<T> = spin::mutex::SpinMutex<T>;
 #[cfg(not(loom))]
@@ -109,7 +146,12 @@ impl<T> Lock<T> {
         self.0.try_lock().unwrap_or_else(|| self.wait(relax))
     }
 
-    /// The same with no code for a long wait.
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.0.try_lock()
+    }
+
+    /// [`Self::lock`] with no code for a long wait.
     #[inline]
     pub fn lock_uncontended(&self) -> Guard<'_, T> {
         loop {
@@ -145,6 +187,10 @@ impl<T> Lock<T> {
 impl<T> Lock<T> {
     pub fn lock(&self, _relax: impl Fn(u32)) -> Guard<'_, T> {
         self.lock_uncontended()
+    }
+
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.0.try_lock().ok()
     }
 
     pub fn lock_uncontended(&self) -> Guard<'_, T> {

@@ -1,7 +1,7 @@
 //! Readings and the per-CPU budget, against what threads do meanwhile (promise 5).
 
-use heapledger_core::Fixed;
-use heapledger_loom_tests::{Small, Thread, model};
+use heapledger_core::{Fixed, Ledger, Tag};
+use heapledger_loom_tests::{Loom, Small, Thread, model};
 
 #[test]
 fn publishing_against_a_migration_keeps_each_cpu_within_its_budget() {
@@ -84,5 +84,44 @@ fn two_huge_forced_charges_do_not_wrap_the_counters() {
         let racers = [0, 1].map(|cpu| Thread::on(cpu).spawn(move || ledger.charge(huge).is_ok()));
         let granted = racers.map(|racer| usize::from(racer.join().0)).iter().sum::<usize>();
         assert!(granted <= 1 && ledger.root().used_exact() == granted * huge);
+    });
+}
+
+/// A thread in one tracker's scope, with its lane open for another that holds 100 bytes.
+fn with_open_lane(ledger: &'static Ledger<Loom, Small>) -> (Thread, Tag) {
+    let [running, old] = ["running", "old"].map(|name| ledger.root().child(name).build().unwrap());
+    let thread = Thread::on(0);
+    let tag = thread.run(|| {
+        let tag = old.scope(|| ledger.charge(101)).unwrap();
+        drop(ledger.swap_scope(running.into()));
+        ledger.credit(tag, 1);
+        tag
+    });
+    (thread, tag)
+}
+
+#[test]
+fn a_recall_does_not_see_a_charge_without_the_foreign_free_before_it() {
+    model::<Small>(|ledger| {
+        let (thread, tag) = with_open_lane(ledger);
+        let racer = thread.spawn(move || {
+            ledger.credit(tag, 50);
+            ledger.charge(40).unwrap();
+        });
+        ledger.flush();
+        racer.join();
+        assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (90, 101));
+    });
+}
+
+#[test]
+fn a_reader_does_not_lose_the_peak_before_a_foreign_free() {
+    model::<Small>(|ledger| {
+        let (thread, tag) = with_open_lane(ledger);
+        thread.run(|| ledger.charge(40)).unwrap();
+        let racer = thread.spawn(move || ledger.credit(tag, 50));
+        assert_eq!(ledger.root().peak(), 140);
+        racer.join();
+        assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (90, 140));
     });
 }

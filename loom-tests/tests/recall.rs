@@ -93,3 +93,66 @@ fn against_a_scope_switch() {
         assert_room(&query, LIMIT - 70);
     });
 }
+
+/// The owner leaves the scope, and gives the query its lane with a free of 1 byte.
+fn open_lane(ledger: &'static Ledger<Loom, Small>, owner: &Thread, tag: Tag) {
+    owner.run(|| {
+        drop(ledger.swap_scope(ledger.root().into()));
+        ledger.charge(500).unwrap();
+        ledger.credit(tag, 1);
+    });
+}
+
+#[test]
+fn against_a_free_in_the_lane() {
+    model::<Small>(|ledger| {
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        open_lane(ledger, &owner, tag);
+        let racer = owner.spawn(move || ledger.credit(tag, 10));
+        assert!(fits(&query, LIMIT - 39));
+        racer.join();
+        assert_room(&query, 10);
+        assert_eq!(ledger.root().used_exact(), LIMIT + 500);
+    });
+}
+
+#[test]
+fn against_a_free_that_passes_the_edge() {
+    model::<Small>(|ledger| {
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        std::mem::forget(query.charge(1000));
+        let racer = owner.spawn(move || ledger.credit(tag, 1000));
+        assert!(fits(&query, LIMIT - 1040));
+        racer.join();
+        assert_room(&query, 1000);
+    });
+}
+
+#[test]
+fn a_barrier_leaves_no_free_unseen() {
+    for in_lane in [false, true] {
+        model::<Small>(move |ledger| {
+            ledger.platform().offer_barrier();
+            let (query, owner, tag) = owner_with_40_bytes(ledger);
+            if in_lane {
+                open_lane(ledger, &owner, tag);
+            }
+            let room = LIMIT - query.used_exact();
+            let racer = owner.spawn(move || ledger.credit(tag, 10));
+            assert!(!fits(&query, room + 11));
+            racer.join();
+            assert_room(&query, room + 10);
+        });
+    }
+}
+
+#[test]
+fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
+    model::<Small>(|ledger| {
+        let (query, owner, _) = owner_with_40_bytes(ledger);
+        let racer = owner.spawn(|| ledger.checkpoint());
+        assert!(fits(&query, LIMIT - 40));
+        assert!(racer.join().0.is_ok());
+        assert_room(&query, 0);
+    });
+}

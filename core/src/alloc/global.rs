@@ -1,15 +1,18 @@
 //! The global allocator, which charges whichever scope is current.
 //!
-//! The slow paths take the allocator last, so that the fast paths need not move their arguments.
+//! The slow paths take a layout in parts and the allocator last, so that the fast paths need not
+//! move their arguments.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
+use super::request::Request;
 use super::tags::whole_block;
 use super::{allocate, bytes};
-use crate::batch::Admission;
+use crate::batch::{Admission, Credit};
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage};
+use crate::sync::unlikely;
 use crate::tree::{Change, Table};
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
@@ -49,18 +52,23 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         if !S::Batches::EXISTS {
             return self.allocate_unbatched(layout, zeroed);
         }
+        let mut room = Request::ROOM;
+        let mut request = Request::keep(&mut room, layout);
         let Some(class) = self.inline_class(layout) else {
-            return Self::allocate_slowly(layout, zeroed, self);
+            unlikely();
+            return Self::allocate_slowly(request.layout(), zeroed, self);
         };
+        request.set_class_size(class.size());
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
             let block = allocate(&self.backend, class, zeroed);
             if block.is_null() {
-                return Self::allocate_slowly(layout, zeroed, self);
+                return Self::allocate_slowly(request.layout(), zeroed, self);
             }
-            match self.ledger.count_ambient(TAGGED, bytes(class)) {
-                Some(slot) => self.set_owner(block, class, slot),
-                None => return Self::charge_slowly(block, layout, self),
+            let size = request.class_size();
+            match self.ledger.count_ambient(TAGGED, size as isize) {
+                Some(slot) => Self::set_tag(block, size, slot),
+                None => return Self::charge_slowly(block, request.layout(), self),
             }
             block
         }
@@ -139,13 +147,40 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         block
     }
 
+    /// The fast path of a free.
+    ///
+    /// # Safety
+    /// `block` is a live block of this class and owner.
+    #[inline(always)]
+    pub(super) unsafe fn free_small(&self, block: *mut u8, class: Layout, owner: u32) {
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match self.ledger.books.credit_inline(owner, bytes(class), (block, class, self)) {
+                (Credit::Counted, _) => self.backend.free(block, class),
+                (Credit::Overrun, (block, class, heap)) => Self::free_credited(block, class, heap),
+                (Credit::Declined, _) => {
+                    Self::free_beside_counter(block, class.size(), class.align(), owner, self);
+                }
+            }
+        }
+    }
+
+    /// # Safety
+    /// `block` is a live block of this class.
+    #[inline(never)]
+    unsafe fn free_credited(block: *mut u8, class: Layout, heap: &Self) {
+        heap.ledger.note_freed(block, class.size());
+        // SAFETY: the contracts are the same.
+        unsafe { heap.backend.free(block, class) };
+    }
+
     /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
-    unsafe fn free_slowly(block: *mut u8, layout: Layout, heap: &Self) {
+    unsafe fn free_slowly(block: *mut u8, size: usize, align: usize, heap: &Self) {
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            let class = heap.class_of_live(layout);
+            let class = heap.class_of_live(Layout::from_size_align_unchecked(size, align));
             heap.credit_and_free(block, class, heap.owner(block, class));
         }
     }
@@ -165,9 +200,17 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// As for [`Self::credit_and_free`].
     #[inline(never)]
-    unsafe fn free_beside_counter(block: *mut u8, class: Layout, owner: u32, heap: &Self) {
+    unsafe fn free_beside_counter(
+        block: *mut u8,
+        size: usize,
+        align: usize,
+        owner: u32,
+        heap: &Self,
+    ) {
         // SAFETY: the contracts are the same.
-        unsafe { heap.credit_and_free(block, class, owner) }
+        unsafe {
+            heap.credit_and_free(block, Layout::from_size_align_unchecked(size, align), owner)
+        }
     }
 
     /// # Safety
@@ -227,15 +270,14 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         let block = whole_block(block);
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            let Some(class) = self.inline_class(layout) else {
-                return Self::free_slowly(block, layout, self);
-            };
-            let owner = self.owner(block, class);
-            if self.ledger.books.credit_inline(owner, bytes(class)) {
-                self.backend.free(block, class);
-            } else {
-                Self::free_beside_counter(block, class, owner, self);
+            if !S::Batches::EXISTS {
+                return self.free_unbatched(block, layout);
             }
+            let Some(class) = self.inline_class(layout) else {
+                unlikely();
+                return Self::free_slowly(block, layout.size(), layout.align(), self);
+            };
+            self.free_small(block, class, self.owner(block, class));
         }
     }
 

@@ -5,6 +5,7 @@ mod api2;
 mod explicit;
 mod global;
 mod owners;
+mod request;
 mod sample;
 mod tags;
 mod unbatched;

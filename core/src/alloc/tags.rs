@@ -9,7 +9,7 @@ use core::ptr;
 use super::{Tracked, bytes, size_class, small_class};
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
-use crate::tree::{ROOT, Table};
+use crate::tree::ROOT;
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
@@ -56,7 +56,6 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
         small_class(&self.backend, layout.size() + Self::TAG_BYTES, layout)
-            .filter(|_| S::Batches::EXISTS)
     }
 
     #[inline(always)]
@@ -70,16 +69,25 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// `block` is the backend's pointer to a live block of this class.
     #[inline(always)]
     pub(super) unsafe fn set_owner(&self, block: *mut u8, class: Layout, slot: u32) {
-        block.expose_provenance(); // See `whole_block`.
         if !Self::is_mapped(class) {
-            let tag = slot.to_le_bytes();
-            // SAFETY: the class has room for a tag after the bytes that were asked for.
-            unsafe {
-                let place = block.add(class.size() - Self::TAG_BYTES);
-                place.copy_from_nonoverlapping(tag.as_ptr(), Self::TAG_BYTES);
-            }
-        } else if !self.ledger.owners.set(block.addr(), slot) {
+            // SAFETY: the contracts are the same.
+            return unsafe { Self::set_tag(block, class.size(), slot) };
+        }
+        block.expose_provenance(); // See `whole_block`.
+        if !self.ledger.owners.set(block.addr(), slot) {
             self.give_to_root(slot, bytes(class));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::set_owner`], with a class of `size` bytes that is not mapped.
+    #[inline(always)]
+    pub(super) unsafe fn set_tag(block: *mut u8, size: usize, slot: u32) {
+        block.expose_provenance(); // See `whole_block`.
+        // SAFETY: the class has room for a tag after the bytes that were asked for.
+        unsafe {
+            let place = block.add(size - Self::TAG_BYTES);
+            place.copy_from_nonoverlapping(slot.to_le_bytes().as_ptr(), Self::TAG_BYTES);
         }
     }
 

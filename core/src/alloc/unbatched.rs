@@ -39,6 +39,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     /// # Safety
+    /// `block` is a live block of this allocator with this layout.
+    #[inline(never)]
+    pub(super) unsafe fn free_unbatched(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the block is live, and this layout gave it its class.
+        unsafe {
+            let class = self.class_of_live(layout);
+            self.ledger.books.credit(self.owner(block, class), bytes(class));
+            self.backend.free(block, class);
+        }
+    }
+
+    /// # Safety
     /// `block` is a live block of this allocator with the class `old`, and `new` is a class with
     /// the same alignment.
     #[inline(always)]

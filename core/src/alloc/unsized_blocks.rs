@@ -6,7 +6,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
 use super::tags::whole_block;
-use super::{Tracked, allocate, bytes};
+use super::{Tracked, allocate};
 use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
@@ -113,9 +113,8 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             if class.size() < INLINE_BELOW
                 && let owner = self.tracked.owner(block, class)
                 && owner != NOBODY
-                && self.tracked.ledger.books.credit_inline(owner, bytes(class))
             {
-                self.tracked.backend.free(block, class);
+                self.tracked.free_small(block, class, owner);
             } else {
                 self.free_slowly(block, class);
             }

@@ -1,6 +1,7 @@
 //! Views of the batches, for tests and benchmarks.
 
 use super::counter::Counter;
+use super::focus::Route;
 use super::lease::Leases;
 use super::seat::Seats;
 use super::{Books, Tables};
@@ -16,13 +17,13 @@ fn check_windows<P: Platform, S: Tables>(
     counter: &Counter,
 ) -> Result<(), &'static str> {
     let is_running = leases.focus.recalled == Seats::NONE;
+    let now = counter.read();
     for seat in leases.taken.filter(|seat| !leases.focus.recalled.contains(*seat)) {
         let lease = leases.at(seat);
-        let counts = if is_running && leases.focus.path.contains(seat) {
-            [counter.count(), leases.focus.lowest]
-        } else {
-            [0; 2]
-        };
+        let on = |route: &Route, counts| if route.seats.contains(seat) { counts } else { [0; 2] };
+        let own = on(&leases.focus.own, [now.count, leases.focus.own.lowest]);
+        let lane = on(&leases.focus.lane, [now.lane, leases.focus.lane.lowest]);
+        let counts = [own[0] + lane[0], own[1] + lane[1]];
         let is_within = |count: &isize| {
             (-lease.refund..=lease.allowance).contains(&(lease.pending + count))
                 && leases.share.covered.contains(lease.pending + count)
@@ -55,7 +56,7 @@ impl<P: Platform, S: Tables> Audit<'_, P, S> {
     /// How often the lock of the tracker with this [`Tag`](crate::Tag) has been taken.
     pub fn visits(&self, tag: impl Into<u32>) -> u64 {
         let node = self.0.tree.node(tag.into());
-        self.0.locked(|_| self.0.tree.lock(node).lending.map_or(0, |lending| lending.visits))
+        self.0.locked(|_| self.0.tree.lock(node).lending.map_or(0, |it| it.visits.into()))
     }
 
     /// How many slots the table of trackers has.

@@ -107,7 +107,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             let pending = leases.at(seat).pending;
             (pending.max(charged), (-pending).max(freed))
         });
-        let budget = self.budget.per_cpu();
+        let budget = self.budget.get(0).map_or(0, Budget::per_cpu);
         if (charged, freed) == (0, 0) || budget == 0 {
             self.withdraw(&mut leases.share);
             return true;
@@ -123,7 +123,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if share.cpu != id {
             self.withdraw(share);
         }
-        *share = Share::new(id, charged, freed, root, self.budget.slack());
+        *share = Share::new(id, charged, freed, root, self.slack());
         (charged == 0 || all_charged <= budget) && (freed == 0 || all_freed <= budget)
     }
 
@@ -133,7 +133,11 @@ impl<P: Platform, S: Tables> Books<P, S> {
             add(&cpu.charged, -share.charged);
             add(&cpu.freed, -share.freed);
         }
-        *share = Share::new(0, 0, 0, 0, self.budget.slack());
+        *share = Share::new(0, 0, 0, 0, self.slack());
+    }
+
+    fn slack(&self) -> isize {
+        self.budget.get(0).map_or(0, Budget::slack)
     }
 
     fn running_cpu(&self) -> Option<(usize, &Cpu)> {
@@ -151,7 +155,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
 
     pub fn set_budget(&self, per_cpu: usize, buffer: usize) {
         self.locked(|registry| {
-            self.budget.set(per_cpu, buffer);
+            self.budget.get(0).inspect(|budget| budget.set(per_cpu, buffer));
             self.recall_all(registry);
         });
     }

@@ -1,71 +1,132 @@
 //! The signed untracked counter: the whole of the fast path.
 
-use crate::sync::{AtomicIsize, AtomicU32, Relaxed, impl_empty};
+use crate::platform::Platform;
+use crate::sync::{
+    Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own,
+    partner_of_barrier,
+};
 
 /// A global allocator's fast path serves size classes below this.
 pub const INLINE_BELOW: usize = 4 << 10;
 
-/// Matches no slot and no scope.
+/// Matches no slot.
 const NOBODY: u32 = u32::MAX;
 
-/// Who is asking to use the counter.
-#[derive(Clone, Copy)]
-pub enum Gate {
-    /// A caller that has dealt with thresholds and watchers itself.
-    Checked,
-    /// The fast paths of a global allocator, which deal with nothing else.
-    InlineCharge,
-    InlineFree,
+/// What became of a free that was offered to the counter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Credit {
+    Counted,
+    /// It was counted, and passed an edge. The owner takes the batch's lock next (B6).
+    Overrun,
+    /// It is of a tracker that the counter does not count for.
+    Declined,
 }
 
-/// The bytes charged to the focus, less those freed, since the owner last took the batch's lock.
+/// What the counter held at one time.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    pub count: isize,
+    pub mark: isize,
+    pub lane: isize,
+    pub lane_mark: isize,
+}
+impl_empty!([] Reading { count, mark, lane, lane_mark });
+
+/// What a batch's owner has charged and freed since it last took the batch's lock.
 ///
 /// It has one writer (B1), so the fields are atomic only to be readable by a recall. Each
 /// operation is a plain load and store.
 #[repr(C)]
 pub struct Counter {
+    /// The bytes charged to the focus, less those freed.
     count: AtomicIsize,
     /// The highest that the count has been (promise 6).
     mark: AtomicIsize,
-    /// The edges. The count may be moved to any value strictly between them.
+    /// The edges. The count may be moved to any value from one to the other.
     upper: AtomicIsize,
     lower: AtomicIsize,
-    /// The focus for each [`Gate`], or [`NOBODY`] where that one is shut.
-    focus: [AtomicU32; 3],
+    /// The same for the frees of one other tracker. It only falls.
+    lane: AtomicIsize,
+    lane_edge: AtomicIsize,
+    /// The highest that the count and the lane were together, up to the lane's last free. It is
+    /// the mark of the ancestors that the two trackers share.
+    lane_mark: AtomicIsize,
+    /// The slots of the two trackers, or [`NOBODY`].
+    focus: AtomicU32,
+    lane_owner: AtomicU32,
 }
-impl_empty!([] Counter { count, mark, upper, lower, focus });
+impl_empty!([] Counter {
+    count, mark, upper, lower, lane, lane_edge, lane_mark, focus, lane_owner
+});
 
 impl Counter {
-    /// Counts a charge, if it is for the focus and stays inside the edge.
     #[inline(always)]
-    pub fn charge(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
-        if self.focus(gate) != slot {
-            return false;
-        }
+    pub fn is_for(&self, slot: u32) -> bool {
+        self.focus.load(Relaxed) == slot
+    }
+
+    /// Counts a charge of the focus, if it stays inside the edge.
+    ///
+    /// Each change of scope starts the mark again, so for a `scoped` charge a branch on it would
+    /// often be mispredicted. Other charges seldom pass it.
+    ///
+    /// # Safety
+    /// The caller is the owner.
+    #[inline(always)]
+    pub unsafe fn charge(&self, bytes: isize, scoped: bool) -> bool {
+        // SAFETY: only the owner writes the count and the mark (B1).
+        let own = |atomic| unsafe { load_own(atomic) };
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
-        let count = self.count().wrapping_add(bytes);
-        if count >= self.upper.load(Relaxed) {
+        let count = own(&self.count).wrapping_add(bytes);
+        if count > self.upper.load(Relaxed) {
             return false;
         }
         self.count.store(count, Relaxed);
-        if count > self.mark() {
-            self.mark.store(count, Relaxed);
+        if scoped || count > own(&self.mark) {
+            self.mark.store(count.max(own(&self.mark)), Relaxed);
         }
         true
     }
 
-    /// Counts a free, if it is for the focus and stays inside the edge.
+    /// Counts a free of the focus.
     #[inline(always)]
-    pub fn credit(&self, gate: Gate, slot: u32, bytes: isize) -> bool {
-        if self.focus(gate) != slot {
-            return false;
-        }
+    pub fn credit(&self, bytes: isize, platform: &impl Platform) -> Credit {
         let count = self.count().wrapping_sub(bytes);
-        if count <= self.lower.load(Relaxed) {
-            return false;
-        }
         self.count.store(count, Relaxed);
-        true
+        Self::test_edge(count, &self.lower, platform)
+    }
+
+    /// Counts a free in the lane, if the lane is for `slot`.
+    #[inline(always)]
+    pub fn credit_lane(&self, slot: u32, bytes: isize, platform: &impl Platform) -> Credit {
+        if self.lane_owner.load(Relaxed) != slot {
+            return Credit::Declined;
+        }
+        Self::test_edge(self.lower_lane(bytes), &self.lane_edge, platform)
+    }
+
+    /// Takes `bytes` from the lane, and returns what it then holds.
+    #[inline(always)]
+    pub fn lower_lane(&self, bytes: isize) -> isize {
+        // The mark need not start again, since the same count stands for less after each free.
+        let before = self.lane.load(Relaxed);
+        let top = self.mark() + before;
+        if top > self.lane_mark.load(Relaxed) {
+            self.lane_mark.store(top, Relaxed);
+        }
+        let lane = before.wrapping_sub(bytes);
+        // Release: partner of the Acquire load in `read`. Who sees the free sees the peak before it.
+        self.lane.store(lane, Release);
+        // Release: partner of the Acquire fence in `read`. Who sees a later charge sees the free.
+        fence(Release);
+        lane
+    }
+
+    /// The edge is read after the free is stored, so that a barrier leaves no free unseen (B6).
+    #[inline(always)]
+    fn test_edge(count: isize, edge: &AtomicIsize, platform: &impl Platform) -> Credit {
+        partner_of_barrier(|| platform.barrier());
+        if count >= edge.load(Relaxed) { Credit::Counted } else { Credit::Overrun }
     }
 
     #[inline(always)]
@@ -78,17 +139,15 @@ impl Counter {
         self.mark.load(Relaxed)
     }
 
+    /// Reads a counter whose owner may be moving it. No sum of the parts is more than was true.
     #[inline(always)]
-    fn focus(&self, gate: Gate) -> u32 {
-        self.focus[gate as usize].load(Relaxed)
-    }
-
-    /// Sets the focus, and says which of the fast paths may serve it.
-    #[inline]
-    pub fn set_focus(&self, slot: u32, inline_charges: bool, inline_frees: bool) {
-        for (focus, open) in self.focus.iter().zip([true, inline_charges, inline_frees]) {
-            focus.store(if open { slot } else { NOBODY }, Relaxed);
-        }
+    pub fn read(&self) -> Reading {
+        let (count, mark) = (self.count(), self.mark());
+        // Acquire: partner of the Release fence in `lower_lane`.
+        fence(Acquire);
+        // Acquire: partner of the Release store in `lower_lane`.
+        let lane = self.lane.load(Acquire);
+        Reading { count, mark, lane, lane_mark: self.lane_mark.load(Relaxed) }
     }
 
     #[inline]
@@ -97,22 +156,45 @@ impl Counter {
         self.mark.store(0, Relaxed);
     }
 
-    /// Lets the count move from `lowest` to `highest`.
+    /// Lets the count move from `lowest` to `highest`, for `slot`.
     #[inline]
-    pub fn open(&self, lowest: isize, highest: isize) {
+    pub fn open(&self, slot: u32, lowest: isize, highest: isize) {
+        self.focus.store(slot, Relaxed);
         self.set_lowest(lowest);
-        self.upper.store(highest + 1, Relaxed);
+        self.upper.store(highest, Relaxed);
     }
 
     #[inline]
     pub fn set_lowest(&self, lowest: isize) {
-        self.lower.store(lowest - 1, Relaxed);
+        self.lower.store(lowest, Relaxed);
+    }
+
+    /// Lets a lane at 0 fall to `lowest`, for `slot`.
+    #[inline]
+    pub fn open_lane(&self, slot: u32, lowest: isize) {
+        self.lane_owner.store(slot, Relaxed);
+        self.lane_edge.store(lowest, Relaxed);
+    }
+
+    /// Puts the lane back to 0, for nobody.
+    #[inline]
+    pub fn reset_lane(&self) {
+        self.lane_owner.store(NOBODY, Relaxed);
+        self.lane.store(0, Relaxed);
+        self.lane_mark.store(0, Relaxed);
+    }
+
+    /// Has the count be for nobody.
+    #[inline]
+    pub fn drop_focus(&self) {
+        self.focus.store(NOBODY, Relaxed);
     }
 
     /// Sends the owner's next operation to the batch's lock.
     #[inline]
     pub fn close(&self) {
-        self.lower.store(isize::MAX, Relaxed);
         self.upper.store(isize::MIN, Relaxed);
+        self.lower.store(isize::MAX, Relaxed);
+        self.lane_edge.store(isize::MAX, Relaxed);
     }
 }

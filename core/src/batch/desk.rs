@@ -1,19 +1,19 @@
 //! The slow path: a batch in its owner's hands, under its lock.
 
-use super::counter::Counter;
+use core::mem;
+
 use super::lease::Leases;
 use super::seat::{Seat, Seats, Ticket};
-use super::{Batch, Books, LevelOf, Tables};
+use super::{Books, Held, LevelOf, Own, Tables};
 use crate::platform::Platform;
-use crate::sync::Guard;
 use crate::tree::{Change, Entry};
 
 /// The owner's locked batch, with the counter folded into the leases and at 0.
 /// [`Desk::finish`] must follow, to set the edges for what the leases then hold.
 pub struct Desk<'b, P: Platform, S: Tables> {
     books: &'b Books<P, S>,
-    counter: &'b Counter,
-    leases: Guard<'b, Leases>,
+    own: Own<'b>,
+    leases: Held<'b>,
     /// A lease has left the range that the batch's contribution covers.
     drifted: bool,
     /// What the counter is to count for.
@@ -22,27 +22,42 @@ pub struct Desk<'b, P: Platform, S: Tables> {
 
 impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     #[inline]
-    pub fn open(books: &'b Books<P, S>, batch: &'b Batch) -> Self {
-        Self::with_lock(books, batch, batch.leases.lock(P::relax))
+    pub(super) fn open(books: &'b Books<P, S>, own: Own<'b>) -> Self {
+        Self::with_lock(books, own, own.lock::<P>())
     }
 
     #[inline]
-    pub fn with_lock(books: &'b Books<P, S>, batch: &'b Batch, leases: Guard<'b, Leases>) -> Self {
-        let target = (leases.focus.path != Seats::NONE).then_some(leases.focus.ticket);
-        let mut desk = Self { books, counter: &batch.counter, leases, drifted: false, target };
-        desk.leases.fold_and_reset(desk.counter);
+    pub(super) fn with_lock(books: &'b Books<P, S>, own: Own<'b>, leases: Held<'b>) -> Self {
+        let target = leases.focus.own.is_open().then_some(leases.focus.own.ticket);
+        let mut desk = Self { books, own, leases, drifted: false, target };
+        desk.leases.fold_and_reset(&own.counter);
         // Nothing of the owner's can be in flight now, so recalled leases can end (B5).
-        for seat in desk.leases.focus.recalled {
-            books.settle(&mut desk.leases, seat);
+        for seat in mem::replace(&mut desk.leases.focus.recalled, Seats::NONE) {
+            if desk.leases.taken.contains(seat) {
+                books.settle(&mut desk.leases, seat);
+            }
         }
         desk
+    }
+
+    /// Widens or publishes those of these leases that a free has taken out of their windows (B6).
+    pub fn restore_windows(&mut self, seats: Seats) {
+        for seat in seats {
+            // The free is counted, so only a lease keeps its tracker's slot from reuse (T3).
+            if self.leases.taken.contains(seat) {
+                let level = self.books.tree.level(self.leases.at(seat).ticket.slot());
+                if self.make_room(level, 0, false, false) {
+                    self.record(level, 0);
+                }
+            }
+        }
     }
 
     /// Applies `change`. With `reserved`, [`Books::grant`] already holds room for it. With
     /// `refocus`, its tracker becomes the focus, as it does where there is none.
     #[inline(always)]
     pub fn apply(&mut self, change: Change, reserved: bool, refocus: bool) {
-        let refocus = refocus || self.leases.focus.path == Seats::NONE;
+        let refocus = refocus || !self.leases.focus.own.is_open();
         self.note_use(change.slot, refocus);
         for (level, bytes) in self.books.tree.steps(change) {
             if self.make_room(level, bytes, reserved, refocus) {
@@ -100,7 +115,14 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         reserved: bool,
         may_evict_focus: bool,
     ) -> bool {
-        let may_lease = !reserved && self.clear_seat(level, may_evict_focus);
+        let seat = Ticket::of(level).seat();
+        let is_blocked = self.leases.focus.own.seats.contains(seat)
+            && !may_evict_focus
+            && self.leases.find(level).is_none();
+        let may_lease = !reserved && !is_blocked;
+        if may_lease {
+            self.books.clear_seat(&mut self.leases, level);
+        }
         let mut entry = self.books.tree.lock(level.node);
         if may_lease && self.leases.widen(level, &mut entry, bytes, true) {
             return true;
@@ -115,20 +137,6 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         false
     }
 
-    /// Ends another tracker's lease in the seat of `level`. Returns whether `level` may sit there.
-    #[inline]
-    fn clear_seat(&mut self, level: LevelOf<'_, S>, may_evict_focus: bool) -> bool {
-        let ticket = Ticket::of(level);
-        let seat = ticket.seat();
-        if ![ticket, Ticket::NONE].contains(&self.leases.at(seat).ticket) {
-            if self.leases.focus.path.contains(seat) && !may_evict_focus {
-                return false;
-            }
-            self.books.settle(&mut self.leases, seat);
-        }
-        true
-    }
-
     /// Proves by the lease on `level`, widened if need be, that `bytes` more fit. Failing that, it
     /// ends the lease, so that this batch adds no doubt, and returns the tracker to be asked.
     pub fn prove_fit<'t>(
@@ -141,7 +149,7 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         if covered && !level.node.is_overdrawn() {
             return Ok(());
         }
-        self.clear_seat(level, true);
+        self.books.clear_seat(&mut self.leases, level);
         let mut entry = self.books.tree.lock(level.node);
         if self.leases.widen(level, &mut entry, bytes, false) {
             return Ok(());
@@ -168,16 +176,13 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
 
     /// Updates the per-CPU budget and sets the edges. Returns the lock.
     #[inline]
-    pub fn finish(mut self) -> Guard<'b, Leases> {
+    pub fn finish(mut self) -> Held<'b> {
         let leases = &mut *self.leases;
-        let root = leases.at(Seat::ROOT).pending;
-        if (self.drifted || !leases.share.covered_for_root.contains(root))
-            && !self.books.contribute(leases)
-        {
-            self.books.settle_all(leases);
-        }
+        self.books.keep_within_budget(leases, self.drifted);
         let target = self.target.filter(|target| leases.at(target.seat()).ticket == *target);
-        leases.aim(self.counter, target, self.books.is_sampled());
+        if !target.is_some_and(|target| leases.aim(self.own, target)) {
+            leases.aim_at_nobody(self.own);
+        }
         self.leases
     }
 }
@@ -187,6 +192,25 @@ impl<P: Platform, S: Tables> Books<P, S> {
     pub(super) fn settle(&self, leases: &mut Leases, seat: Seat) {
         let node = self.tree.node(leases.at(seat).ticket.slot());
         leases.settle(seat, &mut self.tree.lock(node));
+    }
+
+    /// Ends another tracker's lease in the seat of `level`.
+    #[inline]
+    pub(super) fn clear_seat(&self, leases: &mut Leases, level: LevelOf<'_, S>) {
+        let ticket = Ticket::of(level);
+        if ![ticket, Ticket::NONE].contains(&leases.at(ticket.seat()).ticket) {
+            self.settle(leases, ticket.seat());
+        }
+    }
+
+    /// Brings the batch's contribution up to date if the root's lease has left the range that it
+    /// covers, or another lease has `drifted` out of it.
+    #[inline]
+    pub(super) fn keep_within_budget(&self, leases: &mut Leases, drifted: bool) {
+        let root = leases.at(Seat::ROOT).pending;
+        if (drifted || !leases.share.covered_for_root.contains(root)) && !self.contribute(leases) {
+            self.settle_all(leases);
+        }
     }
 
     pub(super) fn settle_all(&self, leases: &mut Leases) {

@@ -1,5 +1,7 @@
 //! Exact readings, which add what the batches defer.
 
+use super::lease::Movement;
+use super::recall::Busy;
 use super::registry::Registry;
 use super::{Books, LevelOf, Tables};
 use crate::platform::Platform;
@@ -29,13 +31,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
             for batch in self.started(registry) {
                 let leases = batch.leases.lock(P::relax);
                 let Some(seat) = leases.find(level) else { continue };
-                let (moved, top) = if leases.focus.path.contains(seat) {
-                    leases.focus.unfolded(batch.counter.count(), batch.counter.mark())
-                } else {
-                    (0, 0)
-                };
+                let Movement { net, top } = leases.focus.unfolded(seat, batch.counter.read());
                 let lease = leases.at(seat);
-                pending = pending.wrapping_add(lease.pending + moved);
+                pending = pending.wrapping_add(lease.pending + net);
                 high = high.max(lease.high).max(lease.pending + top);
             }
             let entry = self.tree.lock(level.node);
@@ -63,8 +61,11 @@ impl<P: Platform, S: Tables> Books<P, S> {
         level: LevelOf<'_, S>,
         near_limit: bool,
     ) -> isize {
-        self.freeze_and_recall(registry, level);
+        self.freeze_and_recall(registry, level, Busy::Wait);
         let used = level.node.used();
+        if near_limit && used > level.node.limit() {
+            self.dispel_doubt(registry, level);
+        }
         self.thaw(level, near_limit);
         used
     }

@@ -1,152 +1,172 @@
 //! Connecting a batch's counter to its leases: folding it into them, and aiming it at a path.
 
+use super::Own;
 use super::budget::Span;
-use super::counter::Counter;
-use super::lease::{Lease, Leases};
+use super::counter::{Counter, Reading};
+use super::lease::{Lease, Leases, Movement};
 use super::seat::{Seat, Seats, Ticket};
-use crate::sync::impl_empty;
+use crate::sync::{empty, impl_empty, unlikely};
 
-/// After this many foreign frees with nothing between, moving the focus costs less than going on.
-const LONG_RUN: u32 = 8;
+/// The leases that the count, or the lane, stands for.
+pub struct Route {
+    /// The leases on a tracker and its ancestors. Empty while it stands for nobody.
+    pub seats: Seats,
+    /// The lowest value that the edge allowed when it was last open.
+    pub lowest: isize,
+    /// The innermost tracker. It means nothing while `seats` is empty.
+    pub ticket: Ticket,
+}
+impl_empty!([] Route { seats, lowest, ticket });
+
+impl Route {
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.seats != Seats::NONE
+    }
+}
 
 /// What the counter counts for.
 pub struct Focus {
-    /// The innermost tracker. It means nothing while `path` is empty.
-    pub ticket: Ticket,
-    /// The leases on that tracker and its ancestors. Empty while the counter counts for nobody.
-    pub path: Seats,
-    /// The leases on that path that were recalled (B5).
+    pub own: Route,
+    pub lane: Route,
+    /// The seats on those routes whose leases were recalled (B5). While there is one, the edges
+    /// are closed.
     pub recalled: Seats,
-    /// The lowest count that the edges allowed when they were last open.
-    pub lowest: isize,
-    /// How many foreign frees have come in a row, and the count that they all saw.
-    run: u32,
-    count_during_run: isize,
-    /// The count and the mark that a recall last folded. They are 0 unless one has.
-    folded_count: isize,
-    folded_mark: isize,
+    /// What a recall last folded. It is all 0 unless one has.
+    folded: Reading,
 }
-impl_empty!([] Focus { ticket, path, recalled, lowest, run, count_during_run, folded_count, folded_mark });
+impl_empty!([] Focus { own, lane, recalled, folded });
 
 impl Focus {
-    /// Notes a foreign free, and says whether the focus should move to its owner.
-    #[inline(always)]
-    pub fn is_in_long_run(&mut self, count: isize) -> bool {
-        self.run = if count == self.count_during_run { self.run % LONG_RUN + 1 } else { 0 };
-        self.count_during_run = count;
-        self.run == LONG_RUN
+    /// The leases that the counter may be holding bytes for.
+    #[inline]
+    pub fn seats(&self) -> Seats {
+        self.own.seats | self.lane.seats
     }
 
-    /// How far a count and mark have moved since the last fold: by now, and at their highest.
     #[inline]
-    pub fn unfolded(&self, count: isize, mark: isize) -> (isize, isize) {
-        // A recall cannot reset the mark (B1), so one that it has seen says nothing new.
-        let top = if mark > self.folded_mark { mark.max(count) } else { count };
-        (count - self.folded_count, top - self.folded_count)
+    fn count_movement(&self, now: Reading) -> Movement {
+        let folded = self.folded;
+        // A recall cannot reset a mark (B1), so one that it has seen says nothing new.
+        let top = if now.mark > folded.mark { now.mark.max(now.count) } else { now.count };
+        Movement { net: now.count - folded.count, top: top - folded.count }
+    }
+
+    /// Only a lease that the count stands for too can have risen before the lane's frees.
+    #[inline]
+    fn lane_movement(&self, seat: Seat, now: Reading) -> Movement {
+        let folded = self.folded;
+        let is_news = now.lane_mark > folded.lane_mark.max(folded.mark + folded.lane);
+        let has_risen = is_news && self.own.seats.contains(seat);
+        let top = if has_risen { now.lane_mark - folded.count - folded.lane } else { 0 };
+        Movement { net: now.lane - folded.lane, top }
+    }
+
+    /// What a fold would add to the lease in `seat`.
+    pub fn unfolded(&self, seat: Seat, now: Reading) -> Movement {
+        let on = |route: &Route, it| if route.seats.contains(seat) { it } else { Movement::NONE };
+        on(&self.lane, self.lane_movement(seat, now)).then(on(&self.own, self.count_movement(now)))
+    }
+
+    /// How much the owner could have freed of the tracker in `seat` since a recall's fold (B5).
+    pub fn unseen_frees(&self, seat: Seat) -> isize {
+        let on = |route: &Route, folded: isize| {
+            if route.seats.contains(seat) { (folded - route.lowest).max(0) } else { 0 }
+        };
+        on(&self.own, self.folded.count) + on(&self.lane, self.folded.lane)
+    }
+
+    /// Notes that a recall's fold has seen every free that will not go on to the lock (B6).
+    pub fn rule_out_unseen_frees(&mut self) {
+        (self.own.lowest, self.lane.lowest) = (self.folded.count, self.folded.lane);
+    }
+
+    /// Whether the counter holds a free that no lease stands behind. It can when the slot that it
+    /// counted for has been reused.
+    pub fn has_stray_free(&self, now: Reading) -> bool {
+        (!self.own.is_open() && now.count != self.folded.count)
+            || (!self.lane.is_open() && now.lane != self.folded.lane)
     }
 }
 
 impl Leases {
-    /// Adds `moved`, which was as much as `top` on the way, to each lease on a path that is not
-    /// empty.
+    /// Moves the lease of `ticket`, and those above it.
     #[inline(always)]
-    pub fn add_to_path(&mut self, moved: isize, top: isize) {
-        let mut ticket = self.focus.ticket;
-        while ticket != Ticket::NONE {
+    pub fn move_along(&mut self, mut ticket: Ticket, by: impl Fn(&Focus, Seat) -> Movement) {
+        while !ticket.seat().is_root() {
+            let movement = by(&self.focus, ticket.seat());
             let lease = self.at_mut(ticket.seat());
-            if lease.pending + top > lease.high {
-                lease.high = lease.pending + top;
-            }
-            lease.pending += moved;
+            lease.shift(movement);
             ticket = lease.parent;
         }
+        let movement = by(&self.focus, Seat::ROOT);
+        self.at_mut(Seat::ROOT).shift(movement);
     }
 
-    /// Adds what the counter has counted to each lease on its path, and returns the count.
+    #[inline(always)]
+    pub fn fold_lane(&mut self, now: Reading) {
+        self.move_along(self.focus.lane.ticket, |focus, seat| focus.lane_movement(seat, now));
+    }
+
+    /// Adds what the counter has counted to each lease that it stands for.
     #[inline]
-    pub fn fold(&mut self, counter: &Counter) -> isize {
-        let (count, mark) = (counter.count(), counter.mark());
-        if self.focus.path != Seats::NONE {
-            let (moved, top) = self.focus.unfolded(count, mark);
-            self.add_to_path(moved, top);
+    pub fn fold(&mut self, counter: &Counter) {
+        let now = counter.read();
+        if self.focus.lane.is_open() {
+            self.fold_lane(now);
+            (self.focus.folded.lane, self.focus.folded.lane_mark) = (now.lane, now.lane_mark);
         }
-        (self.focus.folded_count, self.focus.folded_mark) = (count, mark);
-        count
+        if self.focus.own.is_open() {
+            let movement = self.focus.count_movement(now);
+            self.move_along(self.focus.own.ticket, |_, _| movement);
+            (self.focus.folded.count, self.focus.folded.mark) = (now.count, now.mark);
+        }
     }
 
-    /// Folds the counter and starts it again from 0, which only the owner may do (B1).
+    /// Folds the counter and starts it again from 0 with no lane, as only the owner may (B1).
     #[inline]
     pub fn fold_and_reset(&mut self, counter: &Counter) {
         self.fold(counter);
         counter.reset();
-        (self.focus.folded_count, self.focus.folded_mark) = (0, 0);
+        counter.reset_lane();
+        (self.focus.lane.seats, self.focus.folded) = (Seats::NONE, empty!());
     }
 
     /// Has a counter at 0 count for `target`, which has a lease, with its edges as far out as B2
-    /// allows. If an ancestor has none, the counter counts for nobody.
+    /// allows. Returns false, and changes nothing, if an ancestor has no lease.
     #[inline(always)]
-    pub fn aim(&mut self, counter: &Counter, target: Option<Ticket>, sampled: bool) {
-        let Some(target) = target else { return self.aim_at_nobody(counter) };
+    pub fn aim(&mut self, own: Own<'_>, target: Ticket) -> bool {
         let (mut lowest, mut highest) = (isize::MIN, isize::MAX);
-        let (mut seat, mut path, mut inline) = (target.seat(), Seats::NONE, !sampled);
-        let mut lease = self.at(seat);
+        let (mut seat, mut seats) = (target.seat(), Seats::ROOT);
         let mut narrow = |lease: &Lease, covered: Span| {
-            lowest = lowest.max((-lease.refund).max(covered.least) - lease.pending);
-            highest = highest.min(lease.allowance.min(covered.most) - lease.pending);
-            inline &= lease.allows_inline;
+            let pending = lease.pending;
+            lowest = lowest.max(-lease.refund - pending).max(covered.least - pending);
+            highest = highest.min(lease.allowance - pending).min(covered.most - pending);
         };
-        while lease.parent != Ticket::NONE {
+        narrow(self.at(Seat::ROOT), self.share.covered_for_root);
+        while !seat.is_root() {
+            let lease = self.at(seat);
             narrow(lease, self.share.covered);
-            path.insert(seat);
-            let parent = lease.parent;
-            seat = parent.seat();
-            lease = self.at(seat);
-            if lease.ticket != parent {
-                return self.aim_at_nobody(counter);
+            seats.insert(seat);
+            seat = lease.parent.seat();
+            if self.at(seat).ticket != lease.parent {
+                return false;
             }
         }
-        narrow(lease, self.share.covered_for_root);
-        path.insert(Seat::ROOT);
-        (self.focus.ticket, self.focus.path, self.focus.lowest) = (target, path, lowest);
-        counter.set_focus(target.slot(), inline, !sampled);
-        counter.open(lowest, highest);
-    }
-
-    #[inline(always)]
-    fn aim_at_nobody(&mut self, counter: &Counter) {
-        self.focus.path = Seats::NONE;
-        counter.close();
-    }
-
-    /// Takes a free of another tracker's block out of the leases on its path, and leaves the open
-    /// counter running. Returns the first slot that this could not be done for, if any.
-    #[inline(always)]
-    pub fn credit_beside(&mut self, counter: &Counter, owner: u32, bytes: isize) -> Option<u32> {
-        // The root, at least, is on both paths. So the counter may fall that much less.
-        let (lowest, path, mark) = (self.focus.lowest + bytes, self.focus.path, counter.mark());
-        let is_open = self.focus.recalled == Seats::NONE && path != Seats::NONE;
-        let Some(mut ticket) = self.recent(owner).filter(|_| is_open && counter.count() >= lowest)
-        else {
-            return Some(owner);
-        };
-        self.focus.lowest = lowest;
-        counter.set_lowest(lowest);
-        let least = self.share.covered.least;
-        loop {
-            let lease = self.at_mut(ticket.seat());
-            let pending = lease.pending - bytes;
-            if lease.ticket != ticket || pending < -lease.refund || pending < least {
-                return Some(ticket.slot());
-            }
-            // The mark was reached before this free (promise 6). It can stay as it is, since the
-            // same count stands for less from now on.
-            if lease.pending + mark > lease.high && path.contains(ticket.seat()) {
-                lease.high = lease.pending + mark;
-            }
-            (lease.pending, ticket) = (pending, lease.parent);
-            if ticket == Ticket::NONE {
-                return None;
-            }
+        self.focus.own = Route { seats, lowest, ticket: target };
+        own.counter.open(target.slot(), lowest, highest);
+        own.context.gate.set(Some(target.slot()));
+        if seats.meets(self.watched) {
+            unlikely();
+            own.context.gate.set(None);
         }
+        true
+    }
+
+    #[inline]
+    pub fn aim_at_nobody(&mut self, own: Own<'_>) {
+        self.focus.own.seats = Seats::NONE;
+        own.counter.drop_focus();
+        own.context.gate.set(None);
     }
 }

@@ -15,7 +15,8 @@ use crate::sync::Guard;
 pub struct Stopped<'b, P: Platform, S: Tables> {
     books: &'b Books<P, S>,
     registry: Guard<'b, Registry>,
-    own: Option<&'b Batch>,
+    /// The address of this context's batch.
+    own: Option<usize>,
     holds_batches: bool,
 }
 
@@ -23,6 +24,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     pub fn stop_others(&self, context: Option<&Context>) -> Stopped<'_, P, S> {
         // Even a context that has ended needs a batch now, or it would wait for its own lock.
         let own = self.batch_or_start(context).or_else(|| self.take_batch(context?));
+        let own = own.map(|own| ptr::from_ref(own.batch).addr());
         let stopped = Stopped { books: self, registry: self.lock(), own, holds_batches: true };
         stopped.others().for_each(|batch| mem::forget(batch.leases.lock(P::relax)));
         stopped
@@ -33,7 +35,7 @@ impl<'b, P: Platform, S: Tables> Stopped<'b, P, S> {
     fn others(&self) -> impl Iterator<Item = &'b Batch> + use<'b, P, S> {
         let own = self.own;
         let all = self.books.started(&self.registry);
-        all.filter(move |batch| !own.is_some_and(|own| ptr::eq(own, *batch)))
+        all.filter(move |batch| own != Some(ptr::from_ref(*batch).addr()))
     }
 
     fn unlock_others(&mut self) {

@@ -28,10 +28,24 @@ pub struct Lease {
     /// that was carried out of it can leave the allowance below 0.
     pub allowance: isize,
     pub refund: isize,
-    /// Whether the tracker lets a global allocator take the fast path. Changing that recalls.
-    pub allows_inline: bool,
 }
-impl_empty!([] Lease { ticket, parent, pending, high, allowance, refund, allows_inline });
+impl_empty!([] Lease { ticket, parent, pending, high, allowance, refund });
+
+/// How far an amount has moved: by now, and at its highest.
+#[derive(Clone, Copy)]
+pub struct Movement {
+    pub net: isize,
+    pub top: isize,
+}
+
+impl Movement {
+    pub const NONE: Self = Self { net: 0, top: 0 };
+
+    /// This movement, followed by `next`.
+    pub fn then(self, next: Self) -> Self {
+        Self { net: self.net + next.net, top: self.top.max(self.net + next.top) }
+    }
+}
 
 impl Lease {
     #[inline]
@@ -43,6 +57,14 @@ impl Lease {
     pub fn record(&mut self, bytes: isize) {
         self.pending += bytes;
         self.high = self.high.max(self.pending);
+    }
+
+    #[inline(always)]
+    pub fn shift(&mut self, Movement { net, top }: Movement) {
+        if self.pending + top > self.high {
+            self.high = self.pending + top;
+        }
+        self.pending += net;
     }
 
     /// Widens the window to cover `bytes` more, if the tracker lets that much be deferred. Only
@@ -100,8 +122,10 @@ impl Lease {
     /// Forgets the high-water mark if publishing would change no figure of the tracker.
     #[inline(always)]
     pub fn drop_if_no_news<X: Extras>(&mut self, node: &Node<X>) -> bool {
-        let top = node.used().wrapping_add(self.high);
-        let no_news = self.pending == 0 && top <= node.peak() && top <= node.bound();
+        // The mark is within the allowance, so only an overdrawn tracker can have passed its limit.
+        let no_news = self.pending == 0
+            && node.used().wrapping_add(self.high) <= node.peak()
+            && !node.is_overdrawn();
         if no_news {
             self.high = 0;
         }
@@ -137,6 +161,8 @@ impl Lease {
 #[repr(C)]
 pub struct Leases {
     pub taken: Seats,
+    /// The leases whose trackers keep a global allocator off its fast path. Changing that recalls.
+    pub watched: Seats,
     pub focus: Focus,
     pub share: Share,
     /// Whether a context owns the batch, and if not, one more than the index of the next spare.
@@ -147,7 +173,7 @@ pub struct Leases {
     hints: [u8; SEATS],
     seats: [Lease; SEATS],
 }
-impl_empty!([] Leases { taken, focus, share, in_use, next_spare, index, hints, seats });
+impl_empty!([] Leases { taken, watched, focus, share, in_use, next_spare, index, hints, seats });
 
 impl Leases {
     #[inline(always)]
@@ -195,7 +221,9 @@ impl Leases {
         let widened = lease.widen(entry, is_new, bytes, forced);
         if widened && is_new {
             (lease.ticket, lease.parent) = (ticket, Ticket::above(level));
-            lease.allows_inline = level.node.allows_inline(INLINE_BELOW);
+            if !level.node.allows_inline(INLINE_BELOW) {
+                self.watched.insert(ticket.seat());
+            }
             self.taken.insert(ticket.seat());
         }
         widened
@@ -211,9 +239,11 @@ impl Leases {
             lending.leases -= 1;
         }
         self.taken.remove(seat);
-        self.focus.recalled.remove(seat);
-        if self.focus.path.contains(seat) {
-            self.focus.path = Seats::NONE;
+        self.watched.remove(seat);
+        for route in [&mut self.focus.own, &mut self.focus.lane] {
+            if route.seats.contains(seat) {
+                route.seats = Seats::NONE;
+            }
         }
     }
 }

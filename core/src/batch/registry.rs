@@ -1,6 +1,7 @@
 //! Which batches are in use, and handing them to contexts.
 
-use super::{Batch, Books, Tables};
+use super::seat::Seats;
+use super::{Batch, Books, Own, Tables};
 use crate::platform::{Context, Platform};
 use crate::sync::{empty, impl_empty};
 use crate::tree::{Hand, Table};
@@ -25,19 +26,38 @@ impl_empty!([] Registry = Self {
 
 impl<P: Platform, S: Tables> Books<P, S> {
     #[inline(always)]
-    pub(super) fn batch(&self, context: &Context) -> Option<&Batch> {
+    pub(super) fn batch<'b>(&'b self, context: &'b Context) -> Option<Own<'b>> {
         // SAFETY: a context serves one ledger (`Platform`), so the key came from this table.
-        unsafe { self.batches.by_key(context.batch.get()?) }
+        let batch = unsafe { self.batches.by_key(context.batch.get()?) }?;
+        Some(Own { context, batch })
+    }
+
+    /// The context's batch, if its gate is for `slot`, or with `None` for any tracker.
+    #[inline(always)]
+    pub(super) fn through_gate<'b>(
+        &'b self,
+        context: &'b Context,
+        slot: Option<u32>,
+    ) -> Option<Own<'b>> {
+        let is_open = slot.map_or(context.gate.is_open(), |slot| context.gate.is_for(slot));
+        // SAFETY: only the owner of a batch opens its gate, and `end_batch` shuts it.
+        (S::Batches::EXISTS && is_open).then(|| unsafe { self.batch(context).unwrap_unchecked() })
+    }
+
+    /// Runs `f` inside [`Platform::with_context`], with that context's batch if it has one.
+    #[inline(always)]
+    pub(super) fn with_batch<R>(&self, f: impl FnOnce(Option<Own<'_>>) -> R) -> R {
+        self.platform.with_context(|context| f(context.and_then(|context| self.batch(context))))
     }
 
     #[inline]
-    pub(super) fn batch_or_start(&self, context: Option<&Context>) -> Option<&Batch> {
+    pub(super) fn batch_or_start<'b>(&'b self, context: Option<&'b Context>) -> Option<Own<'b>> {
         let context = context.filter(|_| S::Batches::EXISTS)?;
         self.batch(context).or_else(|| self.start_batch(context))
     }
 
     #[cold]
-    fn start_batch(&self, context: &Context) -> Option<&Batch> {
+    fn start_batch<'b>(&'b self, context: &'b Context) -> Option<Own<'b>> {
         // The flag is set first, so whatever `adopt_context` allocates is charged directly.
         if context.asked_for_batch.replace(true) {
             return None;
@@ -47,7 +67,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if adopted { self.take_batch(context) } else { None }
     }
 
-    pub(super) fn take_batch(&self, context: &Context) -> Option<&Batch> {
+    pub(super) fn take_batch<'b>(&'b self, context: &'b Context) -> Option<Own<'b>> {
         loop {
             let mut registry = self.lock();
             let index = registry.first_spare.checked_sub(1).unwrap_or(registry.started);
@@ -63,16 +83,18 @@ impl<P: Platform, S: Tables> Books<P, S> {
             registry.first_spare = leases.next_spare;
             (leases.in_use, leases.next_spare, leases.index) = (true, 0, index);
             self.withdraw(&mut leases.share);
-            batch.counter.close();
+            batch.counter.drop_focus();
+            batch.counter.reset_lane();
             context.batch.set(self.batches.key(index as usize));
-            return Some(batch);
+            return Some(Own { context, batch });
         }
     }
 
     /// Publishes this context's batch and gives it back. Later charges go straight to the tree.
     pub fn end_batch(&self, context: &Context) {
         context.asked_for_batch.set(true);
-        if let Some(batch) = self.batch(context) {
+        if let Some(Own { batch, .. }) = self.batch(context) {
+            context.gate.set(None);
             context.batch.set(None);
             self.retire(&mut self.lock(), batch);
         }
@@ -83,6 +105,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let mut leases = batch.leases.lock(P::relax);
         if core::mem::take(&mut leases.in_use) {
             leases.fold_and_reset(&batch.counter);
+            leases.focus.recalled = Seats::NONE;
             self.settle_all(&mut leases);
             leases.next_spare = registry.first_spare;
             registry.first_spare = leases.index + 1;

@@ -1,7 +1,8 @@
 //! Deciding a refusable charge exactly (promise 3).
 
 use super::desk::Desk;
-use super::{Batch, Books, LevelOf, Tables};
+use super::recall::Busy;
+use super::{Books, LevelOf, Own, Tables};
 use crate::platform::Platform;
 use crate::tree::{CAPACITY, Change, Entry, Extras, ROOT, Table, Verdict};
 
@@ -71,7 +72,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[inline(always)]
     pub(super) fn grant(
         &self,
-        batch: Option<&Batch>,
+        batch: Option<Own<'_>>,
         change: Change,
         grant: Grant,
     ) -> Result<(), Refusal> {
@@ -88,7 +89,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     #[inline(never)]
     fn grant_among_leases(
         &self,
-        batch: Option<&Batch>,
+        batch: Option<Own<'_>>,
         change: Change,
         grant: Grant,
     ) -> Result<(), Refusal> {
@@ -112,26 +113,32 @@ impl<P: Platform, S: Tables> Books<P, S> {
     }
 
     /// Each tracker that is in doubt is recalled, and stays frozen until all have answered.
+    ///
+    /// A first pass leaves out the batches that are locked, since an owner that was preempted can
+    /// keep its lock for long. What the others give back is usually enough.
     fn reserve_with_recalls(&self, change: Change) -> Result<(), Refusal> {
         let mut registry = self.lock();
-        let mut frozen_depths: u32 = 0;
+        let (mut frozen_depths, mut recalled_depths): (u32, u32) = (0, 0);
         let outcome = loop {
-            match self.grant_steps(self.tree.steps(change), None, frozen_depths, Grant::Reserve) {
+            match self.grant_steps(self.tree.steps(change), None, recalled_depths, Grant::Reserve) {
                 Ok(()) => break Ok(()),
                 Err(Obstacle::Refused(refusal)) => break Err(refusal),
                 Err(Obstacle::Unsure(slot)) => {
                     let level = self.tree.level(slot);
-                    self.freeze_and_recall(&mut registry, level);
-                    frozen_depths |= 1 << level.depth;
+                    let depth = 1 << level.depth;
+                    let busy = if frozen_depths & depth == 0 { Busy::Skip } else { Busy::Wait };
+                    if self.freeze_and_recall(&mut registry, level, busy) {
+                        recalled_depths |= depth;
+                    }
+                    frozen_depths |= depth;
                 }
             }
         };
-        if frozen_depths != 0 {
-            for level in self.tree.path(change.slot) {
-                if frozen_depths >> level.depth & 1 != 0 {
-                    self.thaw(level, true);
-                }
+        for level in self.tree.path(change.slot).filter(|at| frozen_depths >> at.depth & 1 != 0) {
+            if outcome.is_err_and(|refusal| refusal.depth == level.depth) {
+                self.dispel_doubt(&registry, level);
             }
+            self.thaw(level, true);
         }
         outcome
     }
@@ -142,7 +149,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         &self,
         mut steps: impl Iterator<Item = (LevelOf<'t, S>, isize)>,
         mut desk: Option<&mut Desk<'_, P, S>>,
-        frozen_depths: u32,
+        recalled_depths: u32,
         grant: Grant,
     ) -> Result<(), Obstacle> {
         let Some((level, bytes)) = steps.next() else { return Ok(()) };
@@ -151,7 +158,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             Some(desk) => match desk.prove_fit(level, bytes) {
                 Err(entry) => entry,
                 Ok(()) => {
-                    self.grant_steps(steps, Some(&mut *desk), frozen_depths, grant)?;
+                    self.grant_steps(steps, Some(&mut *desk), recalled_depths, grant)?;
                     match grant {
                         Grant::Reserve => desk.carry(level, bytes),
                         Grant::Charge => desk.record(level, bytes),
@@ -160,8 +167,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 }
             },
         };
-        match entry.verdict(bytes, level.node.bound(), frozen_depths >> level.depth & 1 != 0) {
-            Verdict::Fits => self.grant_steps(steps, desk, frozen_depths, grant)?,
+        match entry.verdict(bytes, level.node.bound(), recalled_depths >> level.depth & 1 != 0) {
+            Verdict::Fits => self.grant_steps(steps, desk, recalled_depths, grant)?,
             Verdict::Exceeds(used) => {
                 return Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)));
             }

@@ -1,5 +1,7 @@
 //! Where in a batch the lease on a tracker sits.
 
+use core::ops::BitOr;
+
 use crate::sync::impl_empty;
 use crate::tree::{Extras, Level, MAX_DEPTH};
 
@@ -24,7 +26,7 @@ const ROWS: [u8; MAX_DEPTH + 1] = {
 /// The place of a lease in a batch. It follows from the tracker, so finding a lease takes no
 /// search, and the trackers of one path never compete for a place.
 #[derive(Clone, Copy)]
-pub struct Seat(usize);
+pub struct Seat(u32);
 
 impl Seat {
     pub const ROOT: Self = Self(0);
@@ -35,8 +37,13 @@ impl Seat {
     }
 
     #[inline(always)]
+    pub fn is_root(self) -> bool {
+        self.index() == 0
+    }
+
+    #[inline(always)]
     pub fn index(self) -> usize {
-        self.0 % SEATS
+        self.0 as usize % SEATS
     }
 }
 
@@ -76,7 +83,7 @@ impl Ticket {
 
     #[inline(always)]
     pub fn seat(self) -> Seat {
-        Seat(self.0 as usize)
+        Seat(self.0 % SEATS as u32)
     }
 }
 
@@ -87,10 +94,16 @@ impl_empty!([] Seats = Self::NONE);
 
 impl Seats {
     pub const NONE: Self = Self(0);
+    pub const ROOT: Self = Self(1);
 
     #[inline(always)]
     pub fn contains(self, seat: Seat) -> bool {
         self.0 >> seat.index() & 1 != 0
+    }
+
+    #[inline(always)]
+    pub fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
     }
 
     #[inline(always)]
@@ -104,12 +117,21 @@ impl Seats {
     }
 }
 
+impl BitOr for Seats {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
 impl Iterator for Seats {
     type Item = Seat;
 
     #[inline]
     fn next(&mut self) -> Option<Seat> {
-        let seat = (self.0 != 0).then(|| Seat(self.0.trailing_zeros() as usize))?;
+        let seat = (self.0 != 0).then(|| Seat(self.0.trailing_zeros()))?;
         self.0 &= self.0 - 1;
         Some(seat)
     }

@@ -1,11 +1,10 @@
 //! What a batch does when its context changes scope.
 
 use super::desk::Desk;
-use super::lease::Leases;
-use super::seat::Seats;
-use super::{Batch, Books, Tables};
+use super::lease::{Leases, Movement};
+use super::seat::{Seat, Seats, Ticket};
+use super::{Books, Held, LevelOf, Own, Tables};
 use crate::platform::{Context, Platform};
-use crate::sync::Guard;
 use crate::tree::ROOT;
 
 impl<P: Platform, S: Tables> Books<P, S> {
@@ -13,56 +12,91 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// starts from the truth (promise 6), and aims the counter at `next`.
     ///
     /// Every lease stays, so coming back is cheap, and the root's cache line is not written.
-    #[inline]
+    #[inline(always)]
     pub fn switch(&self, context: &Context, left: u32, next: u32) {
         match self.batch(context) {
-            Some(batch) if left == next => {
-                drop(self.noticing_recalls(batch, batch.leases.lock(P::relax)))
-            }
-            Some(batch) => self.switch_batch(batch, left, next),
+            Some(own) if left == next => self.notice_own_recalls(own),
+            Some(own) => self.leave(own, left, next),
             None => {}
         }
     }
 
     #[inline(never)]
-    fn switch_batch(&self, batch: &Batch, left: u32, next: u32) {
-        let (mut leases, counter) = (batch.leases.lock(P::relax), &batch.counter);
+    fn leave(&self, own: Own<'_>, left: u32, next: u32) {
+        let (mut leases, counter) = (own.lock::<P>(), &own.counter);
         let focus = &leases.focus;
-        if focus.recalled != Seats::NONE || focus.path == Seats::NONE || focus.ticket.slot() != left
-        {
-            return self.switch_slowly(batch, leases, left, next);
+        // The usual case is that the count is for `left`, and is all that there is to fold.
+        if focus.recalled | focus.lane.seats != Seats::NONE || !counter.is_for(left) {
+            return self.leave_slowly(own, leases, left, next);
         }
-        let seat = focus.ticket.seat();
-        leases.add_to_path(counter.count(), counter.mark());
+        let ticket = focus.own.ticket;
+        let movement = Movement { net: counter.count(), top: counter.mark() };
         counter.reset();
-        if left != ROOT && !leases.at_mut(seat).drop_if_no_news(self.tree.node(left)) {
-            return self.publish_and_aim(batch, leases, left, next);
+        if left == ROOT {
+            leases.at_mut(Seat::ROOT).shift(movement);
+        } else {
+            let parent = leases.at(ticket.seat()).parent;
+            leases.move_along(parent, |_, _| movement);
+            let lease = leases.at_mut(ticket.seat());
+            lease.shift(movement);
+            if !lease.drop_if_no_news(self.tree.node(left)) {
+                return self.publish_and_aim(own, leases, ticket, next);
+            }
         }
-        let target = leases.recent(next);
-        leases.aim(counter, target, self.is_sampled());
+        self.aim_at_scope(own, leases, next);
     }
 
     #[inline(never)]
-    fn switch_slowly<'b>(
-        &'b self,
-        batch: &'b Batch,
-        leases: Guard<'b, Leases>,
-        left: u32,
-        next: u32,
-    ) {
-        let mut leases = self.noticing_recalls(batch, leases);
-        leases.fold_and_reset(&batch.counter);
-        self.publish_and_aim(batch, leases, left, next);
-    }
-
-    #[inline(never)]
-    fn publish_and_aim(&self, batch: &Batch, mut leases: Guard<'_, Leases>, left: u32, next: u32) {
+    fn leave_slowly<'b>(&'b self, own: Own<'b>, leases: Held<'b>, left: u32, next: u32) {
+        let mut leases = self.noticing_recalls(own, leases);
+        leases.fold_and_reset(&own.counter);
         let left = self.tree.level(left);
-        if let Some(seat) = leases.find(left).filter(|_| left.slot != ROOT) {
-            leases.at_mut(seat).publish_and_stay(&mut self.tree.lock(left.node));
+        if left.slot != ROOT && leases.find(left).is_some() {
+            return self.publish_and_aim(own, leases, Ticket::of(left), next);
         }
-        let target = leases.recent(next);
-        leases.aim(&batch.counter, target, self.is_sampled());
+        self.aim_at_scope(own, leases, next);
+    }
+
+    #[inline(never)]
+    fn publish_and_aim(&self, own: Own<'_>, mut leases: Held<'_>, left: Ticket, next: u32) {
+        let node = self.tree.node(left.slot());
+        leases.at_mut(left.seat()).publish_and_stay(&mut self.tree.lock(node));
+        self.aim_at_scope(own, leases, next);
+    }
+
+    #[inline(never)]
+    fn aim_at_scope(&self, own: Own<'_>, mut leases: Held<'_>, next: u32) {
+        if !leases.recent(next).is_some_and(|target| leases.aim(own, target)) {
+            self.lease_and_aim(own, leases, next);
+        }
+    }
+
+    /// Taking the leases now spares the scope's first charge a turn of the lock.
+    #[inline(never)]
+    fn lease_and_aim(&self, own: Own<'_>, mut leases: Held<'_>, next: u32) {
+        // A recall may have published the root's lease since the batch last contributed.
+        self.keep_within_budget(&mut leases, false);
+        let mut target = None;
+        for level in self.tree.path(next) {
+            if !self.take_lease(&mut leases, level) {
+                break;
+            }
+            let target = *target.get_or_insert(Ticket::of(level));
+            // The ancestors' leases are usually there, and then the first attempt succeeds.
+            if leases.aim(own, target) {
+                return leases.hint(target);
+            }
+        }
+        leases.aim_at_nobody(own);
+    }
+
+    /// Returns whether the batch has a lease on `level`, or could take one.
+    #[inline(always)]
+    fn take_lease(&self, leases: &mut Leases, level: LevelOf<'_, S>) -> bool {
+        leases.find(level).is_some() || {
+            self.clear_seat(leases, level);
+            leases.widen(level, &mut self.tree.lock(level.node), 0, true)
+        }
     }
 
     /// A forced charge that overlapped a recall counts from here on (promise 3).
@@ -71,17 +105,19 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.switch(context, ROOT, ROOT);
     }
 
-    /// Ends the leases that were recalled, if there are any.
     #[inline(never)]
-    fn noticing_recalls<'b>(
-        &'b self,
-        batch: &'b Batch,
-        leases: Guard<'b, Leases>,
-    ) -> Guard<'b, Leases> {
-        if leases.focus.recalled == Seats::NONE {
-            leases
-        } else {
-            Desk::with_lock(self, batch, leases).finish()
-        }
+    fn notice_own_recalls(&self, own: Own<'_>) {
+        drop(self.noticing_recalls(own, own.lock::<P>()));
+    }
+
+    /// Ends the leases that were recalled, if there are any.
+    #[inline]
+    fn noticing_recalls<'b>(&'b self, own: Own<'b>, leases: Held<'b>) -> Held<'b> {
+        if leases.focus.recalled == Seats::NONE { leases } else { self.reopen(own, leases) }
+    }
+
+    #[cold]
+    fn reopen<'b>(&'b self, own: Own<'b>, leases: Held<'b>) -> Held<'b> {
+        Desk::with_lock(self, own, leases).finish()
     }
 }

@@ -5,7 +5,7 @@ use core::ptr;
 use super::{Books, Tables};
 use crate::platform::Platform;
 use crate::sync::{Acquire, AtomicBool, AtomicPtr, Relaxed, Release, impl_empty};
-use crate::tree::Table;
+use crate::tree::{Extras, ROOT, Table};
 
 pub struct Watch {
     /// Set for good by the first sampler or counting tracker, to spare other programs the search.
@@ -30,18 +30,13 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.watch.get(0).map_or(ptr::null_mut(), |watch| watch.sampler.load(Acquire))
     }
 
-    #[inline(always)]
-    pub(super) fn is_sampled(&self) -> bool {
-        self.watch.get(0).is_some_and(|watch| !watch.sampler.load(Relaxed).is_null())
-    }
-
     /// The recall sends each context to its lock, where it learns whether to leave the fast path.
     pub fn set_sampler(&self, sampler: *mut ()) {
         self.watch();
-        self.locked(|registry| {
+        self.reconfigure(self.tree.level(ROOT), |root| {
             // Release: partner of the Acquire in `sampler`.
             self.watch.get(0).inspect(|watch| watch.sampler.store(sampler, Release));
-            self.recall_all(registry);
+            root.extras.full().inspect(|full| full.sampled.store(!sampler.is_null(), Relaxed));
         });
     }
 }

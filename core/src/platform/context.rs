@@ -1,8 +1,8 @@
 //! What the ledger remembers about one thread or CPU.
 
 use core::cell::Cell;
-use core::fmt;
 use core::ptr::NonNull;
+use core::{fmt, mem};
 
 /// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
 ///
@@ -11,6 +11,7 @@ pub struct Context {
     pub(crate) scope: Cell<ScopeState>,
     /// The key of this context's batch in the ledger's table.
     pub(crate) batch: Cell<Option<NonNull<()>>>,
+    pub(crate) gate: Gate,
     /// Set once the context has been adopted or has ended, so that it does not ask again.
     pub(crate) asked_for_batch: Cell<bool>,
     /// How often the conformance suite has come by.
@@ -29,6 +30,7 @@ impl Context {
         Self {
             scope: Cell::new(ScopeState::ROOT),
             batch: Cell::new(None),
+            gate: Gate(Cell::new(0)),
             asked_for_batch: Cell::new(false),
             #[cfg(feature = "testing")]
             probes: Cell::new(0),
@@ -46,6 +48,30 @@ impl fmt::Debug for Context {
 impl Default for Context {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// The tracker that a global allocator's fast paths may count for. It is open only while the
+/// context has a batch whose counter is for that tracker, and nothing needs to see each block.
+pub struct Gate(
+    /// One more than the slot, or 0.
+    Cell<u32>,
+);
+
+impl Gate {
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        self.0.get() != 0
+    }
+
+    #[inline(always)]
+    pub fn is_for(&self, slot: u32) -> bool {
+        u64::from(self.0.get()) == u64::from(slot) + 1
+    }
+
+    #[inline(always)]
+    pub fn set(&self, slot: Option<u32>) {
+        self.0.set(slot.map_or(0, |slot| slot + 1));
     }
 }
 
@@ -75,6 +101,8 @@ impl ScopeState {
     pub const REFUSALS_OFF: u32 = 1 << 8;
     /// Flag: a sampler's observer is running, and must not be re-entered.
     pub const UNOBSERVED: u32 = 1 << 9;
+    /// Flag: the state owns no handle, since the closure that it was entered for has one.
+    pub const BORROWED: u32 = 1 << 10;
 
     pub const ROOT: Self = Self { word: 0, flags: 0, asked: 0, refuser_used: 0, refuser_limit: 0 };
 
@@ -89,6 +117,18 @@ impl ScopeState {
     pub fn nested(&self, level: u8) -> Self {
         let inherited = self.flags & Self::REFUSALS_OFF;
         Self { word: self.slot(), flags: inherited | u32::from(level), ..Self::ROOT }
+    }
+
+    /// Field by field, since the compiler takes a whole copy through the stack several times.
+    #[inline(always)]
+    pub fn swap_with(&mut self, place: &Cell<Self>) {
+        let mut other = place.get();
+        mem::swap(&mut self.asked, &mut other.asked);
+        mem::swap(&mut self.refuser_used, &mut other.refuser_used);
+        mem::swap(&mut self.refuser_limit, &mut other.refuser_limit);
+        mem::swap(&mut self.word, &mut other.word);
+        mem::swap(&mut self.flags, &mut other.flags);
+        place.set(other);
     }
 
     #[inline(always)]

@@ -27,6 +27,8 @@ pub unsafe trait Platform: Sync + Sized {
     ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
     ///   The ledger takes its locks only inside `f`, except around a `fork`.
     /// - A context serves one ledger for as long as it exists.
+    /// - A task that moves to another context in the middle of a scope takes it along, with
+    ///   [`Ledger::swap_scope`](crate::Ledger::swap_scope).
     /// - Calls may nest.
     ///
     /// Pass `None` where there is no context yet, as in early boot. Scopes then have no effect,
@@ -49,6 +51,16 @@ pub unsafe trait Platform: Sync + Sized {
     fn relax(attempts: u32) {
         let _ = attempts;
         core::hint::spin_loop();
+    }
+
+    /// Has every running context pass a full memory barrier before this returns, as Linux's
+    /// `membarrier` does, or returns false. With it, idle contexts add nothing to the cost of
+    /// repeated refusals.
+    ///
+    /// It is called under a lock, so it must not allocate, or wait for a context that may be
+    /// waiting with interrupts masked. A kernel therefore leaves it out.
+    fn barrier(&self) -> bool {
+        false
     }
 
     /// The time on a clock that never goes back, if there is one. Without it, work that was

@@ -4,7 +4,7 @@ use super::{Ledger, Storage};
 use crate::batch::{Admission, Refusal};
 use crate::error::Error;
 use crate::platform::{Context, Platform, ScopeState};
-use crate::tree::Change;
+use crate::tree::{Change, ROOT};
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// The fast path: counts `bytes` for the current scope, or for the root unless `in_scope`.
@@ -12,10 +12,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<u32> {
         self.books.platform.with_context(|context| {
-            // A scope that is asking for a refusable allocation matches no focus.
+            // A scope that is asking for a refusable allocation matches no gate.
             let word = self.visible_word(context?)?;
-            let word = if in_scope { word } else { word & ScopeState::ASKING };
-            self.books.count_inline(context?, word, bytes).then_some(word)
+            let word = if in_scope { word } else { (word < ScopeState::ASKING).then_some(ROOT)? };
+            self.books.count_inline(context?, word, bytes, in_scope).then_some(word)
         })
     }
 

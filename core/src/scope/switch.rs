@@ -1,4 +1,9 @@
-//! Entering and leaving scopes. A context owns a handle on the tracker whose scope it is in.
+//! Entering and leaving scopes.
+//!
+//! A scope keeps its tracker's slot (T3). That of a closure borrows the caller's handle, since
+//! threads that share a tracker would fight over its count. The closure's end replaces whatever
+//! its context then holds, so the loan is good there. A state that is taken out of its context
+//! for any other reason could outlive the closure, and gets a handle of its own.
 
 use core::mem::{self, ManuallyDrop};
 use core::ptr;
@@ -40,7 +45,11 @@ pub(crate) struct Entered<'l, P: Platform, S: Storage> {
 impl<P: Platform, S: Storage> Drop for Entered<'_, P, S> {
     #[inline]
     fn drop(&mut self) {
-        drop(Scope { ledger: self.ledger, state: self.ledger.swap_state(self.outer) });
+        let mut left = self.outer;
+        self.ledger.swap_state(&mut left, |_| ());
+        if !Ledger::<P, S>::is_borrowed(left) {
+            drop(Scope { ledger: self.ledger, state: left });
+        }
     }
 }
 
@@ -72,26 +81,46 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// thread's context across the switch.
     ///
     /// Where nothing is swapped, `next` comes back: it is another ledger's, or there is no context.
-    #[inline]
+    #[inline(always)]
     pub fn swap_scope<'l>(&'l self, mut next: Scope<'l, P, S>) -> Scope<'l, P, S> {
         if ptr::eq(self, next.ledger) {
-            next.state = self.swap_state(next.state);
+            self.swap_state(&mut next.state, |left| self.end_loan(left));
         }
         next
     }
 
-    /// Swaps the context's state, and with it the handle that the state owns.
-    #[inline]
-    fn swap_state(&self, next: ScopeState) -> ScopeState {
-        self.books.platform.with_context(|context| {
-            let Some(context) = context else { return next };
-            let left = context.scope.replace(next);
-            self.books.switch(context, left.slot(), next.slot());
-            left
-        })
+    /// Firmware has no threads to spare a count, and no flash to spare for the loan.
+    #[inline(always)]
+    fn is_borrowed(state: ScopeState) -> bool {
+        S::Batches::EXISTS && state.has(ScopeState::BORROWED)
     }
 
-    /// Enters the scope that `inner` makes of the visible one.
+    /// Gives a state that is being taken out of its context a handle, if it has none.
+    #[inline(always)]
+    fn end_loan(&self, state: &mut ScopeState) {
+        if Self::is_borrowed(*state) {
+            mem::forget(Tracker::retain(self, state.slot()));
+            state.set(ScopeState::BORROWED, false);
+        }
+    }
+
+    /// Swaps the context's state with `state`, and then has `taken` see to the old one.
+    #[inline(always)]
+    fn swap_state(&self, state: &mut ScopeState, taken: impl FnOnce(&mut ScopeState)) {
+        self.books.platform.with_context(
+            #[inline(always)]
+            |context| {
+                if let Some(context) = context {
+                    self.books.switch(context, context.scope.get().slot(), state.slot());
+                    state.swap_with(&context.scope);
+                    taken(state);
+                }
+            },
+        );
+    }
+
+    /// Enters the scope that `inner` makes of the visible one. If that is another tracker's, the
+    /// caller has a handle on it for longer than it has the result.
     #[inline]
     pub(crate) fn enter(&self, inner: impl FnOnce(&mut ScopeState)) -> Entered<'_, P, S> {
         let platform = &self.books.platform;
@@ -101,10 +130,14 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             if S::Batches::EXISTS {
                 // A handler that has interrupted an observer must not call it, in any scope.
                 state.set(ScopeState::UNOBSERVED, context.scope.get().has(ScopeState::UNOBSERVED));
+                state.set(ScopeState::BORROWED, true);
             }
             inner(&mut state);
-            mem::forget(Tracker::retain(self, state.slot()));
-            let outer = context.scope.replace(state);
+            if !Self::is_borrowed(state) {
+                mem::forget(Tracker::retain(self, state.slot()));
+            }
+            let mut outer = context.scope.replace(state);
+            self.end_loan(&mut outer);
             if outer.slot() != state.slot() {
                 self.books.switch(context, outer.slot(), state.slot());
             }

@@ -3,7 +3,7 @@
 //! Batches hold *leases* on a tracker, each a window within which it may defer bytes. So true
 //! usage lies between `used - refunds` and `held`, and most decisions need only those two.
 
-use super::{Extras, Node};
+use super::{Extras, Node, Table};
 use crate::sync::{AtomicIsize, Guard, Relaxed, impl_empty};
 
 /// What a tracker knows of the leases on it.
@@ -14,7 +14,7 @@ pub struct Lending {
     /// Counts settlements, so that a reader of the batches can tell that it raced with one.
     pub settlements: u32,
     /// How many more direct charges and credits must pass before leases are granted again.
-    pub cooling: u32,
+    pub cooling: u16,
     /// A recall is under way, and no lease may be granted or widened.
     pub frozen: bool,
     /// The limit has forced a recall before, so windows start small.
@@ -26,7 +26,7 @@ pub struct Lending {
 impl_empty!([] Lending { refunds, leases, settlements, cooling, frozen, cautious, visits });
 
 #[cfg(feature = "audit")]
-type Visits = u64;
+type Visits = u32;
 #[cfg(not(feature = "audit"))]
 type Visits = ();
 
@@ -59,10 +59,10 @@ fn add(counter: &AtomicIsize, bytes: isize) -> isize {
 impl<'t, X: Extras> Entry<'t, X> {
     #[inline]
     pub(super) fn lock(node: &'t Node<X>, relax: impl Fn(u32)) -> Self {
-        let lending = node.extras.full().map(|full| full.lending.lock(relax));
+        let lending = node.lending.get(0).map(|lending| lending.lock(relax));
         #[cfg(feature = "audit")]
         let lending = lending.map(|mut lending| {
-            lending.visits += 1;
+            lending.visits = lending.visits.wrapping_add(1);
             lending
         });
         Self { node, lending }
@@ -98,6 +98,7 @@ impl<'t, X: Extras> Entry<'t, X> {
     #[inline]
     pub fn hold(&mut self, bytes: isize) {
         add(&self.node.held, bytes);
+        self.node.update_overdrawn();
     }
 
     /// The same if there is room for them. Returns whether there was.

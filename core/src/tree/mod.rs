@@ -11,6 +11,7 @@
 
 mod change;
 mod entry;
+mod extras;
 #[cfg(feature = "testing")]
 mod faults;
 mod node;
@@ -23,16 +24,17 @@ use core::marker::PhantomData;
 
 pub use change::Change;
 pub use entry::{Entry, Verdict};
+pub use extras::{Extras, Full, Lean};
 #[cfg(feature = "testing")]
 pub use faults::Faults;
-pub use node::{Extras, Full, Lean, Node, Settings};
+pub use node::{Node, Settings};
 pub use slots::Hand;
 pub use table::{Absent, Chunks, Rooted, Table};
 pub use totals::Totals;
 
 use self::node::Place;
 use crate::platform::Platform;
-use crate::sync::impl_empty;
+use crate::sync::{impl_empty, unlikely};
 use crate::text::Path;
 
 /// How many levels of trackers there can be below the root. It bounds the time under a lock.
@@ -118,7 +120,10 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     /// a corrupt tag cannot reach outside the table.
     #[inline(always)]
     pub fn node(&self, slot: u32) -> &Node<X> {
-        self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
+        self.nodes.get(slot as usize).unwrap_or_else(|| {
+            unlikely();
+            self.nodes.root()
+        })
     }
 
     /// The parent of a node in a table that does not grow, and its slot.
@@ -134,6 +139,14 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     pub fn level(&self, slot: u32) -> Level<'_, X> {
         let node = self.node(slot);
         Level { slot, depth: node.place().depth, node }
+    }
+
+    /// The same for a tracker that may not be in the cache, and is about to be locked. Reading a
+    /// counter now has both of its lines fetched at once.
+    #[inline(always)]
+    pub fn cold_level(&self, slot: u32) -> Level<'_, X> {
+        self.node(slot).held();
+        self.level(slot)
     }
 
     /// The tracker in `slot`, then its ancestors.

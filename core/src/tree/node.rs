@@ -1,52 +1,52 @@
 //! What one slot of the table stores.
 
-use core::ops::Deref;
-
 use super::CAPACITY;
-use super::entry::Lending;
-use super::totals::Inherited;
-use super::work::{Work, WorkSettings};
+use super::extras::{Extras, Full};
+use super::work::WorkSettings;
 use crate::error::Cause;
 use crate::sync::{
-    Acquire, AtomicBool, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, AtomicWord, CacheLine,
-    Empty, Lock, Relaxed, Release, Shared, empty, impl_empty,
+    Acquire, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, AtomicWord, Relaxed, Release, empty,
+    impl_empty,
 };
-use crate::text::Name;
 
 /// The most that one batch defers for a tracker, unless the tracker sets its own cap.
 const DEFAULT_CAP: isize = 4 << 20;
 
 /// One tracker: 40 bytes on a 32-bit target, and its [`Extras`].
+///
+/// What is read for each descendant's sake comes first, and is seldom written. What each
+/// publication writes comes last, and fills one cache line.
 #[repr(C)]
 pub struct Node<X: Extras> {
     align: [X::Align; 0],
-    /// The parent's slot, above 8 bits of depth.
+    /// The parent's slot, above 4 bits for the cause of cancellation and 4 of depth. Written under
+    /// the ledger's lock.
     place: AtomicU32,
-    /// The number of children above [`CHILD`], then [`MARKED`] and the cause of cancellation.
-    /// Written under the ledger's lock.
-    state: AtomicU32,
     /// What refusable charges must fit under: the limit, or the root's ceiling if that is lower.
     bound: Bound,
+    /// The complement of the refusal threshold, so that 0 means none.
+    threshold: AtomicWord,
+    pub extras: X,
+    /// The number of children above [`MARKED`]. Written under the ledger's lock.
+    family: AtomicU32,
+    pub(super) refusals: AtomicWord,
+    /// The first of the futures parked in this tracker, under its lock.
+    pub parked: AtomicPtr<()>,
+    pub faults: Injector,
+    line: [X::Line; 0],
+    /// The tracker's lock, if it has one.
+    pub(super) lending: X::Lending,
     /// `used`, plus every lease's allowance and every reservation in flight. True usage is never
     /// more, so whatever fits above this fits (promise 3).
     pub(super) held: AtomicIsize,
     /// The bytes that batches have published. Negative while frees are ahead of their charges.
     pub(super) used: AtomicIsize,
     pub(super) peak: AtomicIsize,
-    /// The complement of the refusal threshold, so that 0 means none.
-    threshold: AtomicWord,
-    pub extras: X,
-    // From the lock at the end of the extras on, fields are written without changing a figure. They
-    // keep off the first cache line, which every refusable charge beneath the tracker reads.
     handles: AtomicUsize,
-    pub(super) refusals: AtomicWord,
-    /// The first of the futures parked in this tracker, under its lock.
-    pub parked: AtomicPtr<()>,
-    pub faults: Injector,
 }
 impl_empty!([X: Extras] Node<X> {
-    align, place, state, bound, held, used, peak, handles, threshold, extras, refusals, parked,
-    faults
+    align, place, bound, threshold, extras, family, refusals, parked, faults, line, lending, held,
+    used, peak, handles
 });
 
 #[cfg(feature = "testing")]
@@ -55,7 +55,7 @@ type Injector = super::faults::Injector;
 type Injector = ();
 
 /// A number of bytes, stored as [`CAPACITY`] less that number, so that 0 means no bound.
-struct Bound(AtomicIsize);
+pub(super) struct Bound(AtomicIsize);
 impl_empty!([] Bound = Self(empty!()));
 
 impl Bound {
@@ -69,9 +69,12 @@ impl Bound {
     }
 }
 
-const CAUSE: u32 = 0x7f;
-const MARKED: u32 = 0x80;
-const CHILD: u32 = 0x100;
+const DEPTH: u32 = 0xf;
+const CAUSE_SHIFT: u32 = 4;
+const CAUSE: u32 = 0xf << CAUSE_SHIFT;
+
+const MARKED: u32 = 1;
+const CHILD: u32 = 2;
 
 /// Where a tracker hangs in the tree. The root and slots that were never used have depth 0.
 #[derive(Clone, Copy)]
@@ -101,7 +104,7 @@ impl<X: Extras> Node<X> {
     #[inline]
     pub fn place(&self) -> Place {
         let word = self.place.load(Relaxed);
-        Place { parent: word >> 8, depth: word & 0xff }
+        Place { parent: word >> 8, depth: word & DEPTH }
     }
 
     #[inline]
@@ -143,7 +146,19 @@ impl<X: Extras> Node<X> {
     /// they do not prove that a charge fits.
     #[inline]
     pub fn is_overdrawn(&self) -> bool {
-        self.held() > self.bound()
+        let flag = self.extras.full().map(|full| full.overdrawn.load(Relaxed));
+        flag.unwrap_or_else(|| self.held() > self.bound())
+    }
+
+    /// Follows a change to `held` or the bound, under the tracker's lock.
+    #[inline]
+    pub(super) fn update_overdrawn(&self) {
+        if let Some(full) = self.extras.full()
+            && let overdrawn = self.held() > self.bound()
+            && overdrawn != full.overdrawn.load(Relaxed)
+        {
+            full.overdrawn.store(overdrawn, Relaxed);
+        }
     }
 
     /// What is left under the bound if every allowance is spent.
@@ -183,12 +198,13 @@ impl<X: Extras> Node<X> {
     fn set_either_bound(&self, full: &Full, which: &Bound, bytes: Option<usize>) {
         which.set(bytes);
         self.bound.set(Some(full.limit.get().min(full.ceiling.get()) as usize));
+        self.update_overdrawn();
     }
 
     /// Whether allocations of less than `size` in this tracker may skip all but the counter.
     #[inline]
     pub fn allows_inline(&self, size: usize) -> bool {
-        self.threshold() >= size && !self.extras.full().is_some_and(Full::is_counting)
+        self.threshold() >= size && !self.extras.full().is_some_and(Full::is_watched)
     }
 
     pub fn set_cap(&self, cap: Option<usize>) {
@@ -212,7 +228,7 @@ impl<X: Extras> Node<X> {
     /// Starts a new tracker in a vacant slot, with one handle.
     pub(super) fn reset(&self, place: Place, settings: Settings) {
         self.place.store(place.parent << 8 | place.depth, Relaxed);
-        self.state.store(0, Relaxed);
+        self.family.store(0, Relaxed);
         self.handles.store(1, Relaxed);
         self.set_limit(settings.limit);
         self.set_cap(settings.cap);
@@ -249,136 +265,44 @@ impl<X: Extras> Node<X> {
     }
 
     pub fn has_children(&self) -> bool {
-        self.state.load(Relaxed) >= CHILD
+        self.family.load(Relaxed) >= CHILD
     }
 
     pub(super) fn add_child(&self) {
-        self.update_state(|state| state.wrapping_add(CHILD));
+        self.update_family(|family| family.wrapping_add(CHILD));
     }
 
     pub(super) fn remove_child(&self) {
-        self.update_state(|state| state.wrapping_sub(CHILD));
+        self.update_family(|family| family.wrapping_sub(CHILD));
     }
 
     /// Why this tracker itself was cancelled, if it was.
     #[inline]
     pub fn cause(&self) -> Option<Cause> {
-        match self.state.load(Relaxed) & CAUSE {
+        match self.place.load(Relaxed) & CAUSE {
             0 => None,
-            code => Cause::from_code(code),
+            bits => Cause::from_code(bits >> CAUSE_SHIFT),
         }
     }
 
     /// Cancels the tracker. The first cause stays. The caller holds the ledger's lock.
     pub fn cancel(&self, cause: Cause) {
-        self.update_state(|state| if state & CAUSE == 0 { state | cause as u32 } else { state });
+        let word = self.place.load(Relaxed);
+        if word & CAUSE == 0 {
+            self.place.store(word | (cause as u32) << CAUSE_SHIFT, Relaxed);
+        }
     }
 
     /// A scratch bit for whoever holds the ledger's lock.
     pub fn is_marked(&self) -> bool {
-        self.state.load(Relaxed) & MARKED != 0
+        self.family.load(Relaxed) & MARKED != 0
     }
 
     pub fn set_marked(&self, marked: bool) {
-        self.update_state(|state| if marked { state | MARKED } else { state & !MARKED });
+        self.update_family(|family| if marked { family | MARKED } else { family & !MARKED });
     }
 
-    fn update_state(&self, update: impl FnOnce(u32) -> u32) {
-        self.state.store(update(self.state.load(Relaxed)), Relaxed);
-    }
-}
-
-/// The part of a tracker that depends on the kind of ledger.
-pub trait Extras: Empty + Send + Sync + 'static {
-    /// What the name is given as.
-    type Name<'n>: Deref<Target = str> + Copy;
-    /// A type with the alignment that the tracker should have.
-    type Align: Empty + Send + Sync;
-
-    fn full(&self) -> Option<&Full>;
-
-    /// # Safety
-    /// The name is not set while the reference lives.
-    unsafe fn name(&self) -> &str;
-
-    /// # Safety
-    /// Nothing else reads or sets the name meanwhile.
-    unsafe fn set_name(&self, name: Self::Name<'_>);
-}
-
-/// Firmware's extras: a borrowed name.
-pub struct Lean {
-    name: Shared<Option<&'static str>>,
-}
-impl_empty!([] Lean { name });
-
-impl Extras for Lean {
-    type Name<'n> = &'static str;
-    type Align = ();
-
-    #[inline]
-    fn full(&self) -> Option<&Full> {
-        None
-    }
-
-    unsafe fn name(&self) -> &str {
-        // SAFETY: the caller rules out writers.
-        unsafe { self.name.get() }.unwrap_or_default()
-    }
-
-    unsafe fn set_name(&self, name: &'static str) {
-        // SAFETY: the caller has exclusive access.
-        unsafe { self.name.replace(Some(name)) };
-    }
-}
-
-/// The extras of a ledger with batches.
-#[repr(C)]
-pub struct Full {
-    /// One more than the tracker's own cap, or 0 for the default.
-    cap: AtomicIsize,
-    limit: Bound,
-    ceiling: Bound,
-    /// Whether `allocations` is kept.
-    pub counting: AtomicBool,
-    pub allocations: AtomicUsize,
-    /// The last step of the peak that a sampler was told of.
-    pub reported_peak: AtomicUsize,
-    pub(super) forced_past_limit: AtomicUsize,
-    pub(super) inherited: Inherited,
-    pub(super) serial: AtomicUsize,
-    pub work: Work,
-    name: Shared<Name>,
-    pub(super) lending: Lock<Lending>,
-}
-impl_empty!([] Full {
-    lending, cap, limit, ceiling, counting, allocations, reported_peak, forced_past_limit,
-    inherited, serial, work, name
-});
-
-impl Full {
-    #[inline]
-    pub fn is_counting(&self) -> bool {
-        self.counting.load(Relaxed)
-    }
-}
-
-impl Extras for Full {
-    type Name<'n> = &'n str;
-    type Align = CacheLine;
-
-    #[inline]
-    fn full(&self) -> Option<&Full> {
-        Some(self)
-    }
-
-    unsafe fn name(&self) -> &str {
-        // SAFETY: the caller rules out writers.
-        unsafe { self.name.get() }.as_str()
-    }
-
-    unsafe fn set_name(&self, name: &str) {
-        // SAFETY: the caller has exclusive access.
-        unsafe { self.name.replace(Name::of(name)) };
+    fn update_family(&self, update: impl FnOnce(u32) -> u32) {
+        self.family.store(update(self.family.load(Relaxed)), Relaxed);
     }
 }

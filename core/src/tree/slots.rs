@@ -47,8 +47,9 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     }
 
     pub fn is_vacant(&self, level: Level<'_, X>) -> bool {
-        // A zero proves nothing while a lease may hold the charges that match published frees.
-        level.is_abandoned() && {
+        // The first test spares most slots the lock. A zero proves nothing while a lease may hold
+        // the charges that match published frees.
+        level.node.held() == 0 && level.is_abandoned() && {
             let entry = self.lock(level.node);
             entry.leases() == 0 && entry.node.held() == 0
         }

@@ -66,7 +66,9 @@ impl<X: Extras> Node<X> {
 
     /// Hands the totals to the parent, before the slot is reused.
     pub(super) fn bequeath(&self, parent: &Self) {
-        if let (Some(own), Some(heir)) = (self.extras.full(), parent.extras.full()) {
+        if let (Some(own), Some(heir)) = (self.extras.full(), parent.extras.full())
+            && self.totals() != Totals::default()
+        {
             heir.inherited.set(heir.inherited.get().plus(self.totals()));
             own.inherited.set(Totals::default());
         }

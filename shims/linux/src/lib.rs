@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod barrier;
 #[cfg(feature = "jemalloc")]
 mod jemalloc;
 pub mod memory;
@@ -10,6 +11,7 @@ mod pages;
 mod prefault;
 mod threads;
 
+pub use barrier::{barrier, enable_barrier};
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use pages::Mmap;

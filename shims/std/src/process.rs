@@ -57,12 +57,16 @@ unsafe impl Platform for Process {
         os::relax(attempts);
     }
 
+    fn barrier(&self) -> bool {
+        os::barrier()
+    }
+
     fn now(&self) -> Option<Duration> {
         Some(os::now())
     }
 
     fn adopt_context(&self) -> bool {
-        os::watch_forks();
+        os::adopt_process();
         let denials =
             Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
         denials == DENIALS && os::watch_thread()

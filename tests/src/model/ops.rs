@@ -22,6 +22,7 @@ pub struct Setup {
     /// Whether exact figures are read after every step. Reading brings peaks up to date, so it
     /// could hide a mark that was lost.
     pub reads_every_step: bool,
+    pub has_barrier: bool,
 }
 
 /// A number of bytes.
@@ -102,7 +103,7 @@ fn pick<T: Copy>(byte: u8, choices: &[T]) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-fn decode_setup([storage, machine, budget, reads, ..]: [u8; STEP_BYTES]) -> Setup {
+fn decode_setup([storage, machine, budget, reads, barrier, ..]: [u8; STEP_BYTES]) -> Setup {
     use StorageKind::{Batched, Fixed, Growing};
     let machines = [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2), (4, 4), (16, 4), (10_000, 256)];
     let (threads, cpus) = pick(machine, &machines);
@@ -113,6 +114,7 @@ fn decode_setup([storage, machine, budget, reads, ..]: [u8; STEP_BYTES]) -> Setu
         cpus,
         budget: pick(budget, &budgets),
         reads_every_step: reads % 2 == 0,
+        has_barrier: barrier % 2 == 1,
     }
 }
 

@@ -91,6 +91,9 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     if let Some((per_cpu, buffer)) = setup.budget {
         ledger.set_budget(per_cpu, buffer);
     }
+    if setup.has_barrier {
+        ledger.platform().offer_barrier();
+    }
     let backend = Failing { backend, fails };
     let root =
         Real { handle: Some(ledger.root()), cap: None, kept_to_its_scope: false, greatest_lag: 0 };

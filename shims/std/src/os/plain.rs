@@ -35,8 +35,12 @@ pub fn relax(attempts: u32) {
     if attempts < 64 { std::hint::spin_loop() } else { std::thread::yield_now() }
 }
 
-/// `std` has no way to hear of one.
-pub fn watch_forks() {}
+pub fn barrier() -> bool {
+    false
+}
+
+/// `std` has no way to hear of a fork.
+pub fn adopt_process() {}
 
 struct EndOfThread;
 
