@@ -1,28 +1,27 @@
 //! jemalloc as a backend.
 
 use core::alloc::Layout;
-use core::ffi::c_int;
+use core::ffi::{c_int, c_void};
 
 use heapledger_core::Backend;
 use tikv_jemalloc_sys::{
-    MALLOC_ALIGNMENT, MALLOCX_ALIGN, MALLOCX_ZERO, free_sized, malloc, mallocx, nallocx, rallocx,
-    sallocx, sdallocx,
+    MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx,
 };
 
 /// jemalloc, with its size classes: a block counts as what jemalloc really sets aside for it.
+///
+/// If jemalloc gets a quantum above its default from `JEMALLOC_OVERRIDE` or from compiler flags,
+/// set `JEMALLOC_SYS_WITH_LG_QUANTUM` to match, since the small classes are worked out from that.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Jemalloc;
 
 const SMALL: usize = 4096;
 const STEP: usize = 8;
 
-/// The least distance between size classes. `tikv-jemalloc-sys` tells it only up to 16 bytes.
-const QUANTUM: usize = match option_env!("JEMALLOC_SYS_WITH_LG_QUANTUM") {
-    Some(bits) => match u32::from_str_radix(bits, 10) {
-        Ok(bits) => 1 << bits,
-        Err(_) => MALLOC_ALIGNMENT,
-    },
-    None => MALLOC_ALIGNMENT,
+/// The least distance between size classes. Too great a value only rounds requests up further.
+const QUANTUM: usize = match u32::from_str_radix(env!("LG_QUANTUM"), 10) {
+    Ok(bits) => 1 << bits,
+    Err(_) => panic!("the build script gives a number"),
 };
 
 /// jemalloc's rule: powers of two up to the quantum, and then four classes to each doubling.
@@ -54,6 +53,18 @@ const CLASSES: &[u16; LAST_SMALL / STEP] = &{
 #[inline(always)]
 fn flags(size: usize, align: usize) -> c_int {
     if size < SMALL || align <= 16 { 0 } else { MALLOCX_ALIGN(align) }
+}
+
+/// Stands in where `tikv-jemalloc-sys` has none, as in 0.6. jemalloc's own is this same call with
+/// the test of the flags left out.
+///
+/// # Safety
+/// `block` is a live block whose class is `size`.
+#[allow(dead_code)]
+#[inline(always)]
+unsafe fn free_sized(block: *mut c_void, size: usize) {
+    // SAFETY: the contracts are the same.
+    unsafe { sdallocx(block, size, 0) }
 }
 
 // SAFETY: each method is jemalloc's own.
@@ -106,7 +117,10 @@ unsafe impl Backend for Jemalloc {
 
     #[inline(always)]
     unsafe fn free(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the block is live, and has this size and these flags.
+        // A glob, so that it hides the stand-in only if it has a `free_sized`.
+        use tikv_jemalloc_sys::*;
+        // SAFETY: the block is live, and the size is its class. jemalloc needs an alignment only to
+        // find the class, so the block may have been made with other flags.
         unsafe {
             match flags(layout.size(), layout.align()) {
                 0 => free_sized(block.cast(), layout.size()),
