@@ -59,7 +59,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             return Self::allocate_slowly(request.layout(), zeroed, self);
         };
         request.set_class_size(class.size());
-        // SAFETY: the class is the backend's, and the block is new.
+        // SAFETY: the class is the backend's, its size is set, and the block is new.
         unsafe {
             let block = allocate(&self.backend, class, zeroed);
             if block.is_null() {

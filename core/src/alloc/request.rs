@@ -34,18 +34,23 @@ impl<'s> Request<'s> {
 
     #[inline(always)]
     pub fn layout(&self) -> Layout {
-        // SAFETY: both words are a layout's.
+        // SAFETY: `keep` set both words, from a layout.
         unsafe { Layout::from_size_align_unchecked(self.word(0), self.word(1)) }
     }
 
+    /// # Safety
+    /// It has been set.
     #[inline(always)]
-    pub fn class_size(&self) -> usize {
-        self.word(2)
+    pub unsafe fn class_size(&self) -> usize {
+        // SAFETY: the contracts are the same.
+        unsafe { self.word(2) }
     }
 
+    /// # Safety
+    /// The word has been set.
     #[inline(always)]
-    fn word(&self, index: usize) -> usize {
-        // SAFETY: `keep` wrote each word.
+    unsafe fn word(&self, index: usize) -> usize {
+        // SAFETY: the pointer comes from a reference, and the word is initialised.
         unsafe { self.0[index].as_ptr().read_volatile() }
     }
 }

@@ -7,6 +7,7 @@ use core::alloc::Layout;
 use core::ptr;
 
 use super::{Tracked, bytes, size_class, small_class};
+use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::tree::ROOT;
@@ -55,6 +56,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
+        const { assert!(INLINE_BELOW <= Self::LEAST_MAPPED, "the fast path writes a tag") };
         small_class(&self.backend, layout.size() + Self::TAG_BYTES, layout)
     }
 
