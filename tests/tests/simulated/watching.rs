@@ -241,3 +241,24 @@ fn random_faults_repeat_with_their_seed() {
     assert!(pattern(Faults::Off).is_empty());
     assert_eq!(pattern(Faults::From(997)), [997, 998, 999]);
 }
+
+#[test]
+fn a_thread_whose_fast_paths_were_open_reports_the_frees_of_sampled_blocks() {
+    for is_foreign in [false, true] {
+        let ledger = <SimLedger>::new();
+        let heap = Tracked::with(&ledger, CheckedHeap::with_step(1));
+        let [query, other] = ["query", "other"].map(|name| child(&ledger.root(), name, None));
+        let [maker, freer] = [0, 1].map(|cpu| Thread::on(&ledger, cpu));
+        let make = || maker.run(|| query.scope(|| [(); 8].map(|()| Block::new(&heap, 60))));
+        let free = || {
+            drop(Block::new(&heap, 60));
+            drop(make());
+            let recorder = maker.run(|| Recorder::start(&ledger, 1, 0, 0));
+            let blocks = make();
+            assert_eq!(recorder.weight(), 8 * 64);
+            drop(blocks);
+            assert_eq!(recorder.weight(), 0);
+        };
+        freer.run(|| if is_foreign { &other } else { &query }.scope(free));
+    }
+}
