@@ -61,7 +61,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if !S::Batches::EXISTS {
             self.exclusively(|_| self.shift(slot, -bytes, -bytes));
         } else if self.with_batch(credit_batch).is_none() {
-            self.apply(Change::uniform(slot, -bytes), false);
+            self.apply(Change::uniform(self.tree.or_root(slot), -bytes), false);
         }
     }
 
@@ -118,7 +118,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         // lock, more of these frees are likely to follow, and it gives way.
         let refocus = (own.counter.count(), own.counter.mark()) == (0, 0);
         let mut desk = Desk::with_lock(self, own, leases);
-        desk.apply(Change::uniform(slot, -bytes), false, refocus);
+        desk.apply(Change::uniform(self.tree.or_root(slot), -bytes), false, refocus);
         drop(desk.finish());
     }
 }

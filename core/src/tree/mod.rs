@@ -126,6 +126,13 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
         })
     }
 
+    /// `slot`, or the root if it has never held a tracker. A lease on such a slot would take the
+    /// root's seat, and be settled with whichever tracker came to be there.
+    #[inline]
+    pub fn or_root(&self, slot: u32) -> u32 {
+        if self.node(slot).place().depth == 0 { ROOT } else { slot }
+    }
+
     /// The parent of a node in a table that does not grow, and its slot.
     #[inline(always)]
     pub fn above(&self, node: &Node<X>) -> Option<(u32, &Node<X>)> {

@@ -100,3 +100,24 @@ fn a_tag_that_was_never_given_out_leaves_the_counter_whole() {
     });
     assert_eq!([&owner, &other].map(|it| it.used_exact()), [0, 0]);
 }
+
+#[test]
+fn a_tag_that_was_never_given_out_does_not_touch_its_slots_first_tracker() {
+    // The table has slot 2, and grows to have slot 500.
+    for (slot, in_thread) in [(500, true), (500, false), (2, true), (2, false)] {
+        let ledger: Box<SimLedger> = Box::default();
+        let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
+        let _held = child(&root, "first", None).charge(KIB).unwrap();
+        let credit = || ledger.credit(Tag::from(slot), 24);
+        if in_thread {
+            thread.run(credit)
+        } else {
+            credit()
+        }
+        let later: Vec<_> = (0..500).map(|_| child(&root, "later", None)).collect();
+        drop(thread);
+        assert!(later.iter().any(|it| tag_of(&ledger, it) == Tag::from(slot)));
+        assert_eq!(root.used_exact(), KIB - 24);
+        ledger.audit().check().unwrap();
+    }
+}
