@@ -156,3 +156,38 @@ fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
         assert_room(&query, 0);
     });
 }
+
+#[test]
+fn with_a_barrier_a_request_does_not_see_a_charge_without_the_free_before_it() {
+    model::<Small>(|ledger| {
+        ledger.platform().offer_barrier();
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        let heir = Thread::on(1);
+        heir.run(|| drop(query.charge(1)));
+        let theirs = query.clone();
+        let racer = owner.spawn(move || {
+            ledger.credit(tag, 30);
+            heir.run(|| std::mem::forget(theirs.charge(30)));
+        });
+        assert!(fits(&query, LIMIT - 40));
+        racer.join();
+    });
+}
+
+#[test]
+fn with_a_barrier_a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
+    model::<Small>(|ledger| {
+        ledger.platform().offer_barrier();
+        let (query, owner, tag) = owner_with_40_bytes(ledger);
+        let [heir, checker] = [1, 1].map(Thread::on);
+        checker.run(|| drop(ledger.swap_scope(query.clone().into())));
+        heir.run(|| drop(ledger.charge(1)));
+        std::mem::forget(query.charge(LIMIT - 40));
+        let racer = owner.spawn(move || {
+            ledger.credit(tag, 30);
+            heir.run(|| std::mem::forget(query.charge(30)));
+        });
+        checker.run(|| ledger.checkpoint()).unwrap();
+        racer.join();
+    });
+}

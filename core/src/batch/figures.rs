@@ -62,9 +62,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
         near_limit: bool,
     ) -> isize {
         self.freeze_and_recall(registry, level, Busy::Wait);
-        let used = level.node.used();
+        let mut used = level.node.used();
         if near_limit && used > level.node.limit() {
             self.dispel_doubt(registry, level);
+            used = level.node.used();
         }
         self.thaw(level, near_limit);
         used

@@ -71,22 +71,25 @@ impl<P: Platform, S: Tables> Books<P, S> {
         unvisited == 0 || !has_skipped
     }
 
-    /// Takes from a frozen tracker's recalled leases the windows that they kept for unseen frees
-    /// (B6). Idle owners would leave them there, and every near miss would recall again.
+    /// Publishes the frees that a frozen tracker's recall missed, and takes away the windows kept
+    /// for them (B6). Idle owners would leave those, and every near miss would recall again.
     pub(super) fn dispel_doubt(&self, registry: &Registry, level: LevelOf<'_, S>) {
         let lending = self.tree.lock(level.node).lending;
         let leases = lending.filter(|it| it.refunds > 0).map_or(0, |it| it.leases);
         if leases == 0 || !self.platform.barrier() {
             return;
         }
-        self.visit_leases(registry, level, leases, Busy::Skip, |counter, leases, seat| {
+        let dispel = |counter: &Counter, leases: &mut Leases, seat| {
             // Only the holder of the ledger's lock recalls, so this was closed before the barrier.
             if leases.focus.recalled.contains(seat) {
                 leases.fold(counter);
                 leases.focus.rule_out_unseen_frees();
                 self.publish_recalled(leases, seat);
             }
-        });
+        };
+        if !self.visit_leases(registry, level, leases, Busy::Skip, dispel) {
+            self.visit_leases(registry, level, leases, Busy::Wait, dispel);
+        }
     }
 
     pub(super) fn thaw(&self, level: LevelOf<'_, S>, near_limit: bool) {

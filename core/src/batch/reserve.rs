@@ -116,18 +116,24 @@ impl<P: Platform, S: Tables> Books<P, S> {
     ///
     /// A first pass leaves out the batches that are locked, since an owner that was preempted can
     /// keep its lock for long. What the others give back is usually enough.
+    ///
+    /// A recall can miss a free (B5), and yet `held` can show a charge that came after that free.
+    /// So the doubt is dispelled before `held` refuses anything.
     fn reserve_with_recalls(&self, change: Change) -> Result<(), Refusal> {
         let mut registry = self.lock();
-        let (mut frozen_depths, mut recalled_depths): (u32, u32) = (0, 0);
+        let [mut frozen_depths, mut recalled_depths, mut certain_depths] = [0u32; 3];
         let outcome = loop {
-            match self.grant_steps(self.tree.steps(change), None, recalled_depths, Grant::Reserve) {
+            match self.grant_steps(self.tree.steps(change), None, certain_depths, Grant::Reserve) {
                 Ok(()) => break Ok(()),
                 Err(Obstacle::Refused(refusal)) => break Err(refusal),
                 Err(Obstacle::Unsure(slot)) => {
                     let level = self.tree.level(slot);
                     let depth = 1 << level.depth;
                     let busy = if frozen_depths & depth == 0 { Busy::Skip } else { Busy::Wait };
-                    if self.freeze_and_recall(&mut registry, level, busy) {
+                    if recalled_depths & depth != 0 {
+                        self.dispel_doubt(&registry, level);
+                        certain_depths |= depth;
+                    } else if self.freeze_and_recall(&mut registry, level, busy) {
                         recalled_depths |= depth;
                     }
                     frozen_depths |= depth;
@@ -135,9 +141,6 @@ impl<P: Platform, S: Tables> Books<P, S> {
             }
         };
         for level in self.tree.path(change.slot).filter(|at| frozen_depths >> at.depth & 1 != 0) {
-            if outcome.is_err_and(|refusal| refusal.depth == level.depth) {
-                self.dispel_doubt(&registry, level);
-            }
             self.thaw(level, true);
         }
         outcome
@@ -149,7 +152,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         &self,
         mut steps: impl Iterator<Item = (LevelOf<'t, S>, isize)>,
         mut desk: Option<&mut Desk<'_, P, S>>,
-        recalled_depths: u32,
+        certain_depths: u32,
         grant: Grant,
     ) -> Result<(), Obstacle> {
         let Some((level, bytes)) = steps.next() else { return Ok(()) };
@@ -158,7 +161,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             Some(desk) => match desk.prove_fit(level, bytes) {
                 Err(entry) => entry,
                 Ok(()) => {
-                    self.grant_steps(steps, Some(&mut *desk), recalled_depths, grant)?;
+                    self.grant_steps(steps, Some(&mut *desk), certain_depths, grant)?;
                     match grant {
                         Grant::Reserve => desk.carry(level, bytes),
                         Grant::Charge => desk.record(level, bytes),
@@ -167,8 +170,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 }
             },
         };
-        match entry.verdict(bytes, level.node.bound(), recalled_depths >> level.depth & 1 != 0) {
-            Verdict::Fits => self.grant_steps(steps, desk, recalled_depths, grant)?,
+        match entry.verdict(bytes, level.node.bound(), certain_depths >> level.depth & 1 != 0) {
+            Verdict::Fits => self.grant_steps(steps, desk, certain_depths, grant)?,
             Verdict::Exceeds(used) => {
                 return Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)));
             }

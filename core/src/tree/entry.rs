@@ -73,8 +73,8 @@ impl<'t, X: Extras> Entry<'t, X> {
         self.lending.as_ref().map_or(0, |lending| lending.leases)
     }
 
-    /// Whether `bytes` more fit under `bound`. `recalled` says that the caller has frozen the tracker and
-    /// recalled its leases, so that `held` is the truth.
+    /// Whether `bytes` more fit under `bound`. `recalled` says that the caller has frozen the
+    /// tracker and taken what it can from the leases, so that `held` stands for the truth.
     #[inline]
     pub fn verdict(&self, bytes: isize, bound: isize, recalled: bool) -> Verdict {
         let node = self.node;
