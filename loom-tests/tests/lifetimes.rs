@@ -131,3 +131,29 @@ fn two_threads_map_the_owners_of_large_blocks() {
         }
     });
 }
+
+#[test]
+fn a_free_on_a_counter_aimed_at_a_reused_slot_against_a_barrier_and_reuse() {
+    for in_lane in [false, true] {
+        model::<Batched<3, 2, 2>>(move |ledger| {
+            ledger.platform().offer_barrier();
+            let (root, idle) = (ledger.root(), Thread::on(0));
+            root.set_limit(Some(1600));
+            let [other, old] = ["other", "old"].map(|name| root.child(name).build().unwrap());
+            let last = old.charge(40).unwrap();
+            idle.run(|| {
+                let _focus = if in_lane { &other } else { &old }.charge(30);
+                drop(last);
+            });
+            drop(old);
+            let stray = root.child("new").build().unwrap().charge(7).unwrap();
+            let racer = idle.spawn(move || drop(stray));
+            let _near_miss = root.try_charge(1600).map(drop);
+            let early = root.child("newer").build();
+            racer.join();
+            let newer = early.or_else(|_| root.child("newer").build()).unwrap();
+            assert_eq!([&root, &newer, &other].map(|it| it.used_exact()), [0; 3]);
+            assert!(newer.try_charge(1600).is_ok());
+        });
+    }
+}

@@ -191,3 +191,29 @@ fn with_a_barrier_a_checkpoint_does_not_see_a_charge_without_the_free_before_it(
         racer.join();
     });
 }
+
+#[test]
+fn two_recalls_against_frees_in_the_lane_and_the_count() {
+    for has_barrier in [false, true] {
+        model::<Small>(move |ledger| {
+            if has_barrier {
+                ledger.platform().offer_barrier();
+            }
+            let (root, (_query, owner, tag)) = (ledger.root(), owner_with_40_bytes(ledger));
+            root.set_limit(Some(LIMIT));
+            let own = owner.run(|| {
+                drop(ledger.swap_scope(root.clone().into()));
+                let own = ledger.charge(20).unwrap();
+                ledger.credit(tag, 1);
+                own
+            });
+            let racer = owner.spawn(move || {
+                ledger.credit(tag, 10);
+                ledger.credit(own, 5);
+            });
+            (0..2).for_each(|_| assert!(!fits(&root, LIMIT - 43)));
+            racer.join();
+            assert_room(&root, LIMIT - 44);
+        });
+    }
+}
