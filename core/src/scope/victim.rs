@@ -102,7 +102,8 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         if slot.is_multiple_of(READ_AHEAD) && self.top.node.work().is_some() {
             for node in (slot..self.tree.len().min(slot + READ_AHEAD)).map(|at| self.tree.node(at))
             {
-                black_box((node.used(), node.work().map(Work::touch)));
+                black_box((node.cause(), node.has_children(), node.used()));
+                black_box(node.work().map(Work::touch));
             }
         }
     }
