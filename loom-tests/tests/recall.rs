@@ -157,10 +157,17 @@ fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
     });
 }
 
-#[test]
-fn with_a_barrier_a_request_does_not_see_a_charge_without_the_free_before_it() {
-    model::<Small>(|ledger| {
+fn with_and_without_a_barrier(race: fn(&'static Ledger<Loom, Small>)) {
+    model(race);
+    model(move |ledger| {
         ledger.platform().offer_barrier();
+        race(ledger);
+    });
+}
+
+#[test]
+fn a_request_does_not_see_a_charge_without_the_free_before_it() {
+    with_and_without_a_barrier(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         let heir = Thread::on(1);
         heir.run(|| drop(query.charge(1)));
@@ -175,9 +182,8 @@ fn with_a_barrier_a_request_does_not_see_a_charge_without_the_free_before_it() {
 }
 
 #[test]
-fn with_a_barrier_a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
-    model::<Small>(|ledger| {
-        ledger.platform().offer_barrier();
+fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
+    with_and_without_a_barrier(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         let [heir, checker] = [1, 1].map(Thread::on);
         checker.run(|| drop(ledger.swap_scope(query.clone().into())));

@@ -81,7 +81,9 @@ impl Counter {
         if count > self.upper.load(Relaxed) {
             return false;
         }
-        self.count.store(count, Relaxed);
+        // Release: partner of the Acquire fence in `read`. Who sees the charge can see every free
+        // that came before it, on any thread.
+        self.count.store(count, Release);
         if scoped || count > own(&self.mark) {
             self.mark.store(count.max(own(&self.mark)), Relaxed);
         }
@@ -117,7 +119,7 @@ impl Counter {
         let lane = before.wrapping_sub(bytes);
         // Release: partner of the Acquire load in `read`. Who sees the free sees the peak before it.
         self.lane.store(lane, Release);
-        // Release: partner of the Acquire fence in `read`. Who sees a later charge sees the free.
+        // Release: partner of the Acquire fence in `read`. Who sees a later mark sees the free.
         fence(Release);
         lane
     }
@@ -139,11 +141,12 @@ impl Counter {
         self.mark.load(Relaxed)
     }
 
-    /// Reads a counter whose owner may be moving it. No sum of the parts is more than was true.
+    /// Reads a counter whose owner may be moving it. No sum of the parts is more than was
+    /// true, though one can be less by the charges that overlap the reading.
     #[inline(always)]
     pub fn read(&self) -> Reading {
         let (count, mark) = (self.count(), self.mark());
-        // Acquire: partner of the Release fence in `lower_lane`.
+        // Acquire: partner of the Release fence in `lower_lane`, and of the store in `charge`.
         fence(Acquire);
         // Acquire: partner of the Release store in `lower_lane`.
         let lane = self.lane.load(Acquire);

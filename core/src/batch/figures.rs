@@ -62,11 +62,15 @@ impl<P: Platform, S: Tables> Books<P, S> {
         near_limit: bool,
     ) -> isize {
         self.freeze_and_recall(registry, level, Busy::Wait);
-        let mut used = level.node.used();
-        if near_limit && used > level.node.limit() {
-            self.dispel_doubt(registry, level);
-            used = level.node.used();
-        }
+        let used = loop {
+            let entry = self.tree.lock(level.node);
+            let (used, settlements) = (entry.node.used(), entry.settlements());
+            drop(entry);
+            let is_over = near_limit && used > level.node.limit();
+            if !is_over || self.confirm(registry, level, settlements) {
+                break used;
+            }
+        };
         self.thaw(level, near_limit);
         used
     }

@@ -5,14 +5,15 @@
 //! tracker that it defers bytes for. The counter takes the charges and frees of one tracker (the
 //! *focus*), and in its *lane* the frees of one other.
 //!
-//! - **B1.** Only the owner moves the counter, says what it counts for, and opens its edges.
-//!   Anyone who holds the batch's lock may read it, and close the edges.
+//! - **B1.** Only the owner moves the counter, aims it and opens its edges. Anyone who holds the
+//!   batch's lock may read it, and close the edges.
 //! - **B2.** The edges keep every lease that the counter stands for inside its window, and inside
 //!   the batch's share of the per-CPU budget.
 //! - **B3.** A tracker's `held` and `refunds` include every window on it.
 //! - **B4.** A refusable charge is decided under the batch's lock, so no recall overlaps it.
 //! - **B5.** A forced charge or a free may pass an edge just as a recall closes it. So a recalled
-//!   lease stays, with a window wide enough for that free, until the owner next takes the lock.
+//!   lease stays, with a window wide enough for that free, until the owner next takes the lock
+//!   or the tracker has nothing left to free.
 //! - **B6.** A free is stored before its edge is read. One that finds itself past the edge is in
 //!   flight until the owner has taken the lock, which it does next. So once a recall has closed
 //!   the edges, one [`Platform::barrier`] shows it every other free, and B5's window can go.

@@ -71,25 +71,34 @@ impl<P: Platform, S: Tables> Books<P, S> {
         unvisited == 0 || !has_skipped
     }
 
-    /// Publishes the frees that a frozen tracker's recall missed, and takes away the windows kept
-    /// for them (B6). Idle owners would leave those, and every near miss would recall again.
-    pub(super) fn dispel_doubt(&self, registry: &Registry, level: LevelOf<'_, S>) {
+    /// Checks a reading of a recalled tracker's counters, taken when it had had this many
+    /// `settlements`. Returns whether it stands. Otherwise more has been published.
+    ///
+    /// The recall may have missed a free (B5), though the reading shows a charge that came after
+    /// that free. Whoever has seen the charge can see the free, so a second visit finds it.
+    pub(super) fn confirm(
+        &self,
+        registry: &Registry,
+        level: LevelOf<'_, S>,
+        settlements: u32,
+    ) -> bool {
         let lending = self.tree.lock(level.node).lending;
         let leases = lending.filter(|it| it.refunds > 0).map_or(0, |it| it.leases);
-        if leases == 0 || !self.platform.barrier() {
-            return;
-        }
-        let dispel = |counter: &Counter, leases: &mut Leases, seat| {
-            // Only the holder of the ledger's lock recalls, so this was closed before the barrier.
-            if leases.focus.recalled.contains(seat) {
-                leases.fold(counter);
+        // Idle owners would keep their windows, and every near miss would recall again (B6).
+        let is_final = leases > 0 && self.platform.barrier();
+        let revisit = |counter: &Counter, leases: &mut Leases, seat| {
+            leases.fold(counter);
+            if is_final {
                 leases.focus.rule_out_unseen_frees();
+            }
+            if is_final || leases.at(seat).pending != 0 {
                 self.publish_recalled(leases, seat);
             }
         };
-        if !self.visit_leases(registry, level, leases, Busy::Skip, dispel) {
-            self.visit_leases(registry, level, leases, Busy::Wait, dispel);
+        if !self.visit_leases(registry, level, leases, Busy::Skip, revisit) {
+            self.visit_leases(registry, level, leases, Busy::Wait, revisit);
         }
+        self.tree.lock(level.node).settlements() == settlements
     }
 
     pub(super) fn thaw(&self, level: LevelOf<'_, S>, near_limit: bool) {

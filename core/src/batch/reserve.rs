@@ -43,8 +43,11 @@ pub enum Grant {
 
 enum Obstacle {
     Refused(Refusal),
-    /// Only a recall of this slot's leases can tell.
-    Unsure(u32),
+    /// Only a recall of this slot's leases can tell. It had had this many settlements.
+    Unsure {
+        slot: u32,
+        settlements: u32,
+    },
 }
 
 impl<P: Platform, S: Tables> Books<P, S> {
@@ -101,7 +104,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             match outcome {
                 Ok(()) => return Ok(()),
                 Err(Obstacle::Refused(refusal)) => return Err(refusal),
-                Err(Obstacle::Unsure(_)) => {}
+                Err(Obstacle::Unsure { .. }) => {}
             }
         }
         // A charge goes through the batch, behind what that has deferred (promise 6).
@@ -116,9 +119,6 @@ impl<P: Platform, S: Tables> Books<P, S> {
     ///
     /// A first pass leaves out the batches that are locked, since an owner that was preempted can
     /// keep its lock for long. What the others give back is usually enough.
-    ///
-    /// A recall can miss a free (B5), and yet `held` can show a charge that came after that free.
-    /// So the doubt is dispelled before `held` refuses anything.
     fn reserve_with_recalls(&self, change: Change) -> Result<(), Refusal> {
         let mut registry = self.lock();
         let [mut frozen_depths, mut recalled_depths, mut certain_depths] = [0u32; 3];
@@ -126,13 +126,14 @@ impl<P: Platform, S: Tables> Books<P, S> {
             match self.grant_steps(self.tree.steps(change), None, certain_depths, Grant::Reserve) {
                 Ok(()) => break Ok(()),
                 Err(Obstacle::Refused(refusal)) => break Err(refusal),
-                Err(Obstacle::Unsure(slot)) => {
+                Err(Obstacle::Unsure { slot, settlements }) => {
                     let level = self.tree.level(slot);
                     let depth = 1 << level.depth;
                     let busy = if frozen_depths & depth == 0 { Busy::Skip } else { Busy::Wait };
                     if recalled_depths & depth != 0 {
-                        self.dispel_doubt(&registry, level);
-                        certain_depths |= depth;
+                        if self.confirm(&registry, level, settlements) {
+                            certain_depths |= depth;
+                        }
                     } else if self.freeze_and_recall(&mut registry, level, busy) {
                         recalled_depths |= depth;
                     }
@@ -175,7 +176,9 @@ impl<P: Platform, S: Tables> Books<P, S> {
             Verdict::Exceeds(used) => {
                 return Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)));
             }
-            Verdict::Unsure => return Err(Obstacle::Unsure(level.slot)),
+            Verdict::Unsure => {
+                return Err(Obstacle::Unsure { slot: level.slot, settlements: entry.settlements() });
+            }
         }
         match grant {
             Grant::Reserve => entry.hold(bytes),

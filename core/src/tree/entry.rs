@@ -73,6 +73,10 @@ impl<'t, X: Extras> Entry<'t, X> {
         self.lending.as_ref().map_or(0, |lending| lending.leases)
     }
 
+    pub fn settlements(&self) -> u32 {
+        self.lending.as_ref().map_or(0, |lending| lending.settlements)
+    }
+
     /// Whether `bytes` more fit under `bound`. `recalled` says that the caller has frozen the
     /// tracker and taken what it can from the leases, so that `held` stands for the truth.
     #[inline]
