@@ -1,7 +1,7 @@
 //! jemalloc as a backend.
 
 use core::alloc::Layout;
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 
 use heapledger_core::Backend;
 use tikv_jemalloc_sys::{
@@ -55,18 +55,6 @@ fn flags(size: usize, align: usize) -> c_int {
     if size < SMALL || align <= 16 { 0 } else { MALLOCX_ALIGN(align) }
 }
 
-/// Stands in where `tikv-jemalloc-sys` has none, as in 0.6. jemalloc's own is this same call with
-/// the test of the flags left out.
-///
-/// # Safety
-/// `block` is a live block whose class is `size`.
-#[allow(dead_code)]
-#[inline(always)]
-unsafe fn free_sized(block: *mut c_void, size: usize) {
-    // SAFETY: the contracts are the same.
-    unsafe { sdallocx(block, size, 0) }
-}
-
 // SAFETY: each method is jemalloc's own.
 unsafe impl Backend for Jemalloc {
     const MAY_CALL_MALLOC: bool = false;
@@ -117,16 +105,8 @@ unsafe impl Backend for Jemalloc {
 
     #[inline(always)]
     unsafe fn free(&self, block: *mut u8, layout: Layout) {
-        // A glob, so that it hides the stand-in only if it has a `free_sized`.
-        use tikv_jemalloc_sys::*;
-        // SAFETY: the block is live, and the size is its class. jemalloc needs an alignment only to
-        // find the class, so the block may have been made with other flags.
-        unsafe {
-            match flags(layout.size(), layout.align()) {
-                0 => free_sized(block.cast(), layout.size()),
-                flags => sdallocx(block.cast(), layout.size(), flags),
-            }
-        }
+        // SAFETY: the block is live, and has this size and these flags.
+        unsafe { sdallocx(block.cast(), layout.size(), flags(layout.size(), layout.align())) }
     }
 
     #[inline]
