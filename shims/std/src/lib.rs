@@ -128,3 +128,11 @@ pub fn carry<R>(f: impl FnOnce() -> R) -> impl FnOnce() -> R {
 pub fn is_installed() -> bool {
     root().scope(|| LEDGER.sees(|| drop(std::hint::black_box(Box::new(0u8)))))
 }
+
+/// Keeps idle threads from slowing repeated refusals, with Linux's `membarrier`. Returns whether
+/// that works here. A seccomp filter must allow the call, or answer it with an error.
+///
+/// Call it early: once there are other threads, it takes some milliseconds.
+pub fn enable_barrier() -> bool {
+    os::enable_barrier()
+}

@@ -66,7 +66,7 @@ unsafe impl Platform for Process {
     }
 
     fn adopt_context(&self) -> bool {
-        os::adopt_process();
+        os::watch_forks();
         let denials =
             Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
         denials == DENIALS && os::watch_thread()

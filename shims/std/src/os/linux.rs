@@ -6,29 +6,28 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapledger_linux::{ExitHook, enable_barrier, on_fork};
-pub use heapledger_linux::{Mmap as Pages, barrier, cpu_id, now, relax};
+use heapledger_linux::{ExitHook, on_fork};
+pub use heapledger_linux::{Mmap as Pages, barrier, cpu_id, enable_barrier, now, relax};
 
 use crate::process::{LEDGER, Process, Tables};
 
 type Fork = heapledger_core::Fork<'static, Process, Tables>;
 
 static THREAD_EXIT: ExitHook = ExitHook::new(end_thread);
-static IS_ADOPTED: AtomicBool = AtomicBool::new(false);
+static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     // `ManuallyDrop` keeps it free of a destructor, whose registration would allocate.
     static FORK: Cell<Option<ManuallyDrop<Fork>>> = const { Cell::new(None) };
 }
 
-/// Arranges for the ledger to hear when the process forks, and for barriers to work.
-pub fn adopt_process() {
+/// Arranges for the ledger to hear when the process forks.
+pub fn watch_forks() {
     // The first charge registers. Handlers registered later prepare earlier, so few run while
     // the ledger is locked.
     // Threads that race here all register, since none may take a lock before one has.
-    if !IS_ADOPTED.load(Relaxed) && on_fork(before_fork, in_parent, in_child) {
-        IS_ADOPTED.store(true, Relaxed);
-        enable_barrier();
+    if !WATCHING_FORKS.load(Relaxed) && on_fork(before_fork, in_parent, in_child) {
+        WATCHING_FORKS.store(true, Relaxed);
     }
 }
 

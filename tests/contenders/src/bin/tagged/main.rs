@@ -38,7 +38,10 @@ fn main() {
     let tenant = child(&root);
     let in_query = |work: &mut dyn FnMut()| child(&tenant).scope(work);
     let per_request = || PerRequest(std::array::from_fn(|_| child(&root)));
-    let figure = match run.case.as_str() {
+    let case = run.case.strip_suffix("-with-barrier").inspect(|_| {
+        assert!(heapledger::enable_barrier(), "this system has no barrier");
+    });
+    let figure = match case.unwrap_or(&run.case) {
         "service" => workloads::serve(&run, per_request(), || ()),
         "service-bytes" => {
             let mut bytes: usize = 0;
