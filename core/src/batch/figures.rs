@@ -41,7 +41,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 return Sum { pending, high, ..published() };
             }
             drop(entry);
-            Sum { used: self.recalled_usage(registry, level, false), pending: 0, high: 0 }
+            Sum { used: self.recalled_usage(registry, level), pending: 0, high: 0 }
         })
     }
 
@@ -50,28 +50,35 @@ impl<P: Platform, S: Tables> Books<P, S> {
     pub fn peak(&self, level: LevelOf<'_, S>) -> isize {
         let Sum { used, pending, high } = self.sum(level);
         if S::Batches::EXISTS && used.wrapping_add(high.max(pending)) > level.node.peak() {
-            self.locked(|registry| self.recalled_usage(registry, level, false));
+            self.locked(|registry| self.recalled_usage(registry, level));
         }
         level.node.peak()
     }
 
-    fn recalled_usage(
-        &self,
-        registry: &mut Registry,
-        level: LevelOf<'_, S>,
-        near_limit: bool,
-    ) -> isize {
+    fn recalled_usage(&self, registry: &mut Registry, level: LevelOf<'_, S>) -> isize {
         self.freeze_and_recall(registry, level, Busy::Wait);
+        let used = level.node.used();
+        self.thaw(level, false);
+        used
+    }
+
+    /// The same where a limit hangs on the answer, so that one over the limit must be certain.
+    fn usage_near_limit(&self, registry: &mut Registry, level: LevelOf<'_, S>) -> isize {
         let used = loop {
             let entry = self.tree.lock(level.node);
-            let (used, settlements) = (entry.node.used(), entry.settlements());
+            let (before, settlements) = (entry.node.used(), entry.settlements());
             drop(entry);
-            let is_over = near_limit && used > level.node.limit();
-            if !is_over || self.confirm(registry, level, settlements) {
+            self.freeze_and_recall(registry, level, Busy::Wait);
+            let used = level.node.used();
+            if used <= level.node.limit() {
                 break used;
             }
+            if self.is_unchanged(level, settlements) {
+                self.dispel_doubt(registry, level);
+                break before;
+            }
         };
-        self.thaw(level, near_limit);
+        self.thaw(level, true);
         used
     }
 
@@ -87,7 +94,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
             (entry.verdict(0, level.node.limit(), false), entry.node.used())
         });
         if verdict == Verdict::Unsure {
-            used = self.locked(|registry| self.recalled_usage(registry, level, true));
+            used = self.locked(|registry| self.usage_near_limit(registry, level));
         }
         (verdict != Verdict::Fits && used > level.node.limit()).then_some(used)
     }

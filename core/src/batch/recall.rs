@@ -29,13 +29,13 @@ impl<P: Platform, S: Tables> Books<P, S> {
         busy: Busy,
     ) -> bool {
         let leases = self.tree.lock(level.node).lending.map_or(0, |mut lending| {
+            #[cfg(feature = "audit")]
+            {
+                registry.recalls += u64::from(lending.leases > 0 && !lending.frozen);
+            }
             lending.frozen = true;
             lending.leases
         });
-        #[cfg(feature = "audit")]
-        {
-            registry.recalls += u64::from(leases > 0);
-        }
         self.visit_leases(registry, level, leases, busy, |counter, leases, seat| {
             self.recall(counter, leases, seat);
         })
@@ -71,34 +71,31 @@ impl<P: Platform, S: Tables> Books<P, S> {
         unvisited == 0 || !has_skipped
     }
 
-    /// Checks a reading of a recalled tracker's counters, taken when it had had this many
-    /// `settlements`. Returns whether it stands. Otherwise more has been published.
+    /// Whether nothing has been published for `level` since it had had this many `settlements`.
     ///
-    /// The recall may have missed a free (B5), though the reading shows a charge that came after
-    /// that free. Whoever has seen the charge can see the free, so a second visit finds it.
-    pub(super) fn confirm(
-        &self,
-        registry: &Registry,
-        level: LevelOf<'_, S>,
-        settlements: u32,
-    ) -> bool {
+    /// A recall can miss a free (B5), while the counters show a charge that came after that free.
+    /// Whoever has seen the charge can see the free. So a reading that is too high stands only
+    /// if a later recall of every lease found nothing new.
+    pub(super) fn is_unchanged(&self, level: LevelOf<'_, S>, settlements: u32) -> bool {
+        self.tree.lock(level.node).settlements() == settlements
+    }
+
+    /// Takes from a frozen tracker's recalled leases the windows that they kept for unseen frees
+    /// (B6). Idle owners would leave them there, and every near miss would recall again.
+    pub(super) fn dispel_doubt(&self, registry: &Registry, level: LevelOf<'_, S>) {
         let lending = self.tree.lock(level.node).lending;
         let leases = lending.filter(|it| it.refunds > 0).map_or(0, |it| it.leases);
-        // Idle owners would keep their windows, and every near miss would recall again (B6).
-        let is_final = leases > 0 && self.platform.barrier();
-        let revisit = |counter: &Counter, leases: &mut Leases, seat| {
-            leases.fold(counter);
-            if is_final {
+        if leases == 0 || !self.platform.barrier() {
+            return;
+        }
+        self.visit_leases(registry, level, leases, Busy::Skip, |counter, leases, seat| {
+            // Only the holder of the ledger's lock recalls, so this was closed before the barrier.
+            if leases.focus.recalled.contains(seat) {
+                leases.fold(counter);
                 leases.focus.rule_out_unseen_frees();
-            }
-            if is_final || leases.at(seat).pending != 0 {
                 self.publish_recalled(leases, seat);
             }
-        };
-        if !self.visit_leases(registry, level, leases, Busy::Skip, revisit) {
-            self.visit_leases(registry, level, leases, Busy::Wait, revisit);
-        }
-        self.tree.lock(level.node).settlements() == settlements
+        });
     }
 
     pub(super) fn thaw(&self, level: LevelOf<'_, S>, near_limit: bool) {
@@ -114,10 +111,16 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if !leases.focus.seats().contains(seat) {
             return self.settle(leases, seat);
         }
-        counter.close();
+        let is_new = !leases.focus.recalled.contains(seat);
+        if is_new {
+            counter.close();
+            leases.focus.recalled.insert(seat);
+        }
         leases.fold(counter);
-        leases.focus.recalled.insert(seat);
-        self.publish_recalled(leases, seat);
+        let lease = leases.at(seat);
+        if is_new || lease.pending != 0 || lease.high != 0 {
+            self.publish_recalled(leases, seat);
+        }
     }
 
     /// Publishes a lease that has to stay (B5).

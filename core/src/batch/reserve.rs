@@ -121,7 +121,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// keep its lock for long. What the others give back is usually enough.
     fn reserve_with_recalls(&self, change: Change) -> Result<(), Refusal> {
         let mut registry = self.lock();
-        let [mut frozen_depths, mut recalled_depths, mut certain_depths] = [0u32; 3];
+        let (mut frozen_depths, mut certain_depths): (u32, u32) = (0, 0);
         let outcome = loop {
             match self.grant_steps(self.tree.steps(change), None, certain_depths, Grant::Reserve) {
                 Ok(()) => break Ok(()),
@@ -130,18 +130,19 @@ impl<P: Platform, S: Tables> Books<P, S> {
                     let level = self.tree.level(slot);
                     let depth = 1 << level.depth;
                     let busy = if frozen_depths & depth == 0 { Busy::Skip } else { Busy::Wait };
-                    if recalled_depths & depth != 0 {
-                        if self.confirm(&registry, level, settlements) {
-                            certain_depths |= depth;
-                        }
-                    } else if self.freeze_and_recall(&mut registry, level, busy) {
-                        recalled_depths |= depth;
-                    }
                     frozen_depths |= depth;
+                    if self.freeze_and_recall(&mut registry, level, busy)
+                        && self.is_unchanged(level, settlements)
+                    {
+                        certain_depths |= depth;
+                    }
                 }
             }
         };
         for level in self.tree.path(change.slot).filter(|at| frozen_depths >> at.depth & 1 != 0) {
+            if outcome.is_err_and(|refusal| refusal.depth == level.depth) {
+                self.dispel_doubt(&registry, level);
+            }
             self.thaw(level, true);
         }
         outcome
@@ -177,7 +178,10 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 return Err(Obstacle::Refused(Refusal::by(level.depth, &mut entry, bytes, used)));
             }
             Verdict::Unsure => {
-                return Err(Obstacle::Unsure { slot: level.slot, settlements: entry.settlements() });
+                return Err(Obstacle::Unsure {
+                    slot: level.slot,
+                    settlements: entry.settlements(),
+                });
             }
         }
         match grant {
