@@ -3,7 +3,9 @@
 //! `Relaxed` is the rule in this crate: such a value is either written under a lock that its
 //! deciding readers take too, or publishes nothing else. Any stronger ordering names its partner.
 
+use core::sync::atomic::Ordering::SeqCst;
 pub use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::compiler_fence;
 #[cfg(not(loom))]
 pub use core::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicU32, AtomicUsize as AtomicWord, fence,
@@ -26,14 +28,17 @@ pub fn partner_of_barrier(barrier: impl FnOnce() -> bool) {
     if cfg!(loom) {
         barrier();
     } else {
-        core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+        compiler_fence(SeqCst);
     }
 }
 
-/// Has the compiler lay the branch that calls this out of the way.
+/// Has the compiler lay the branch that calls this out of the way, and read memory anew there, so
+/// that the usual case keeps nothing in a register for it.
 #[cold]
 #[inline(always)]
-pub fn unlikely() {}
+pub fn unlikely() {
+    compiler_fence(SeqCst);
+}
 
 /// Reads an atomic as plain memory, which x86 can do within the instruction that uses the value.
 ///

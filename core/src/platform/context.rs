@@ -7,16 +7,17 @@ use core::{fmt, mem};
 /// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
 ///
 /// A new one is all zero bits, and it has no destructor, so it suits any thread-local storage.
+#[repr(C)]
 pub struct Context {
-    pub(crate) scope: Cell<ScopeState>,
     /// The key of this context's batch in the ledger's table.
     pub(crate) batch: Cell<Option<NonNull<()>>>,
-    pub(crate) gate: Gate,
     /// Set once the context has been adopted or has ended, so that it does not ask again.
     pub(crate) asked_for_batch: Cell<bool>,
     /// How often the conformance suite has come by.
     #[cfg(feature = "testing")]
     pub(crate) probes: Cell<u16>,
+    pub(crate) gate: Gate,
+    pub(crate) scope: Cell<ScopeState>,
 }
 
 // SAFETY: only a ledger reaches the fields, inside `Platform::with_context`, which is exclusive.
@@ -35,6 +36,13 @@ impl Context {
             #[cfg(feature = "testing")]
             probes: Cell::new(0),
         }
+    }
+
+    /// Whether the gate is for the root, and the scope is the root's and is not asking. The two
+    /// words lie side by side, so this is one comparison.
+    #[inline(always)]
+    pub(crate) fn is_all_root(&self) -> bool {
+        u64::from(self.scope.get().word) << 32 | u64::from(self.gate.0.get()) == 1
     }
 }
 
@@ -81,17 +89,17 @@ impl Gate {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct ScopeState {
-    /// While asking, the least size that counts; afterwards, what was requested.
-    pub asked: usize,
-    /// What the refusing tracker held, and its limit.
-    pub refuser_used: isize,
-    pub refuser_limit: isize,
     /// The tracker's slot, and [`Self::ASKING`]. They share a word so that the fast path tests
     /// both with one comparison.
     pub word: u32,
     /// In the low byte, the interrupt level that entered the scope, which other levels do not see
     /// (promise 7). Then the flags below, and then [`Self::refusal`].
     flags: u32,
+    /// While asking, the least size that counts; afterwards, what was requested.
+    pub asked: usize,
+    /// What the refusing tracker held, and its limit.
+    pub refuser_used: isize,
+    pub refuser_limit: isize,
 }
 
 impl ScopeState {

@@ -27,8 +27,9 @@ pub unsafe trait Platform: Sync + Sized {
     ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
     ///   The ledger takes its locks only inside `f`, except around a `fork`.
     /// - A context serves one ledger for as long as it exists.
-    /// - A task that moves to another context in the middle of a scope takes it along, with
-    ///   [`Ledger::swap_scope`](crate::Ledger::swap_scope).
+    /// - From the start of a scope to its end, a task is given the same context and never `None`,
+    ///   unless [`swap_scope`](crate::Ledger::swap_scope) or
+    ///   [`end_context`](crate::Ledger::end_context) first takes the scope out of that context.
     /// - Calls may nest.
     ///
     /// Pass `None` where there is no context yet, as in early boot. Scopes then have no effect,

@@ -4,6 +4,7 @@ use super::{Ledger, Storage};
 use crate::batch::{Admission, Refusal};
 use crate::error::Error;
 use crate::platform::{Context, Platform, ScopeState};
+use crate::sync::unlikely;
 use crate::tree::{Change, ROOT};
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
@@ -12,6 +13,12 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub(crate) fn count_ambient(&self, in_scope: bool, bytes: isize) -> Option<u32> {
         self.books.platform.with_context(|context| {
+            if !in_scope {
+                if context?.is_all_root() {
+                    return self.books.count_inline(context?, ROOT, bytes, false).then_some(ROOT);
+                }
+                unlikely();
+            }
             // A scope that is asking for a refusable allocation matches no gate.
             let word = self.visible_word(context?)?;
             let word = if in_scope { word } else { (word < ScopeState::ASKING).then_some(ROOT)? };

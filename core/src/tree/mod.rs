@@ -34,7 +34,7 @@ pub use totals::Totals;
 
 use self::node::Place;
 use crate::platform::Platform;
-use crate::sync::{impl_empty, unlikely};
+use crate::sync::impl_empty;
 use crate::text::Path;
 
 /// How many levels of trackers there can be below the root. It bounds the time under a lock.
@@ -120,10 +120,7 @@ impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
     /// a corrupt tag cannot reach outside the table.
     #[inline(always)]
     pub fn node(&self, slot: u32) -> &Node<X> {
-        self.nodes.get(slot as usize).unwrap_or_else(|| {
-            unlikely();
-            self.nodes.root()
-        })
+        self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
     }
 
     /// `slot`, or the root if it has never held a tracker. A lease on such a slot would take the
