@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::future::pending;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use heapledger_core::{Error, Observer, Plain, Sample, Sampler, Tracked};
 use heapledger_loom_tests::{Small, Thread, model};
@@ -50,5 +51,41 @@ fn a_sampler_is_whole_when_another_thread_finds_it() {
         ledger.set_sampler(Some(Box::leak(Box::new(sampler))));
         racer.join();
         assert!(observer.0.get() <= 1 && ledger.root().used_exact() == 0);
+    });
+}
+
+/// How many blocks it has heard of and not yet heard freed.
+struct Live(AtomicIsize);
+
+impl Observer for Live {
+    fn allocated(&self, _: &Sample) {
+        self.0.fetch_add(1, Relaxed);
+    }
+
+    fn freed(&self, _: usize) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+#[test]
+fn a_block_that_is_sampled_while_sampling_starts_is_not_freed_unheard() {
+    model::<Small>(|ledger| {
+        let (heap, layout) = (Tracked::with(ledger, Plain(System)), Layout::new::<u64>());
+        let [maker, freer] = [0, 1].map(Thread::on);
+        for thread in [&maker, &freer] {
+            thread.run(|| ledger.charge(1)).unwrap();
+        }
+        let racer = maker.spawn(move || {
+            // SAFETY: the size is not 0, and the block goes back with its layout.
+            unsafe {
+                let block = heap.alloc(layout);
+                freer.run(|| heap.dealloc(block, layout));
+            }
+        });
+        let observer = Box::leak(Box::new(Live(AtomicIsize::new(0))));
+        let sampler = Sampler { interval: 1, sizes: 0..=usize::MAX, peak_step: 0, observer };
+        ledger.set_sampler(Some(Box::leak(Box::new(sampler))));
+        racer.join();
+        assert!(observer.0.load(Relaxed) <= 0);
     });
 }

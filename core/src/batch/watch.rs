@@ -2,6 +2,7 @@
 
 use core::ptr;
 
+use super::recall::Busy;
 use super::{Books, Tables};
 use crate::platform::Platform;
 use crate::sync::{Acquire, AtomicBool, AtomicPtr, Relaxed, Release, impl_empty};
@@ -30,13 +31,20 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.watch.get(0).map_or(ptr::null_mut(), |watch| watch.sampler.load(Acquire))
     }
 
-    /// The recall sends each context to its lock, where it learns whether to leave the fast path.
+    /// The root is on every route, so its recall takes every context off the fast paths. That comes
+    /// first, or one context could sample a block that another then frees unheard.
     pub fn set_sampler(&self, sampler: *mut ()) {
+        let root = self.tree.level(ROOT);
+        let (Some(watch), Some(full)) = (self.watch.get(0), root.node.extras.full()) else {
+            return;
+        };
         self.watch();
-        self.reconfigure(self.tree.level(ROOT), |root| {
+        self.locked(|registry| {
+            full.sampled.store(!sampler.is_null(), Relaxed);
+            self.freeze_and_recall(registry, root, Busy::Wait);
             // Release: partner of the Acquire in `sampler`.
-            self.watch.get(0).inspect(|watch| watch.sampler.store(sampler, Release));
-            root.extras.full().inspect(|full| full.sampled.store(!sampler.is_null(), Relaxed));
+            watch.sampler.store(sampler, Release);
+            self.thaw(root, false);
         });
     }
 }
