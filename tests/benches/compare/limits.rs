@@ -67,6 +67,14 @@ pub fn report(contenders: &Contenders) {
         format!("{:.2} / {:.2} of the time beside one that is not", own / calm, shared / calm);
     println!("| Beside a thread that its own tracker / the shared tenant refuses | {slowed} |");
 
+    let unscoped = ours("service-without-scopes", 2, 10_000, 0);
+    let [bare, tagged] =
+        contenders.measure([Case { contender: "bare", name: "service", ..unscoped }, unscoped]);
+    println!(
+        "| The service with tags and no scopes | {:.2} times bare jemalloc's time |",
+        tagged / bare
+    );
+
     let service = ours("service-bytes", 2, 10_000, 0);
     let [tagged, bound] = contenders.measure([service, Case { contender: "bound", ..service }]);
     let [buffers] = contenders.measure([ours("buffer-overhead", 1, 10_000, 0)]);

@@ -4,7 +4,7 @@ mod limits;
 mod trackers;
 
 use heapledger::{Jemalloc, MIB, Tracked, Tracker};
-use heapledger_contenders::service::{Accounting, Holder, TENANTS};
+use heapledger_contenders::service::{Accounting, Holder, TENANTS, Unaccounted};
 use heapledger_contenders::{LIMIT, Run, workloads};
 
 #[global_allocator]
@@ -43,6 +43,7 @@ fn main() {
     });
     let figure = match case.unwrap_or(&run.case) {
         "service" => workloads::serve(&run, per_request(), || ()),
+        "service-without-scopes" => workloads::serve(&run, Unaccounted, || ()),
         "service-bytes" => {
             let mut bytes: usize = 0;
             workloads::serve(&run, per_request(), || bytes = root.used_exact());
