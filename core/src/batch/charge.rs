@@ -24,8 +24,8 @@ pub enum Admission {
 impl<P: Platform, S: Tables> Books<P, S> {
     /// A global allocator's fast path: counts `bytes` if the context's gate is for `slot`.
     #[inline(always)]
-    pub fn count_inline(&self, context: &Context, slot: u32, bytes: isize, scoped: bool) -> bool {
-        self.through_gate(context, Some(slot)).is_some_and(|own| own.charge(bytes, scoped))
+    pub fn count_inline(&self, context: &Context, slot: u32, bytes: isize) -> bool {
+        self.through_gate(context, Some(slot)).is_some_and(|own| own.charge(bytes))
     }
 
     /// Charges in one step.
@@ -58,7 +58,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         change.is_uniform()
             && batch.counter.is_for(change.slot)
             && !(refusable && self.tree.path(change.slot).any(|level| level.node.is_overdrawn()))
-            && batch.charge(change.bytes, false)
+            && batch.charge(change.bytes)
     }
 
     #[inline(always)]

@@ -67,13 +67,10 @@ impl Counter {
 
     /// Counts a charge of the focus, if it stays inside the edge.
     ///
-    /// Each change of scope starts the mark again, so for a `scoped` charge a branch on it would
-    /// often be mispredicted. Other charges seldom pass it.
-    ///
     /// # Safety
     /// The caller is the owner.
     #[inline(always)]
-    pub unsafe fn charge(&self, bytes: isize, scoped: bool) -> bool {
+    pub unsafe fn charge(&self, bytes: isize) -> bool {
         // SAFETY: only the owner writes the count and the mark (B1).
         let own = |atomic| unsafe { load_own(atomic) };
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
@@ -84,8 +81,8 @@ impl Counter {
         // Release: partner of the Acquire fence in `read`. Who sees the charge can see every free
         // that came before it, on any thread.
         self.count.store(count, Release);
-        if scoped || count > own(&self.mark) {
-            self.mark.store(count.max(own(&self.mark)), Relaxed);
+        if count > own(&self.mark) {
+            self.mark.store(count, Relaxed);
         }
         true
     }

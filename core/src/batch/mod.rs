@@ -96,9 +96,9 @@ impl<'b> Own<'b> {
 
     /// See [`Counter::charge`].
     #[inline(always)]
-    fn charge(self, bytes: isize, scoped: bool) -> bool {
+    fn charge(self, bytes: isize) -> bool {
         // SAFETY: the context is the running one, and the batch is its own.
-        unsafe { self.batch.counter.charge(bytes, scoped) }
+        unsafe { self.batch.counter.charge(bytes) }
     }
 }
 

@@ -15,14 +15,14 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         self.books.platform.with_context(|context| {
             if !in_scope {
                 if context?.is_all_root() {
-                    return self.books.count_inline(context?, ROOT, bytes, false).then_some(ROOT);
+                    return self.books.count_inline(context?, ROOT, bytes).then_some(ROOT);
                 }
                 unlikely();
             }
             // A scope that is asking for a refusable allocation matches no gate.
             let word = self.visible_word(context?)?;
             let word = if in_scope { word } else { (word < ScopeState::ASKING).then_some(ROOT)? };
-            self.books.count_inline(context?, word, bytes, in_scope).then_some(word)
+            self.books.count_inline(context?, word, bytes).then_some(word)
         })
     }
 

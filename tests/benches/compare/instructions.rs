@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::contenders::{ALL, Case, Contenders};
 
 /// What each of ours adds to bare jemalloc's pair on x86-64, with Rust 1.95.
-const RECORDED: [(&str, u64); 2] = [("tagged", 45), ("bound", 34)];
+const RECORDED: [(&str, u64); 2] = [("tagged", 43), ("bound", 34)];
 const PAIRS: usize = 2_000_000;
 
 fn count(contenders: &Contenders, contender: &'static str, operations: usize) -> u64 {
