@@ -21,9 +21,9 @@ fn check_windows<P: Platform, S: Tables>(
     for seat in leases.taken.filter(|seat| !leases.focus.recalled.contains(*seat)) {
         let lease = leases.at(seat);
         let on = |route: &Route, counts| if route.seats.contains(seat) { counts } else { [0; 2] };
-        let own = on(&leases.focus.own, [now.count, leases.focus.own.lowest]);
+        let count = on(&leases.focus.count, [now.count, leases.focus.count.lowest]);
         let lane = on(&leases.focus.lane, [now.lane, leases.focus.lane.lowest]);
-        let counts = [own[0] + lane[0], own[1] + lane[1]];
+        let counts = [count[0] + lane[0], count[1] + lane[1]];
         let is_within = |count: &isize| {
             (-lease.refund..=lease.allowance).contains(&(lease.pending + count))
                 && leases.share.covered.contains(lease.pending + count)

@@ -102,7 +102,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         let ticket = Ticket::of(level);
         leases.hint(ticket);
         let seat = leases.find(level);
-        if leases.focus.own.seats.contains(ticket.seat()) {
+        if leases.focus.count.seats.contains(ticket.seat()) {
             return seat.is_some();
         }
         if seat.is_some_and(|seat| leases.at(seat).covers(-bytes)) {

@@ -28,7 +28,7 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
 
     #[inline]
     pub(super) fn with_lock(books: &'b Books<P, S>, own: Own<'b>, leases: Held<'b>) -> Self {
-        let target = leases.focus.own.is_open().then_some(leases.focus.own.ticket);
+        let target = leases.focus.count.is_open().then_some(leases.focus.count.ticket);
         let mut desk = Self { books, own, leases, drifted: false, target };
         desk.leases.fold_and_reset(&own.counter);
         // Nothing of the owner's can be in flight now, so recalled leases can end (B5).
@@ -57,7 +57,7 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
     /// `refocus`, its tracker becomes the focus, as it does where there is none.
     #[inline(always)]
     pub fn apply(&mut self, change: Change, reserved: bool, refocus: bool) {
-        let refocus = refocus || !self.leases.focus.own.is_open();
+        let refocus = refocus || !self.leases.focus.count.is_open();
         self.note_use(change.slot, refocus);
         for (level, bytes) in self.books.tree.steps(change) {
             if self.make_room(level, bytes, reserved, refocus) {
@@ -116,7 +116,7 @@ impl<'b, P: Platform, S: Tables> Desk<'b, P, S> {
         may_evict_focus: bool,
     ) -> bool {
         let seat = Ticket::of(level).seat();
-        let is_blocked = self.leases.focus.own.seats.contains(seat)
+        let is_blocked = self.leases.focus.count.seats.contains(seat)
             && !may_evict_focus
             && self.leases.find(level).is_none();
         let may_lease = !reserved && !is_blocked;

@@ -27,7 +27,7 @@ impl Route {
 
 /// What the counter counts for.
 pub struct Focus {
-    pub own: Route,
+    pub count: Route,
     pub lane: Route,
     /// The seats on those routes whose leases were recalled (B5). While there is one, the edges
     /// are closed.
@@ -35,13 +35,13 @@ pub struct Focus {
     /// What a recall last folded. It is all 0 unless one has.
     folded: Reading,
 }
-impl_empty!([] Focus { own, lane, recalled, folded });
+impl_empty!([] Focus { count, lane, recalled, folded });
 
 impl Focus {
     /// The leases that the counter may be holding bytes for.
     #[inline]
     pub fn seats(&self) -> Seats {
-        self.own.seats | self.lane.seats
+        self.count.seats | self.lane.seats
     }
 
     #[inline]
@@ -57,7 +57,7 @@ impl Focus {
     fn lane_movement(&self, seat: Seat, now: Reading) -> Movement {
         let folded = self.folded;
         let is_news = now.lane_mark > folded.lane_mark.max(folded.mark + folded.lane);
-        let has_risen = is_news && self.own.seats.contains(seat);
+        let has_risen = is_news && self.count.seats.contains(seat);
         let top = if has_risen { now.lane_mark - folded.count - folded.lane } else { 0 };
         Movement { net: now.lane - folded.lane, top }
     }
@@ -65,7 +65,8 @@ impl Focus {
     /// What a fold would add to the lease in `seat`.
     pub fn unfolded(&self, seat: Seat, now: Reading) -> Movement {
         let on = |route: &Route, it| if route.seats.contains(seat) { it } else { Movement::NONE };
-        on(&self.lane, self.lane_movement(seat, now)).then(on(&self.own, self.count_movement(now)))
+        on(&self.lane, self.lane_movement(seat, now))
+            .then(on(&self.count, self.count_movement(now)))
     }
 
     /// How much the owner could have freed of the tracker in `seat` since a recall's fold (B5).
@@ -73,18 +74,18 @@ impl Focus {
         let on = |route: &Route, folded: isize| {
             if route.seats.contains(seat) { (folded - route.lowest).max(0) } else { 0 }
         };
-        on(&self.own, self.folded.count) + on(&self.lane, self.folded.lane)
+        on(&self.count, self.folded.count) + on(&self.lane, self.folded.lane)
     }
 
     /// Notes that a recall's fold has seen every free that will not go on to the lock (B6).
     pub fn rule_out_unseen_frees(&mut self) {
-        (self.own.lowest, self.lane.lowest) = (self.folded.count, self.folded.lane);
+        (self.count.lowest, self.lane.lowest) = (self.folded.count, self.folded.lane);
     }
 
     /// Whether the counter holds a free that no lease stands behind. It can when the slot that it
     /// counted for has been reused.
     pub fn has_stray_free(&self, now: Reading) -> bool {
-        (!self.own.is_open() && now.count != self.folded.count)
+        (!self.count.is_open() && now.count != self.folded.count)
             || (!self.lane.is_open() && now.lane != self.folded.lane)
     }
 }
@@ -116,9 +117,9 @@ impl Leases {
             self.fold_lane(now);
             (self.focus.folded.lane, self.focus.folded.lane_mark) = (now.lane, now.lane_mark);
         }
-        if self.focus.own.is_open() {
+        if self.focus.count.is_open() {
             let movement = self.focus.count_movement(now);
-            self.move_along(self.focus.own.ticket, |_, _| movement);
+            self.move_along(self.focus.count.ticket, |_, _| movement);
             (self.focus.folded.count, self.focus.folded.mark) = (now.count, now.mark);
         }
     }
@@ -153,7 +154,7 @@ impl Leases {
                 return false;
             }
         }
-        self.focus.own = Route { seats, lowest, ticket: target };
+        self.focus.count = Route { seats, lowest, ticket: target };
         own.counter.open(target.slot(), lowest, highest);
         own.context.gate.set(Some(target.slot()));
         if seats.meets(self.watched) {
@@ -165,7 +166,7 @@ impl Leases {
 
     #[inline]
     pub fn aim_at_nobody(&mut self, own: Own<'_>) {
-        self.focus.own.seats = Seats::NONE;
+        self.focus.count.seats = Seats::NONE;
         own.counter.drop_focus();
         own.context.gate.set(None);
     }

@@ -15,7 +15,7 @@ impl Leases {
     pub fn credit_in_new_lane(&mut self, counter: &Counter, owner: u32, bytes: isize) -> bool {
         let Some(ticket) = self.recent(owner) else { return false };
         let Some((seats, room_apart)) = self.survey(ticket) else { return false };
-        let shared_room = counter.count() - self.focus.own.lowest;
+        let shared_room = counter.count() - self.focus.count.lowest;
         if bytes > room_apart.min(shared_room) {
             return false;
         }
@@ -31,7 +31,7 @@ impl Leases {
     /// and does nothing, unless the count is running.
     #[inline(always)]
     pub fn end_lane(&mut self, counter: &Counter) -> bool {
-        if self.focus.recalled != Seats::NONE || !self.focus.own.is_open() {
+        if self.focus.recalled != Seats::NONE || !self.focus.count.is_open() {
             return false;
         }
         if self.focus.lane.is_open() {
@@ -51,7 +51,7 @@ impl Leases {
         let (mut seats, mut room) = (Seats::NONE, isize::MAX);
         while ticket != Ticket::NONE {
             let lease = Some(self.at(ticket.seat())).filter(|lease| lease.ticket == ticket)?;
-            if !self.focus.own.seats.contains(ticket.seat()) {
+            if !self.focus.count.seats.contains(ticket.seat()) {
                 room = room.min(lease.pending - (-lease.refund).max(self.share.covered.least));
             }
             seats.insert(ticket.seat());
@@ -62,7 +62,7 @@ impl Leases {
 
     #[inline(always)]
     fn shift_lowest(&mut self, counter: &Counter, by: isize) {
-        self.focus.own.lowest += by;
-        counter.set_lowest(self.focus.own.lowest);
+        self.focus.count.lowest += by;
+        counter.set_lowest(self.focus.count.lowest);
     }
 }

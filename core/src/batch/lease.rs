@@ -240,7 +240,7 @@ impl Leases {
         }
         self.taken.remove(seat);
         self.watched.remove(seat);
-        for route in [&mut self.focus.own, &mut self.focus.lane] {
+        for route in [&mut self.focus.count, &mut self.focus.lane] {
             if route.seats.contains(seat) {
                 route.seats = Seats::NONE;
             }

@@ -29,7 +29,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if focus.recalled | focus.lane.seats != Seats::NONE || !counter.is_for(left) {
             return self.leave_slowly(own, leases, left, next);
         }
-        let ticket = focus.own.ticket;
+        let ticket = focus.count.ticket;
         let movement = Movement { net: counter.count(), top: counter.mark() };
         counter.reset();
         if left == ROOT {
