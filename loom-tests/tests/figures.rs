@@ -125,3 +125,18 @@ fn a_reader_does_not_lose_the_peak_before_a_foreign_free() {
         assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (90, 140));
     });
 }
+
+#[test]
+fn a_peak_that_slips_past_a_recall_before_a_foreign_free_is_kept() {
+    model::<Small>(|ledger| {
+        let (thread, tag) = with_open_lane(ledger);
+        thread.run(|| ledger.charge(7).map(|_| ledger.credit(tag, 20))).unwrap();
+        let racer = thread.spawn(move || {
+            ledger.charge(40).unwrap();
+            ledger.credit(tag, 50);
+        });
+        ledger.flush();
+        racer.join();
+        assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (77, 127));
+    });
+}

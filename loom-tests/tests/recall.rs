@@ -117,6 +117,20 @@ fn against_a_free_in_the_lane() {
 }
 
 #[test]
+fn against_a_free_in_the_lane_of_a_shared_ancestor() {
+    model::<Small>(|ledger| {
+        let (tenant, owner, _) = owner_with_40_bytes(ledger);
+        let query = tenant.child("query").build().unwrap();
+        let tag = Thread::on(1).run(|| query.scope(|| ledger.charge(200))).unwrap();
+        owner.run(|| ledger.credit(tag, 1));
+        let racer = owner.spawn(move || ledger.credit(tag, 60));
+        assert!(fits(&tenant, LIMIT - 239));
+        racer.join();
+        assert_room(&tenant, 60);
+    });
+}
+
+#[test]
 fn against_a_free_that_passes_the_edge() {
     model::<Small>(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);

@@ -338,3 +338,16 @@ fn a_parent_with_a_protected_child_is_not_taken_for_a_leaf() {
     Thread::on(&ledger, 0).run(|| cache.scope(|| ledger.checkpoint())).unwrap();
     assert_eq!([&tenant, &query].map(|it| it.is_cancelled()), [false, true]);
 }
+
+#[test]
+fn an_untagged_allocator_on_its_fast_path_still_hears_a_request_for_a_refusal() {
+    let ledger: Box<SimLedger> = Box::default();
+    let (root, heap) = (ledger.root(), Tracked::untagged_with(&ledger, Plain(System)));
+    root.set_limit(Some(MIB));
+    Thread::on(&ledger, 0).run(|| {
+        drop(Block::new(&heap, 8));
+        // This thread's allowance is now uncovered, and its counter is still open.
+        let _full = Thread::on(&ledger, 1).run(|| root.charge(MIB)).unwrap();
+        assert_eq!(refuser(ledger.refusable(0, || Block::new(&heap, 8).ok_or(()))), "root");
+    });
+}

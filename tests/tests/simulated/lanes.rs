@@ -45,6 +45,36 @@ fn a_free_far_past_the_edge_is_published_at_once() {
     }
 }
 
+#[test]
+fn the_lane_and_the_count_together_stay_inside_every_window() {
+    // The owner's cap, the shared tenant's, and the buffer: each in turn is the narrowest.
+    for (owner_cap, tenant_cap, buffer) in [(300, MIB, MIB), (MIB, 300, MIB), (MIB, MIB, 300)] {
+        for seed in 1..40usize {
+            let ledger: Box<SimLedger> = Box::default();
+            ledger.set_budget(MIB, buffer);
+            let tenant = ledger.root().child("tenant").cap(tenant_cap).build().unwrap();
+            let owners = ["one", "two"].map(|it| tenant.child(it).cap(owner_cap).build().unwrap());
+            let running = child(&tenant, "running", None);
+            let tags = [&owners[0], &owners[1], &running].map(|tracker| {
+                std::mem::forget(tracker.charge(MIB));
+                tag_of(&ledger, tracker)
+            });
+            Thread::on(&ledger, 0).run(|| {
+                running.scope(|| {
+                    for step in 0..100 {
+                        let (choice, bytes) = (step * seed / 7 % 4, 1 + step * seed * 13 % 90);
+                        match tags.get(choice) {
+                            Some(tag) => ledger.credit(*tag, bytes),
+                            None => _ = ledger.charge(3 * bytes),
+                        }
+                        ledger.audit().check().unwrap();
+                    }
+                });
+            });
+        }
+    }
+}
+
 /// Room for two trackers beneath the root.
 type TwoSlots = Batched<3, 2, 2>;
 
