@@ -31,20 +31,26 @@ fn the_last_free_against_the_last_handle_against_reuse() {
 }
 
 #[test]
-fn the_last_free_in_a_lane_against_reuse() {
-    model::<OneSlot>(|ledger| {
-        let (root, freeing) = (ledger.root(), Thread::on(0));
-        let old = root.child("old").build().unwrap();
-        let tag = Thread::on(1).run(|| old.scope(|| ledger.charge(1 << 20))).unwrap();
-        drop(old);
-        freeing.run(|| ledger.charge(7).map(|_| ledger.credit(tag, 1))).unwrap();
-        let freeing = freeing.spawn(move || ledger.credit(tag, (1 << 20) - 1));
-        let early = root.child("new").build();
-        freeing.join();
-        ledger.audit().check().unwrap();
-        let new = early.or_else(|_| root.child("new").build()).unwrap();
-        assert_eq!((new.used_exact(), new.peak(), root.used_exact()), (0, 0, 7));
-    });
+fn a_last_free_far_past_the_edge_against_reuse() {
+    const BYTES: usize = 6 << 20;
+    for in_lane in [false, true] {
+        model::<OneSlot>(move |ledger| {
+            let (root, freeing) = (ledger.root(), Thread::on(0));
+            let old = root.child("old").build().unwrap();
+            let tag = Thread::on(1).run(|| old.scope(|| ledger.charge(BYTES))).unwrap();
+            freeing.run(|| {
+                drop(if in_lane { &root } else { &old }.charge(7));
+                ledger.credit(tag, 1);
+            });
+            drop(old);
+            let freeing = freeing.spawn(move || ledger.credit(tag, BYTES - 1));
+            let early = root.child("new").build();
+            freeing.join();
+            ledger.audit().check().unwrap();
+            let new = early.or_else(|_| root.child("new").build()).unwrap();
+            assert_eq!((new.used_exact(), new.peak(), root.used_exact()), (0, 0, 0));
+        });
+    }
 }
 
 #[test]
