@@ -25,7 +25,8 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// A global allocator's fast path: counts `bytes` if the context's gate is for `slot`.
     #[inline(always)]
     pub fn count_inline(&self, context: &Context, slot: u32, bytes: isize) -> bool {
-        self.through_gate(context, Some(slot)).is_some_and(|own| own.charge(bytes))
+        self.through_gate(context, |it| &it.charge_gate, Some(slot))
+            .is_some_and(|own| own.charge(bytes))
     }
 
     /// Charges in one step.

@@ -22,11 +22,12 @@ impl<P: Platform, S: Tables> Books<P, S> {
             #[inline(always)]
             |context| {
                 let context = context?;
-                let (own, credit) = match self.through_gate(context, Some(slot)) {
+                let (own, credit) = match self.through_gate(context, |it| &it.free_gate, Some(slot))
+                {
                     Some(own) => (own, own.counter.credit(bytes, &self.platform)),
                     None => {
                         unlikely();
-                        let own = self.through_gate(context, None)?;
+                        let own = self.through_gate(context, |it| &it.free_gate, None)?;
                         (own, own.counter.credit_lane(slot, bytes, &self.platform))
                     }
                 };

@@ -156,10 +156,13 @@ impl Leases {
         }
         self.focus.count = Route { seats, lowest, ticket: target };
         own.counter.open(target.slot(), lowest, highest);
-        own.context.gate.set(Some(target.slot()));
+        own.context.set_gates(Some(target.slot()));
         if seats.meets(self.watched) {
             unlikely();
-            own.context.gate.set(None);
+            own.context.charge_gate.set(None);
+            if self.is_sampled {
+                own.context.free_gate.set(None);
+            }
         }
         true
     }
@@ -168,6 +171,6 @@ impl Leases {
     pub fn aim_at_nobody(&mut self, own: Own<'_>) {
         self.focus.count.seats = Seats::NONE;
         own.counter.drop_focus();
-        own.context.gate.set(None);
+        own.context.set_gates(None);
     }
 }

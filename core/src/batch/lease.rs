@@ -5,7 +5,7 @@ use super::counter::INLINE_BELOW;
 use super::focus::Focus;
 use super::seat::{SEATS, Seat, Seats, Ticket};
 use crate::sync::impl_empty;
-use crate::tree::{CAPACITY, Entry, Extras, Level, Node};
+use crate::tree::{CAPACITY, Entry, Extras, Full, Level, Node};
 
 /// The window that a lease starts with near a limit. It doubles from there.
 const FIRST_WINDOW: isize = 4 << 10;
@@ -161,8 +161,10 @@ impl Lease {
 #[repr(C)]
 pub struct Leases {
     pub taken: Seats,
-    /// The leases whose trackers keep a global allocator off its fast path. Changing that recalls.
+    /// The leases whose trackers keep allocations off the fast path. Changing that recalls.
     pub watched: Seats,
+    /// Whether the root had a sampler when its lease was taken, which keeps frees off it too.
+    pub is_sampled: bool,
     pub focus: Focus,
     pub share: Share,
     /// Whether a context owns the batch, and if not, one more than the index of the next spare.
@@ -173,7 +175,7 @@ pub struct Leases {
     hints: [u8; SEATS],
     seats: [Lease; SEATS],
 }
-impl_empty!([] Leases { taken, watched, focus, share, in_use, next_spare, index, hints, seats });
+impl_empty!([] Leases { taken, watched, is_sampled, focus, share, in_use, next_spare, index, hints, seats });
 
 impl Leases {
     #[inline(always)]
@@ -223,6 +225,9 @@ impl Leases {
             (lease.ticket, lease.parent) = (ticket, Ticket::above(level));
             if !level.node.allows_inline(INLINE_BELOW) {
                 self.watched.insert(ticket.seat());
+            }
+            if ticket.seat().is_root() {
+                self.is_sampled = level.node.extras.full().is_some_and(Full::is_sampled);
             }
             self.taken.insert(ticket.seat());
         }

@@ -2,7 +2,7 @@
 
 use super::seat::Seats;
 use super::{Batch, Books, Own, Tables};
-use crate::platform::{Context, Platform};
+use crate::platform::{Context, Gate, Platform};
 use crate::sync::{empty, impl_empty};
 use crate::tree::{Hand, Table};
 
@@ -32,15 +32,17 @@ impl<P: Platform, S: Tables> Books<P, S> {
         Some(Own { context, batch })
     }
 
-    /// The context's batch, if its gate is for `slot`, or with `None` for any tracker.
+    /// The context's batch, if that `gate` of its is for `slot`, or with `None` for any tracker.
     #[inline(always)]
     pub(super) fn through_gate<'b>(
         &'b self,
         context: &'b Context,
+        gate: impl FnOnce(&Context) -> &Gate,
         slot: Option<u32>,
     ) -> Option<Own<'b>> {
-        let is_open = slot.map_or(context.gate.is_open(), |slot| context.gate.is_for(slot));
-        // SAFETY: only the owner of a batch opens its gate, and `end_batch` shuts it.
+        let gate = gate(context);
+        let is_open = slot.map_or(gate.is_open(), |slot| gate.is_for(slot));
+        // SAFETY: only the owner of a batch opens a gate, and `end_batch` shuts both.
         (S::Batches::EXISTS && is_open).then(|| unsafe { self.batch(context).unwrap_unchecked() })
     }
 
@@ -94,7 +96,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     pub fn end_batch(&self, context: &Context) {
         context.asked_for_batch.set(true);
         if let Some(Own { batch, .. }) = self.batch(context) {
-            context.gate.set(None);
+            context.set_gates(None);
             context.batch.set(None);
             self.retire(&mut self.lock(), batch);
         }

@@ -16,8 +16,11 @@ pub struct Context {
     /// How often the conformance suite has come by.
     #[cfg(feature = "testing")]
     pub(crate) probes: Cell<u16>,
-    pub(crate) gate: Gate,
+    /// It is shut while anything needs to see each allocation.
+    pub(crate) charge_gate: Gate,
     pub(crate) scope: Cell<ScopeState>,
+    /// It is shut while a sampler needs to see each free.
+    pub(crate) free_gate: Gate,
 }
 
 // SAFETY: only a ledger reaches the fields, inside `Platform::with_context`, which is exclusive.
@@ -31,18 +34,26 @@ impl Context {
         Self {
             scope: Cell::new(ScopeState::ROOT),
             batch: Cell::new(None),
-            gate: Gate(Cell::new(0)),
+            charge_gate: Gate(Cell::new(0)),
+            free_gate: Gate(Cell::new(0)),
             asked_for_batch: Cell::new(false),
             #[cfg(feature = "testing")]
             probes: Cell::new(0),
         }
     }
 
-    /// Whether the gate is for the root, and the scope is the root's and is not asking. The two
+    /// Whether charges count for the root, and the scope is the root's and is not asking. The two
     /// words lie side by side, so this is one comparison.
     #[inline(always)]
     pub(crate) fn is_all_root(&self) -> bool {
-        u64::from(self.scope.get().word) << 32 | u64::from(self.gate.0.get()) == 1
+        u64::from(self.scope.get().word) << 32 | u64::from(self.charge_gate.0.get()) == 1
+    }
+
+    /// Sets both gates.
+    #[inline(always)]
+    pub(crate) fn set_gates(&self, slot: Option<u32>) {
+        self.charge_gate.set(slot);
+        self.free_gate.set(slot);
     }
 }
 
@@ -59,8 +70,8 @@ impl Default for Context {
     }
 }
 
-/// The tracker that a global allocator's fast paths may count for. It is open only while the
-/// context has a batch whose counter is for that tracker, and nothing needs to see each block.
+/// The tracker that one of a global allocator's fast paths may count for. It is open only while
+/// the context has a batch whose counter is for that tracker.
 pub struct Gate(
     /// One more than the slot, or 0.
     Cell<u32>,

@@ -6,7 +6,7 @@ mod context;
 use core::time::Duration;
 
 pub use backend::{Backend, Pages, Plain};
-pub use context::{Context, ScopeState};
+pub use context::{Context, Gate, ScopeState};
 
 /// How the ledger finds out who is running. No method may unwind.
 ///

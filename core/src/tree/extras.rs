@@ -95,10 +95,15 @@ impl Full {
         self.counting.load(Relaxed)
     }
 
+    #[inline]
+    pub fn is_sampled(&self) -> bool {
+        self.sampled.load(Relaxed)
+    }
+
     /// Whether something needs to see each allocation in the tracker.
     #[inline]
     pub(super) fn is_watched(&self) -> bool {
-        self.is_counting() || self.sampled.load(Relaxed)
+        self.is_counting() || self.is_sampled()
     }
 }
 
