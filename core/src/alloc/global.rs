@@ -1,7 +1,7 @@
 //! The global allocator, which charges whichever scope is current.
 //!
-//! The slow paths take a layout in parts and the allocator last, so that the fast paths need not
-//! move their arguments.
+//! The slow paths take the allocator last, and those of a free take the layout in parts, so that
+//! the fast paths need not move their arguments.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;

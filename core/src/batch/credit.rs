@@ -109,8 +109,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if seat.is_some_and(|seat| leases.at(seat).covers(-bytes)) {
             return true;
         }
-        self.clear_seat(leases, level);
-        leases.widen(level, &mut self.tree.lock(level.node), -bytes, true)
+        self.take_lease(leases, level, -bytes)
     }
 
     #[inline(never)]

@@ -196,11 +196,24 @@ impl<P: Platform, S: Tables> Books<P, S> {
 
     /// Ends another tracker's lease in the seat of `level`.
     #[inline]
-    pub(super) fn clear_seat(&self, leases: &mut Leases, level: LevelOf<'_, S>) {
+    fn clear_seat(&self, leases: &mut Leases, level: LevelOf<'_, S>) {
         let ticket = Ticket::of(level);
         if ![ticket, Ticket::NONE].contains(&leases.at(ticket.seat()).ticket) {
             self.settle(leases, ticket.seat());
         }
+    }
+
+    /// Takes or widens the lease on `level` for `bytes` that cannot be refused, whoever had its
+    /// seat. Returns whether the tracker allowed that.
+    #[inline(always)]
+    pub(super) fn take_lease(
+        &self,
+        leases: &mut Leases,
+        level: LevelOf<'_, S>,
+        bytes: isize,
+    ) -> bool {
+        self.clear_seat(leases, level);
+        leases.widen(level, &mut self.tree.lock(level.node), bytes, true)
     }
 
     /// Brings the batch's contribution up to date if the root's lease has left the range that it

@@ -37,7 +37,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                 high = high.max(lease.high).max(lease.pending + top);
             }
             let entry = self.tree.lock(level.node);
-            if entry.lending.as_ref().is_some_and(|lending| lending.settlements == before) {
+            if entry.settlements() == before {
                 return Sum { pending, high, ..published() };
             }
             drop(entry);

@@ -55,8 +55,7 @@ impl Lease {
 
     #[inline]
     pub fn record(&mut self, bytes: isize) {
-        self.pending += bytes;
-        self.high = self.high.max(self.pending);
+        self.shift(Movement { net: bytes, top: bytes });
     }
 
     #[inline(always)]

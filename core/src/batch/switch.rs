@@ -1,9 +1,9 @@
 //! What a batch does when its context changes scope.
 
 use super::desk::Desk;
-use super::lease::{Leases, Movement};
+use super::lease::Movement;
 use super::seat::{Seat, Seats, Ticket};
-use super::{Books, Held, LevelOf, Own, Tables};
+use super::{Books, Held, Own, Tables};
 use crate::platform::{Context, Platform};
 use crate::tree::ROOT;
 
@@ -78,7 +78,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
         self.keep_within_budget(&mut leases, false);
         let mut target = None;
         for level in self.tree.path(next) {
-            if !self.take_lease(&mut leases, level) {
+            if leases.find(level).is_none() && !self.take_lease(&mut leases, level, 0) {
                 break;
             }
             let target = *target.get_or_insert(Ticket::of(level));
@@ -88,15 +88,6 @@ impl<P: Platform, S: Tables> Books<P, S> {
             }
         }
         leases.aim_at_nobody(own);
-    }
-
-    /// Returns whether the batch has a lease on `level`, or could take one.
-    #[inline(always)]
-    fn take_lease(&self, leases: &mut Leases, level: LevelOf<'_, S>) -> bool {
-        leases.find(level).is_some() || {
-            self.clear_seat(leases, level);
-            leases.widen(level, &mut self.tree.lock(level.node), 0, true)
-        }
     }
 
     /// A forced charge that overlapped a recall counts from here on (promise 3).

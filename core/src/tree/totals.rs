@@ -67,9 +67,10 @@ impl<X: Extras> Node<X> {
     /// Hands the totals to the parent, before the slot is reused.
     pub(super) fn bequeath(&self, parent: &Self) {
         if let (Some(own), Some(heir)) = (self.extras.full(), parent.extras.full())
-            && self.totals() != Totals::default()
+            && let totals = self.totals()
+            && totals != Totals::default()
         {
-            heir.inherited.set(heir.inherited.get().plus(self.totals()));
+            heir.inherited.set(heir.inherited.get().plus(totals));
             own.inherited.set(Totals::default());
         }
     }
