@@ -113,7 +113,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
 
     /// Admits the change that `charge` makes for the current scope.
     #[inline(always)]
-    fn admit(
+    pub(super) fn admit(
         &self,
         requested: usize,
         charge: impl FnOnce(u32) -> Change,
@@ -129,7 +129,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// `block` is null, or the backend's pointer to a live block of this class.
     #[inline(always)]
-    unsafe fn conclude(
+    pub(super) unsafe fn conclude(
         &self,
         block: *mut u8,
         class: Layout,
@@ -212,42 +212,6 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             heap.credit_and_free(block, Layout::from_size_align_unchecked(size, align), owner)
         }
     }
-
-    /// # Safety
-    /// `block` is a live block of this allocator with the class `old`, and `new` is a class with
-    /// the same alignment.
-    unsafe fn resize(&self, block: *mut u8, old: Layout, new: Layout, requested: usize) -> *mut u8 {
-        let books = &self.ledger.books;
-        // SAFETY: the block is live. Its tag is read first, since resizing may cut it off.
-        let owner = unsafe { self.owner(block, old) };
-        // SAFETY: the block is live, and both classes are the backend's.
-        let resize = || unsafe { self.backend.resize(block, old, new.size()) };
-        let resize = || self.ledger.noting_resize(owner, block, old.size(), resize);
-        if new.size() < old.size() {
-            let shrunk = resize();
-            if !shrunk.is_null() {
-                books.credit(owner, bytes(old) - bytes(new));
-                // SAFETY: the backend has just given the block this class.
-                unsafe { self.set_owner(shrunk, new, owner) };
-                self.ledger.note_live(owner, shrunk, new.size());
-            }
-            return shrunk;
-        }
-        let mut release = None;
-        let Some((change, admission)) = self.admit(requested, |heir| {
-            let charge;
-            (charge, release) = books.tree.transfer(owner, bytes(old), heir, bytes(new));
-            charge
-        }) else {
-            return ptr::null_mut();
-        };
-        // SAFETY: the backend has just given the block this class.
-        let grown = unsafe { self.conclude(resize(), new, change, admission) };
-        if let Some(release) = release.filter(|_| !grown.is_null()) {
-            books.apply(release, false);
-        }
-        grown
-    }
 }
 
 // SAFETY: each block is the backend's, of a class that holds the layout and then the tag. The
@@ -283,18 +247,10 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
 
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         let block = whole_block(block);
-        // SAFETY: the block is live.
-        match (unsafe { self.class_of_live(layout) }, self.class_like(layout, new_size)) {
-            (old, Some(new)) if old == new => block,
-            // SAFETY: the block is live, and this layout gave it its class.
-            (old, Some(new)) => unsafe {
-                if S::Batches::EXISTS {
-                    self.resize(block, old, new, new_size)
-                } else {
-                    self.resize_unbatched(block, old, new, new_size)
-                }
-            },
-            _ => ptr::null_mut(),
+        // SAFETY: the block is live, and has this layout.
+        unsafe {
+            let grown = self.grow_small(block, layout, new_size);
+            grown.unwrap_or_else(|| self.resize_slowly(block, layout, new_size))
         }
     }
 }

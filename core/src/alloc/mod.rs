@@ -6,6 +6,7 @@ mod explicit;
 mod global;
 mod owners;
 mod request;
+mod resize;
 mod sample;
 mod tags;
 mod unbatched;

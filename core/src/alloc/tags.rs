@@ -56,8 +56,14 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
     #[inline(always)]
     pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
+        self.inline_class_like(layout, layout.size())
+    }
+
+    /// The same for a request with the alignment of `layout`. `size` is at most `isize::MAX`.
+    #[inline(always)]
+    pub(super) fn inline_class_like(&self, layout: Layout, size: usize) -> Option<Layout> {
         const { assert!(INLINE_BELOW <= Self::LEAST_MAPPED, "the fast path writes a tag") };
-        small_class(&self.backend, layout.size() + Self::TAG_BYTES, layout)
+        small_class(&self.backend, size + Self::TAG_BYTES, layout)
     }
 
     #[inline(always)]

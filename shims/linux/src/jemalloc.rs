@@ -37,7 +37,11 @@ const fn class_of(size: usize) -> usize {
 /// The greatest class below [`SMALL`].
 const LAST_SMALL: usize = SMALL - if QUANTUM > SMALL / 8 { QUANTUM } else { SMALL / 8 };
 
-/// The classes of the sizes up to that, in steps of 8 bytes.
+/// With the least page size, the greatest class that jemalloc cuts from a slab. The classes above
+/// it depend on jemalloc's version and options.
+const LAST_IN_SLAB: usize = 14 << 10;
+
+/// The classes of the sizes up to [`LAST_SMALL`], in steps of 8 bytes.
 const CLASSES: &[u16; LAST_SMALL / STEP] = &{
     let (mut classes, mut index) = ([0; LAST_SMALL / STEP], 0);
     while index < classes.len() {
@@ -62,6 +66,9 @@ unsafe impl Backend for Jemalloc {
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.usable_size_inline(layout.size(), layout.align()).or_else(|| {
+            if (LAST_SMALL..=LAST_IN_SLAB).contains(&layout.size()) && layout.align() <= 16 {
+                return Some(class_of(layout.size()));
+            }
             // SAFETY: the size is not 0.
             let class = unsafe { nallocx(layout.size().max(1), MALLOCX_ALIGN(layout.align())) };
             (class != 0).then_some(class)
@@ -111,7 +118,19 @@ unsafe impl Backend for Jemalloc {
 
     #[inline]
     unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the block is live, and a usable size is not 0.
-        unsafe { rallocx(block.cast(), new_size, flags(new_size, layout.align())).cast() }
+        let (old_size, align) = (layout.size(), layout.align());
+        // SAFETY: the block is live, and a usable size is not 0 and makes a layout.
+        unsafe {
+            if old_size.max(new_size) >= SMALL {
+                return rallocx(block.cast(), new_size, flags(new_size, align)).cast();
+            }
+            // A small block changes class only by moving, and `rallocx` has no fast path for that.
+            let moved = self.allocate(Layout::from_size_align_unchecked(new_size, align));
+            if !moved.is_null() {
+                moved.copy_from_nonoverlapping(block, old_size.min(new_size));
+                self.free(block, layout);
+            }
+            moved
+        }
     }
 }

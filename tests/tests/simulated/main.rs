@@ -6,6 +6,7 @@ mod budget;
 mod costs;
 mod edges;
 mod futures;
+mod growth;
 mod lanes;
 mod promises;
 mod properties;
