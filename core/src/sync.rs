@@ -35,7 +35,7 @@ pub fn partner_of_barrier(barrier: impl FnOnce() -> bool) {
 /// Has the compiler lay the branch that calls this out of the way, and read memory anew there, so
 /// that the usual case keeps nothing in a register for it.
 #[cold]
-#[inline(always)]
+#[inline]
 pub fn unlikely() {
     compiler_fence(SeqCst);
 }

@@ -3,7 +3,7 @@
 use crate::platform::Platform;
 use crate::sync::{
     Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own,
-    partner_of_barrier,
+    partner_of_barrier, unlikely,
 };
 
 /// A global allocator's fast path serves size classes below this.
@@ -76,6 +76,7 @@ impl Counter {
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
         let count = own(&self.count).wrapping_add(bytes);
         if count > self.upper.load(Relaxed) {
+            unlikely();
             return false;
         }
         // Release: partner of the Acquire fence in `read`. Who sees the charge can see every free
@@ -111,6 +112,7 @@ impl Counter {
         let before = self.lane.load(Relaxed);
         let top = self.mark() + before;
         if top > self.lane_mark.load(Relaxed) {
+            unlikely();
             self.lane_mark.store(top, Relaxed);
         }
         let lane = before.wrapping_sub(bytes);

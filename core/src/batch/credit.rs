@@ -32,6 +32,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                     }
                 };
                 if credit == Credit::Overrun {
+                    unlikely();
                     let mut parked = cargo;
                     black_box(&mut parked);
                     self.mend(own, slot, bytes);

@@ -51,6 +51,13 @@ const CLASSES: &[u16; LAST_SMALL / STEP] = &{
     classes
 };
 
+/// Being cold, it has the compiler lay out the fast paths for sizes that are in the table.
+#[cold]
+#[inline]
+fn beyond_the_table() -> Option<usize> {
+    None
+}
+
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
 /// that is enough up to 16 bytes. It is enough for any small class too, since jemalloc lays those
 /// blocks end to end from the start of a page.
@@ -78,7 +85,10 @@ unsafe impl Backend for Jemalloc {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         // jemalloc rounds a small size up to its alignment, and takes the class of that.
-        let class = usize::from(*CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP)?);
+        let Some(&class) = CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP) else {
+            return beyond_the_table();
+        };
+        let class = usize::from(class);
         // SAFETY: the table ends there. Saying so spares the callers a test.
         unsafe { core::hint::assert_unchecked(class <= LAST_SMALL) };
         Some(class)
