@@ -9,6 +9,7 @@ mod jemalloc;
 pub mod memory;
 mod pages;
 mod prefault;
+mod stay_loaded;
 mod threads;
 
 pub use barrier::{barrier, enable_barrier};
