@@ -52,6 +52,15 @@ pub trait TryReserve {
     }
 }
 
+/// The fewest elements that std's `try_reserve` makes room for.
+const fn first_capacity<T>() -> usize {
+    match size_of::<T>() {
+        1 => 8,
+        ..=1024 => 4,
+        _ => 1,
+    }
+}
+
 macro_rules! impl_try_reserve {
     ([$($generics:tt)*] $collection:ty, $element:ty $(, $exact:ident)?) => {
         impl<$($generics)*> TryReserve for $collection {
@@ -68,7 +77,8 @@ macro_rules! impl_try_reserve {
 
             $(
                 fn can_ask_for_less(&self, additional: usize) -> bool {
-                    self.len().saturating_add(additional) < self.capacity().saturating_mul(2)
+                    let doubled = self.capacity().saturating_mul(2);
+                    self.len().saturating_add(additional) < doubled.max(first_capacity::<$element>())
                 }
 
                 fn try_reserve_exact(&mut self, additional: usize) -> Result<(), TryReserveError> {

@@ -72,3 +72,20 @@ fn a_vector_that_cannot_double_takes_what_it_needs() {
     assert_eq!(rows.capacity(), rows.len() + 1);
     assert!(query.scope(|| heapledger::try_reserve(&mut rows, (1 << 20) + 1)).is_err());
 }
+
+#[test]
+fn a_short_collection_takes_less_than_stds_first_capacity() {
+    fn fits(limit: usize, mut collection: impl TryReserve, additional: usize) -> (bool, usize) {
+        let query = tracker(limit);
+        (query.scope(|| try_reserve(&mut collection, additional)).is_ok(), query.refusals())
+    }
+    type Row = [u8; 1000];
+    assert_eq!(fits(8, String::new(), 1), (true, 1));
+    assert_eq!(fits(KIB, Vec::<Row>::new(), 1), (true, 1));
+    assert_eq!(fits(2 * KIB, vec![[0u8; 1000]], 1), (true, 1));
+    assert_eq!(fits(3 * KIB, VecDeque::<Row>::new(), 3), (true, 1));
+    assert_eq!(fits(2 * KIB, BinaryHeap::<[u8; 1024]>::new(), 1), (true, 1));
+    // Where there is no less to ask for, it is refused once.
+    assert_eq!(fits(3 * KIB, Vec::<Row>::new(), 4), (false, 1));
+    assert_eq!(fits(KIB, Vec::<[u8; 1025]>::new(), 1), (false, 1));
+}
