@@ -98,6 +98,17 @@ fn one_monitor_runs_at_a_time_and_leaves_nothing_behind() {
 }
 
 #[test]
+fn a_cache_that_leaves_under_pressure_is_restored() {
+    let _alone = alone();
+    let cache = cache(|_| {});
+    let registration = pressure::add_cache(cache.clone());
+    let (monitor, _) = start(LIMIT + 1);
+    assert_eq!(cache.used(), 0);
+    drop((registration, monitor));
+    assert_eq!(cache.used(), 100 * MIB);
+}
+
+#[test]
 fn a_bad_file_stops_the_start_and_later_is_reported_once() {
     let _alone = alone();
     let (fixture, limit) = (Fixture::machine(), "sys/v2/pod/app/memory.max");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
 
 use super::Event;
-use super::service::{Service, as_overhead, lock};
+use super::service::{Service, as_overhead, contain, lock};
 
 /// Memory that can be dropped and made again. See [`add_cache`].
 pub trait Cache: Send + Sync + 'static {
@@ -33,6 +33,17 @@ pub enum Member {
     Listener(Box<dyn Fn(Event<'_>) + Send + Sync>),
 }
 
+/// Whoever lets go last restores a cache, so no pass can shrink it afterwards.
+impl Drop for Member {
+    fn drop(&mut self) {
+        if let Self::Cache(cache, given) = self
+            && *given.get_mut() != 100
+        {
+            as_overhead(|| contain(|| cache.set_capacity(100)));
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Registry {
     registered: u64,
@@ -48,6 +59,8 @@ impl Registry {
 
 /// Keeps a cache, spillable work or a listener registered. After it is dropped, only a pass that is
 /// already under way can still call it.
+///
+/// Dropping it restores a cache that is shrunk, so hold no lock then that [`Cache::set_capacity`] takes.
 #[must_use = "the registration ends when this is dropped"]
 pub struct Registration {
     service: &'static Service,
