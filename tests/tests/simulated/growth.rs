@@ -1,6 +1,8 @@
 //! Small blocks that grow while the fast path is open.
 
-use heapledger_core::{MIB, Tracked};
+use std::alloc::{GlobalAlloc, Layout, System};
+
+use heapledger_core::{MIB, Plain, Tracked};
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, SimTracker, Thread};
 
@@ -74,4 +76,47 @@ fn a_count_that_another_thread_starts_sees_each_growth() {
         assert!(block.resize(196) && block.resize(296));
         assert_eq!(query.allocations(), 2);
     });
+}
+
+/// The system's allocator, which does something else in the middle of each resize.
+struct Meanwhile<F>(F);
+
+// SAFETY: each method is its namesake of `System`.
+unsafe impl<F: Fn()> GlobalAlloc for Meanwhile<F> {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the contracts are the same.
+        unsafe { System.dealloc(block, layout) }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        self.0();
+        // SAFETY: the contracts are the same.
+        unsafe { System.realloc(block, layout, size) }
+    }
+}
+
+#[test]
+fn growth_is_its_scopes_though_the_counter_is_taken_while_the_backend_runs() {
+    let events: [fn(&SimLedger, &Thread, &SimTracker); 3] = [
+        |_, thread, other| thread.interrupt(|| drop(other.charge(7))),
+        |ledger, _, _| Thread::on(ledger, 1).run(|| ledger.flush()),
+        |ledger, _, _| ledger.end_context(),
+    ];
+    for event in events {
+        let ledger: Box<SimLedger> = Box::default();
+        let [query, other] = ["query", "other"].map(|name| child(&ledger.root(), name, None));
+        let thread = Thread::on(&ledger, 0);
+        let heap = Tracked::with(&ledger, Plain(Meanwhile(|| event(&ledger, &thread, &other))));
+        let grow = || Block::new(&heap, 96).and_then(|mut it| it.resize(196).then_some(it));
+        let block = thread.run(|| query.scope(grow)).unwrap();
+        assert_eq!([figures(&query), figures(&ledger.root())], [(200, 200); 2]);
+        drop(block);
+        assert_eq!([&query, &other, &ledger.root()].map(|it| it.used_exact()), [0; 3]);
+        ledger.audit().check().unwrap();
+    }
 }
