@@ -2,9 +2,11 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ptr;
+use std::sync::Arc;
 
 use heapledger_core::{Batched, Error, Growing, Plain, Tracked};
-use heapledger_loom_tests::{SystemPages, Thread, model};
+use heapledger_loom_tests::{ModelTracker, SystemPages, Thread, model};
+use loom::sync::mpsc;
 
 /// Room for one tracker beneath the root.
 type OneSlot = Batched<2, 2, 2>;
@@ -64,6 +66,41 @@ fn a_charge_through_the_last_handle_keeps_the_slot() {
 }
 
 #[test]
+fn a_last_free_that_zeroes_held_beside_a_lease_against_reuse() {
+    model::<OneSlot>(|ledger| {
+        let (root, idle) = (ledger.root(), Thread::on(0));
+        let old = root.child("old").cap(40).build().unwrap();
+        // The charge fills its allowance and stays deferred, so publishing the free leaves 0.
+        let last = idle.run(|| old.charge(40)).unwrap();
+        drop(old);
+        let freeing = Thread::on(1).spawn(move || {
+            drop(last);
+            ledger.end_context();
+        });
+        let early = root.child("new").build();
+        freeing.join();
+        let new = early.or_else(|_| root.child("new").build()).unwrap();
+        let _first = new.charge(10).unwrap();
+        assert_eq!((new.used(), new.peak(), root.used_exact()), (10, 10, 10));
+    });
+}
+
+#[test]
+fn a_charge_without_a_lease_after_the_unlocked_test_keeps_the_slot() {
+    model::<OneSlot>(|ledger| {
+        let (root, thread) = (ledger.root(), Thread::on(0));
+        let old = root.child("old").limit(1600).build().unwrap();
+        // After a recall that the limit forced, the tracker grants no lease for a while.
+        thread.run(|| drop(old.charge(1)));
+        drop(old.try_charge(1600).unwrap());
+        thread.run(|| ledger.checkpoint()).unwrap();
+        let racer = thread.spawn(move || old.scope(|| ledger.charge(40)).unwrap());
+        assert_eq!(root.child("new").build(), Err(Error::TableFull));
+        racer.join();
+    });
+}
+
+#[test]
 fn a_reader_of_the_name_is_done_before_its_slot_is_reused() {
     model::<OneSlot>(|ledger| {
         let old = ledger.root().child("old").build().unwrap();
@@ -74,6 +111,66 @@ fn a_reader_of_the_name_is_done_before_its_slot_is_reused() {
             new.is_ok_and(|new| new.name() == "new") || ledger.root().child("new").build().is_ok()
         );
     });
+}
+
+#[test]
+fn a_borrowed_scope_that_is_swapped_out_keeps_the_slot() {
+    model::<OneSlot>(|ledger| {
+        let root = ledger.root();
+        let old = root.child("old").build().unwrap();
+        let racer = Thread::on(0).spawn(move || {
+            let parked = old.scope(|| ledger.swap_scope(ledger.root().into()));
+            drop(old);
+            drop(ledger.swap_scope(parked));
+            assert_eq!(ledger.current().name(), "old");
+            ledger.end_context();
+        });
+        let early = root.child("new").build();
+        racer.join();
+        assert_sole_handle(&root, early);
+    });
+}
+
+/// A context on which two fibers take turns, without swapping their scopes.
+struct Shared(Thread);
+
+// SAFETY: the fibers hand it over through channels, so only one is in the ledger at a time.
+unsafe impl Sync for Shared {}
+
+#[test]
+fn a_borrowed_scope_that_a_nested_one_outlives_keeps_the_slot() {
+    model::<OneSlot>(|ledger| {
+        let (root, shared) = (ledger.root(), Arc::new(Shared(Thread::on(0))));
+        let old = root.child("old").build().unwrap();
+        let ((has_entered, entered), (may_leave, leave)) = (mpsc::channel(), mpsc::channel());
+        let theirs = shared.clone();
+        let fiber = move || {
+            theirs.0.run(|| {
+                ledger
+                    .root()
+                    .scope(|| has_entered.send(()).map(|()| leave.recv()))
+                    .unwrap()
+                    .unwrap();
+                assert_eq!(ledger.current().name(), "old");
+                ledger.end_context();
+            });
+        };
+        let (racer, _) =
+            shared.0.run(|| old.scope(|| (Thread::on(0).spawn(fiber), entered.recv())));
+        may_leave.send(()).unwrap();
+        drop(old);
+        let early = root.child("new").build();
+        racer.join();
+        assert_sole_handle(&root, early);
+    });
+}
+
+/// Checks that the slot is, or can be, a new tracker's, and that its one handle alone keeps it.
+fn assert_sole_handle(root: &ModelTracker<OneSlot>, early: Result<ModelTracker<OneSlot>, Error>) {
+    let new = early.or_else(|_| root.child("new").build()).unwrap();
+    assert_eq!(root.child("newer").build(), Err(Error::TableFull));
+    drop(new);
+    root.child("newer").build().unwrap();
 }
 
 #[test]
