@@ -1,7 +1,11 @@
 //! Refusable charges against each other and against the settings (promise 3).
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
 use heapledger_core::{Error, Fixed};
 use heapledger_loom_tests::{ModelTracker, Small, Thread, model};
+use loom::sync::atomic::AtomicBool;
 
 /// A thread that has a lease on `tracker`, with an allowance that it is not using.
 fn with_allowance(tracker: &ModelTracker, cpu: usize) -> Thread {
@@ -109,5 +113,26 @@ fn an_idle_allowance_is_not_spent_after_a_forced_charge_took_its_room() {
         let ((granted, idle), _) = (idle.join(), forcing.join());
         assert_eq!(root.used_exact(), if granted { 1640 } else { 1590 });
         assert!(matches!(idle.run(|| ledger.try_charge(11)), Err(Error::Refused { .. })));
+    });
+}
+
+#[test]
+fn a_forced_charge_that_overdraws_an_ancestor_stops_an_allowance_beneath_it() {
+    model::<Small>(|ledger| {
+        let root = ledger.root();
+        root.set_limit(Some(1600));
+        let [left, right] = ["left", "right"].map(|name| root.child(name).build().unwrap());
+        let (idle, forcing) = (with_allowance(&left, 0), with_allowance(&right, 1));
+        let is_forced = Arc::new(AtomicBool::new(false));
+        let signal = is_forced.clone();
+        let forcing = forcing.spawn(move || {
+            std::mem::forget(right.charge(1601).unwrap());
+            signal.store(true, Release);
+        });
+        let is_late = is_forced.load(Acquire);
+        let granted = idle.run(|| left.try_charge(10).map(std::mem::forget).is_ok());
+        forcing.join();
+        assert!(!(is_late && granted) && idle.run(|| left.try_charge(1)).is_err());
+        assert_eq!(root.used_exact(), if granted { 1611 } else { 1601 });
     });
 }
