@@ -5,7 +5,7 @@ use core::alloc::Layout;
 use core::ptr;
 
 use super::{Tracked, bytes};
-use crate::batch::Admission;
+use crate::batch::{Admission, INLINE_BELOW};
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, Storage};
 use crate::tree::{Change, Table};
@@ -24,7 +24,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         new_size: usize,
     ) -> Option<*mut u8> {
         let old = self.inline_class(layout).filter(|_| S::Batches::EXISTS)?;
-        let new = self.inline_class_like(layout, new_size).filter(|it| it.size() > old.size())?;
+        // C's `realloc` passes on any size, even one that a tag would overflow.
+        let new = self.inline_class_like(layout, new_size.min(INLINE_BELOW));
+        let new = new.filter(|it| it.size() > old.size())?;
         // If the counter takes 0 bytes, the request cannot be refused and nothing watches it.
         let slot = self.ledger.count_ambient(TAGGED, 0)?;
         // SAFETY: the block is live, both classes are the backend's, and neither is mapped.
