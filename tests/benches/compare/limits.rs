@@ -67,12 +67,14 @@ pub fn report(contenders: &Contenders) {
         format!("{:.2} / {:.2} of the time beside one that is not", own / calm, shared / calm);
     println!("| Beside a thread that its own tracker / the shared tenant refuses | {slowed} |");
 
-    let unscoped = ours("service-without-scopes", 2, 10_000, 0);
-    let [bare, tagged] =
-        contenders.measure([Case { contender: "bare", name: "service", ..unscoped }, unscoped]);
+    let [unscoped, in_tenants, whole] = ["service-without-scopes", "service-in-tenants", "service"]
+        .map(|name| ours(name, 2, 10_000, 0));
+    let [bare, times @ ..] =
+        contenders.measure([Case { contender: "bare", ..whole }, unscoped, in_tenants, whole]);
+    let ratios = times.map(|time| format!("{:.2}", time / bare)).join(" / ");
     println!(
-        "| The service with tags and no scopes | {:.2} times bare jemalloc's time |",
-        tagged / bare
+        "| The service with tags alone / and scopes / and a tracker for each request \
+         | {ratios} times bare jemalloc's time |"
     );
 
     let service = ours("service-bytes", 2, 10_000, 0);

@@ -14,10 +14,11 @@ fn child(parent: &Tracker) -> Tracker {
     parent.child("child").limit(LIMIT).build().unwrap()
 }
 
-/// The tenants, the cache and the writer. Each request gets a tracker with a limit.
-struct PerRequest([Tracker; TENANTS.len() + 2]);
+/// The tenants, the cache and the writer. With `PER_REQUEST`, each request gets a tracker with a
+/// limit, and otherwise it runs in its tenant's scope.
+struct Holders<const PER_REQUEST: bool>([Tracker; TENANTS.len() + 2]);
 
-impl Accounting for PerRequest {
+impl<const PER_REQUEST: bool> Accounting for Holders<PER_REQUEST> {
     fn scope<R>(&self, holder: Holder, f: impl FnOnce() -> R) -> R {
         match holder {
             Holder::Tenant(index) => &self.0[index],
@@ -28,7 +29,9 @@ impl Accounting for PerRequest {
     }
 
     async fn request<F: Future + Send>(&self, tenant: usize, future: F) -> F::Output {
-        self.0[tenant].child("request").limit(MIB).build().unwrap().run(future).await.unwrap()
+        let tenant = &self.0[tenant];
+        let own = PER_REQUEST.then(|| tenant.child("request").limit(MIB).build().unwrap());
+        own.as_ref().unwrap_or(tenant).run(future).await.unwrap()
     }
 }
 
@@ -37,16 +40,17 @@ fn main() {
     root.set_limit(Some(LIMIT));
     let tenant = child(&root);
     let in_query = |work: &mut dyn FnMut()| child(&tenant).scope(work);
-    let per_request = || PerRequest(std::array::from_fn(|_| child(&root)));
+    let holders = || std::array::from_fn(|_| child(&root));
     let case = run.case.strip_suffix("-with-barrier").inspect(|_| {
         assert!(heapledger::enable_barrier(), "this system has no barrier");
     });
     let figure = match case.unwrap_or(&run.case) {
-        "service" => workloads::serve(&run, per_request(), || ()),
+        "service" => workloads::serve(&run, Holders::<true>(holders()), || ()),
+        "service-in-tenants" => workloads::serve(&run, Holders::<false>(holders()), || ()),
         "service-without-scopes" => workloads::serve(&run, Unaccounted, || ()),
         "service-bytes" => {
             let mut bytes: usize = 0;
-            workloads::serve(&run, per_request(), || bytes = root.used_exact());
+            workloads::serve(&run, Holders::<true>(holders()), || bytes = root.used_exact());
             bytes as f64
         }
         "buffer-overhead" => trackers::buffer_overhead(&run, &tenant),
