@@ -2,6 +2,7 @@
 //! number. The workloads are compiled once, so every contender runs the same code.
 
 pub mod baseline;
+pub mod scoped_service;
 #[path = "../../src/service.rs"]
 pub mod service;
 pub mod workloads;
