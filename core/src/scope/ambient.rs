@@ -102,8 +102,12 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// The whole of such a charge, where nothing can fail afterwards.
     #[inline(always)]
     pub(crate) fn charge_at_once(&self, change: Change, refusable: bool) -> Result<(), Refusal> {
-        self.books.platform.with_context(|context| {
-            self.books.charge(context, change, refusable && self.refusals_are_on_in(context))
-        })
+        self.books.platform.with_context(
+            // Out of line, it would load the change in wider pieces than were stored, and stall.
+            #[inline(always)]
+            |context| {
+                self.books.charge(context, change, refusable && self.refusals_are_on_in(context))
+            },
+        )
     }
 }

@@ -45,7 +45,10 @@ unsafe impl Platform for Process {
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        Thread::with(|thread| f(ptr::eq(self, LEDGER.platform()).then_some(&thread.context)))
+        Thread::with(
+            #[inline(always)]
+            |thread| f(ptr::eq(self, LEDGER.platform()).then_some(&thread.context)),
+        )
     }
 
     #[inline]
