@@ -15,7 +15,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
     /// A global allocator's fast path. An overrun has been dealt with, but for telling a sampler.
     ///
     /// `cargo` comes back as it was. It is what the caller still needs after an overrun, and goes
-    /// through memory then, so that the usual case saves no registers.
+    /// through memory then, as `bytes` does, so that the usual case saves and moves no registers.
     #[inline(always)]
     pub fn credit_inline<T: Copy>(&self, slot: u32, bytes: isize, mut cargo: T) -> (Credit, T) {
         let credit = self.platform.with_context(
@@ -35,7 +35,7 @@ impl<P: Platform, S: Tables> Books<P, S> {
                     unlikely();
                     let mut parked = cargo;
                     black_box(&mut parked);
-                    self.mend(own, slot, bytes);
+                    self.mend(own, slot, black_box(bytes));
                     cargo = parked;
                 }
                 Some(credit)
