@@ -56,8 +56,22 @@ impl Contenders {
 
     /// Runs the cases in turn, round after round, and gives the median of each.
     pub fn measure<const N: usize>(&self, cases: [Case; N]) -> [f64; N] {
-        let rounds: Vec<[f64; N]> =
-            (0..self.rounds).map(|_| cases.map(|case| self.run(case))).collect();
+        self.medians(|| cases.map(|case| self.run(case)))
+    }
+
+    /// The same, but each case after the first is given as a ratio to the first. That is taken
+    /// within each round, since a shared machine's speed changes from one to the next.
+    pub fn compare<const N: usize>(&self, cases: [Case; N]) -> [f64; N] {
+        self.medians(|| {
+            let mut figures = cases.map(|case| self.run(case));
+            let first = figures[0];
+            figures[1..].iter_mut().for_each(|figure| *figure /= first);
+            figures
+        })
+    }
+
+    fn medians<const N: usize>(&self, round: impl Fn() -> [f64; N]) -> [f64; N] {
+        let rounds: Vec<[f64; N]> = (0..self.rounds).map(|_| round()).collect();
         std::array::from_fn(|index| {
             let mut figures: Vec<f64> = rounds.iter().map(|round| round[index]).collect();
             figures.sort_by(f64::total_cmp);

@@ -69,9 +69,9 @@ pub fn report(contenders: &Contenders) {
 
     let [unscoped, in_tenants, whole] = ["service-without-scopes", "service-in-tenants", "service"]
         .map(|name| ours(name, 2, 10_000, 0));
-    let [bare, times @ ..] =
-        contenders.measure([Case { contender: "bare", ..whole }, unscoped, in_tenants, whole]);
-    let ratios = times.map(|time| format!("{:.2}", time / bare)).join(" / ");
+    let [_, ratios @ ..] =
+        contenders.compare([Case { contender: "bare", ..whole }, unscoped, in_tenants, whole]);
+    let ratios = ratios.map(|ratio| format!("{ratio:.2}")).join(" / ");
     println!(
         "| The service with tags alone / and scopes / and a tracker for each request \
          | {ratios} times bare jemalloc's time |"

@@ -26,20 +26,19 @@ pub fn report(contenders: &Contenders, options: &Options) -> Result<(), String> 
             let operations =
                 options.operations.filter(|_| operations > 10_000).unwrap_or(operations);
             let size = options.size.unwrap_or(64);
-            let times = contenders.measure(ALL.map(|contender| Case {
+            let [bare, ratios @ ..] = contenders.compare(ALL.map(|contender| Case {
                 contender,
                 name,
                 threads,
                 operations,
                 size,
             }));
-            let ratios: Vec<f64> = times[1..].iter().map(|time| time / times[0]).collect();
             let cells: Vec<String> = ratios.iter().map(|ratio| format!("{ratio:.2}")).collect();
-            println!("| {name} | {threads} | {:.1} | {} |", times[0], cells.join(" | "));
+            println!("| {name} | {threads} | {bare:.1} | {} |", cells.join(" | "));
             if ["pair", "mixed", "json", "service"].contains(&name) {
                 rows.push((
                     format!("{name}, {threads} thread{}", if threads > 1 { "s" } else { "" }),
-                    ratios,
+                    ratios.to_vec(),
                 ));
             }
         }
