@@ -33,7 +33,8 @@ pub fn partner_of_barrier(barrier: impl FnOnce() -> bool) {
 }
 
 /// Has the compiler lay the branch that calls this out of the way, and read memory anew there, so
-/// that the usual case keeps nothing in a register for it.
+/// that the usual case keeps nothing in a register for it. With `inline(always)`, the call would be
+/// gone before its coldness was noted.
 #[cold]
 #[inline]
 pub fn unlikely() {

@@ -17,6 +17,7 @@ pub use barrier::{barrier, enable_barrier};
 pub use jemalloc::Jemalloc;
 pub use pages::Mmap;
 pub use prefault::Prefault;
+pub use stay_loaded::stay_loaded;
 pub use threads::{ExitHook, cpu_id, now, on_fork, relax};
 
 /// Runs `f` and puts `errno` back, since C's `free` must leave it alone.

@@ -1,23 +1,13 @@
-//! Keeps a shared library that contains this crate from being unloaded.
-//!
-//! Threads run its code after their last call into it: our exit hook, jemalloc's, and the monitor.
-//! This is done as the library loads, since an allocator must not wait for the loader's lock.
+//! Keeping a shared library from being unloaded.
 
 use core::ffi::c_void;
 use core::mem::MaybeUninit;
 
 use libc::{AT_PHDR, Dl_info, RTLD_LAZY, RTLD_NODELETE, RTLD_NOLOAD};
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = stay_loaded;
-
-/// Refers to the entry above, without which a C linker would leave it in a static library.
-pub fn link() {
-    core::hint::black_box(&ON_LOAD);
-}
-
-extern "C" fn stay_loaded() {
+/// Makes `dlclose` leave the shared library that contains this code loaded. In a program it does
+/// nothing. It takes the loader's lock, and may allocate.
+pub fn stay_loaded() {
     if cfg!(target_feature = "crt-static") {
         return;
     }

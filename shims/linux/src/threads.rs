@@ -68,7 +68,6 @@ impl ExitHook {
 
     /// Has the hook run when this thread ends. Returns false if it will not. It may allocate.
     pub fn arm(&self) -> bool {
-        crate::stay_loaded::link();
         // SAFETY: the key is live. Any value but null makes its destructor run.
         let set = |key| unsafe { libc::pthread_setspecific(key, ptr::dangling()) == 0 };
         keeping_errno(|| self.key().is_some_and(set))

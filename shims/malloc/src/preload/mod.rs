@@ -32,6 +32,12 @@ static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
 /// The loader calls this before `main`. See `build.rs`.
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_preload_start() {
+    start();
+    // SAFETY: the location is this thread's. C promises a program that it starts at 0.
+    unsafe { *libc::__errno_location() = 0 };
+}
+
+fn start() {
     crate::new::prepare_nothrow();
     let limit = setting(LIMIT, |value| size::parse(&value.to_string_lossy()));
     // SAFETY: before `main`, no other thread is using the environment.

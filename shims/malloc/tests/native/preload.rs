@@ -65,6 +65,15 @@ fn a_limit_refuses_what_does_not_fit() {
 }
 
 #[test]
+fn the_librarys_own_start_is_not_refused() {
+    let folder = tempdir().unwrap();
+    let program = build(folder.path(), "untouched.c", |cc| cc.arg("-ldl"));
+    let report = folder.path().join("r");
+    stdout(preloaded(program).env(LIMIT, "0").env(REPORT, &report));
+    assert_eq!(read_report(report)["refusals"], 0);
+}
+
+#[test]
 fn sizes_are_read_as_people_type_them() {
     let folder = tempdir().unwrap();
     let report = folder.path().join("r");

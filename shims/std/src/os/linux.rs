@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapledger_linux::{ExitHook, on_fork};
+use heapledger_linux::{ExitHook, on_fork, stay_loaded};
 pub use heapledger_linux::{Mmap as Pages, barrier, cpu_id, enable_barrier, now, relax};
 
 use crate::process::{LEDGER, Process, Tables};
@@ -15,6 +16,10 @@ type Fork = heapledger_core::Fork<'static, Process, Tables>;
 
 static THREAD_EXIT: ExitHook = ExitHook::new(end_thread);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
 
 thread_local! {
     // `ManuallyDrop` keeps it free of a destructor, whose registration would allocate.
@@ -33,7 +38,16 @@ pub fn watch_forks() {
 
 /// Arranges for the ledger to hear when this thread ends. Returns whether it will.
 pub fn watch_thread() -> bool {
+    // A C linker would leave it behind in a static library, if nothing referred to it.
+    black_box(&ON_LOAD);
     THREAD_EXIT.arm()
+}
+
+/// Threads run a shared library's code after their last call into it: the exit hook, jemalloc's,
+/// and the monitor. So it must stay, and that is settled now, since an allocator must not wait for
+/// the loader's lock. An earlier constructor may have set a limit on `malloc`.
+extern "C" fn on_load() {
+    LEDGER.without_refusals(stay_loaded);
 }
 
 extern "C" fn end_thread(_: *mut c_void) {

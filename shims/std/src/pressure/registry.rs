@@ -60,7 +60,8 @@ impl Registry {
 /// Keeps a cache, spillable work or a listener registered. After it is dropped, only a pass that is
 /// already under way can still call it.
 ///
-/// Dropping it restores a cache that is shrunk, so hold no lock then that [`Cache::set_capacity`] takes.
+/// Dropping it restores a cache that is shrunk, usually on the dropping thread. So hold no lock then
+/// that [`Cache::set_capacity`] takes. In a child of `fork` it does nothing.
 #[must_use = "the registration ends when this is dropped"]
 pub struct Registration {
     service: &'static Service,
@@ -89,7 +90,8 @@ impl Drop for Registration {
     }
 }
 
-/// Has the monitor shrink `cache` under pressure, and restore it afterwards.
+/// Has the monitor shrink `cache` under pressure, and restore it afterwards. Give a cache one
+/// registration at a time.
 ///
 /// If the cache has a tracker, make that [protected](heapledger_core::Builder::protected):
 /// cancelling it would free nothing.
