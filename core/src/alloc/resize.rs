@@ -11,8 +11,8 @@ use crate::scope::{Ledger, Storage};
 use crate::tree::{Change, Table};
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
-    /// The fast path, for a block of the current scope that grows and stays small. In any other
-    /// case it does nothing, and returns `None`.
+    /// The fast path, for a block of the current scope that grows and stays small, or any small
+    /// one that keeps its class. In any other case it does nothing, and returns `None`.
     ///
     /// # Safety
     /// `block` is the backend's pointer to a live block of this allocator with this layout.
@@ -25,8 +25,10 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     ) -> Option<*mut u8> {
         let old = self.inline_class(layout).filter(|_| S::Batches::EXISTS)?;
         // C's `realloc` passes on any size, even one that a tag would overflow.
-        let new = self.inline_class_like(layout, new_size.min(INLINE_BELOW));
-        let new = new.filter(|it| it.size() > old.size())?;
+        let new = self.inline_class_like(layout, new_size.min(INLINE_BELOW))?;
+        if new.size() <= old.size() {
+            return (new == old).then_some(block);
+        }
         // If the counter takes 0 bytes, the request cannot be refused and nothing watches it.
         let slot = self.ledger.count_ambient(TAGGED, 0)?;
         // SAFETY: the block is live, both classes are the backend's, and neither is mapped.
