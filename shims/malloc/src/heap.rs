@@ -31,10 +31,14 @@ pub unsafe fn release(block: *mut c_void) {
     }
 }
 
+pub fn set_errno(value: c_int) {
+    // SAFETY: the location is this thread's.
+    unsafe { *libc::__errno_location() = value };
+}
+
 /// Fails as C does: with null, and the cause in `errno`.
 #[cold]
 pub fn fail<T>(cause: c_int) -> *mut T {
-    // SAFETY: the location is this thread's.
-    unsafe { *libc::__errno_location() = cause };
+    set_errno(cause);
     std::ptr::null_mut()
 }

@@ -33,8 +33,8 @@ static OUTPUTS: OnceLock<Outputs> = OnceLock::new();
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_preload_start() {
     start();
-    // SAFETY: the location is this thread's. C promises a program that it starts at 0.
-    unsafe { *libc::__errno_location() = 0 };
+    // C promises a program that it starts at 0.
+    crate::heap::set_errno(0);
 }
 
 fn start() {
