@@ -86,14 +86,19 @@ standard_library() {
   export "CARGO_TARGET_$(tr 'a-z.-' 'A-Z__' <<<"$target")_RUSTFLAGS=--sysroot $sysroot"
 }
 
+# qemu_libraries: installs what an unpacked QEMU links to.
+qemu_libraries() {
+  apt_install libaio1 libbpf1 libcapstone4 libfdt1 libfuse3-3 libglib2.0-0 libgnutls30 libibverbs1 \
+    libjpeg62-turbo libnuma1 libpixman-1-0 libpmem1 libpng16-16 librdmacm1 libsasl2-2 libseccomp2 \
+    libslirp0 liburing2 libvdeplug2
+}
+
 # qemu_system: puts QEMU's Arm and RISC-V machines on the path. Where they are missing, Debian's
 # are unpacked and not installed, since installing them can remove a newer qemu-utils.
 qemu_system() {
   local prefix=$TOOLS/qemu debs deb
   command -v qemu-system-arm >/dev/null && command -v qemu-system-riscv64 >/dev/null && return
-  apt_install libaio1 libbpf1 libcapstone4 libfdt1 libfuse3-3 libglib2.0-0 libgnutls30 libibverbs1 \
-    libjpeg62-turbo libnuma1 libpixman-1-0 libpmem1 libpng16-16 librdmacm1 libsasl2-2 libseccomp2 \
-    libslirp0 liburing2 libvdeplug2
+  qemu_libraries
   if [ ! -d "$prefix" ]; then
     debs=$(mktemp -d)
     as_root apt-get update -qq
