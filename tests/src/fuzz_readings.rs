@@ -8,7 +8,7 @@ use heapledger_linux::memory::{Memory, ReadError, Reader};
 
 /// A 64 GiB machine with both versions of cgroups mounted. The process is in `/pod/app` of
 /// version 2, which has a limit of 8 GiB. The group `/app` of version 1 has one of 4 GiB.
-pub const MACHINE: [(&str, &str); 15] = [
+pub const MACHINE: [(&str, &str); 14] = [
     ("proc/meminfo", "MemTotal:       67108864 kB\nMemFree: 1 kB\nMemAvailable:   50331648 kB\n"),
     ("proc/self/status", "Name:\tapp\nVmRSS:\t 3145728 kB\nRssFile:\t 1048576 kB\n"),
     ("proc/self/cgroup", "0::/pod/app\n"),
@@ -18,7 +18,6 @@ pub const MACHINE: [(&str, &str); 15] = [
          30 21 0:26 / /sys/v2 rw shared:4 - cgroup2 cgroup2 rw\n\
          31 21 0:27 / /sys/v1 rw - cgroup cgroup rw,memory\n",
     ),
-    ("sys/v2/cgroup.controllers", "cpu memory\n"),
     ("sys/v2/pod/memory.max", "max\n"),
     ("sys/v2/pod/memory.high", "max\n"),
     ("sys/v2/pod/app/memory.max", "8589934592\n"),

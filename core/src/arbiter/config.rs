@@ -15,7 +15,7 @@ pub struct Config {
     /// The soft limit as a share of the limit. The default is 90.
     pub soft_percent: u8,
     /// With less available memory than this, pressure is hard. The default is 5% of physical
-    /// memory, or what the limit leaves of it if that is less.
+    /// memory, but no more than the limit leaves of that, or than half of the limit.
     pub low_watermark: Option<usize>,
     /// With less than this, pressure is soft. The default is twice the low watermark.
     pub warning_watermark: Option<usize>,
@@ -58,7 +58,8 @@ impl Config {
     pub fn thresholds(&self, physical: usize) -> Thresholds {
         let limit = self.limit.unwrap_or(percent(physical, self.limit_percent)).min(physical);
         let low_watermark = self.low_watermark.unwrap_or_else(|| {
-            let usual = (physical - limit).min(percent(physical, 5));
+            // A process cannot exhaust a machine that has more available than its whole limit.
+            let usual = (physical - limit).min(percent(physical, 5)).min(limit / 2);
             usual.min(self.warning_watermark.unwrap_or(usize::MAX))
         });
         Thresholds {

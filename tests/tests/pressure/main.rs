@@ -6,6 +6,7 @@ mod monitor;
 mod policy;
 mod properties;
 mod readers;
+mod systems;
 mod victims;
 mod waiting;
 

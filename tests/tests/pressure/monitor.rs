@@ -26,6 +26,22 @@ pub fn alone() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Whether `test` holds in a child of `fork`, where it may change the whole process.
+pub fn in_a_child(test: impl FnOnce() -> bool) -> bool {
+    // SAFETY: the child uses only the ledger and jemalloc, which prepare for it, and new threads.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(PATIENCE.as_secs() as u32);
+            let holds = panic::catch_unwind(panic::AssertUnwindSafe(test)).unwrap_or(false);
+            libc::_exit(i32::from(!holds));
+        }
+        let mut status = -1;
+        libc::waitpid(child, &mut status, 0);
+        status == 0
+    }
+}
+
 fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {

@@ -27,6 +27,17 @@ fn thresholds_for_16_64_and_256_gib() {
 }
 
 #[test]
+fn a_small_limit_on_a_large_machine_has_small_watermarks() {
+    with_machine(256 * MIB, |machine| {
+        (machine.memory.physical, machine.memory.others) = (2048 * GIB, 1958 * GIB);
+        let query = holding(machine.root.child("query").query(), 40 * MIB);
+        assert_eq!((machine.pass(0).level, verdict(&query)), (Level::Normal, Ok(())));
+        machine.memory.others = 2048 * GIB - 160 * MIB;
+        assert_eq!(machine.pass(10).level, Level::Hard);
+    });
+}
+
+#[test]
 fn a_senseless_setting_is_named() {
     let default = Config::DEFAULT;
     for (config, setting) in [

@@ -84,19 +84,27 @@ fn a_cgroup_that_is_not_mounted_is_an_error_unless_cgroups_are_left_out() {
 }
 
 #[test]
-fn a_missing_or_malformed_file_is_named() {
+fn a_missing_file_with_nothing_in_its_place_is_named() {
+    let fixture = Fixture::machine();
+    let error =
+        fixture.remove("sys/v2/pod/app/memory.stat").remove("sys/v2/pod/app/memory.current");
+    assert!(error.read().unwrap_err().path().ends_with("app/memory.current"));
+    let limits = ["sys/v2/pod/memory.max", "sys/v2/pod/app/memory.max"];
+    for name in
+        limits.into_iter().chain(["proc/meminfo", "proc/self/status", "proc/self/mountinfo"])
+    {
+        let error = Fixture::machine().remove(name).read().unwrap_err();
+        assert!(error.kind() == ErrorKind::NotFound && error.path().ends_with(name), "{error}");
+    }
+}
+
+#[test]
+fn a_malformed_file_is_named() {
     let is_read = |name: &&str| !name.starts_with("sys/v1") && !name.ends_with("memory.current");
     for name in MACHINE.iter().map(|(name, _)| *name).filter(is_read) {
-        let error = Fixture::machine().remove(name).read().unwrap_err();
-        assert_eq!(error.kind(), ErrorKind::NotFound, "{name}");
-        // Without its list of controllers, it is the top's lack of a limit that is unexplained.
-        if name.ends_with("cgroup.controllers") {
-            assert!(error.path().ends_with("sys/v2/memory.max"));
-            continue;
-        }
-        assert!(error.path().ends_with(name), "{error}");
-        for content in [&b""[..], b"-1\n", b"8 GiB\n", b"\xff\xfe\0", b"99999999999999999999999\n"]
-        {
+        let faults = [&b""[..], b"-1\n", b"8 GiB\n", b"\xff\xfe\0", b"99999999999999999999999\n"];
+        // An empty list of cgroups is a system without any.
+        for content in &faults[usize::from(name == "proc/self/cgroup")..] {
             let error = Fixture::machine().write(name, content).read().unwrap_err();
             assert!(
                 error.kind() == ErrorKind::InvalidData && error.path().ends_with(name),

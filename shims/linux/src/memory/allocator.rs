@@ -34,8 +34,8 @@ mod jemalloc {
         let (name, new) = (c"epoch".as_ptr(), (&raw mut epoch).cast());
         // SAFETY: the epoch is a `u64`.
         unsafe { mallctl(name, null_mut(), null_mut(), new, size_of::<u64>()) };
-        let pages = size(c"stats.arenas.4096.pdirty")? + size(c"stats.arenas.4096.pmuzzy")?;
-        pages.checked_mul(size(c"arenas.page")?)
+        // Muzzy pages are left out, since the reader counts those as lazily freed.
+        size(c"stats.arenas.4096.pdirty")?.checked_mul(size(c"arenas.page")?)
     }
 
     pub fn purge() {

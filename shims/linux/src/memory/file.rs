@@ -1,7 +1,8 @@
 //! Reading the kernel's text files.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::{error, fmt};
 
@@ -21,7 +22,7 @@ impl ReadError {
     }
 
     pub(super) fn malformed(path: &Path, fault: impl Into<String>) -> Self {
-        Self::new(path, io::Error::new(io::ErrorKind::InvalidData, fault.into()))
+        Self::new(path, io::Error::new(ErrorKind::InvalidData, fault.into()))
     }
 
     /// The file.
@@ -30,7 +31,7 @@ impl ReadError {
     }
 
     /// `InvalidData` if the file is malformed, or else why it could not be read.
-    pub fn kind(&self) -> io::ErrorKind {
+    pub fn kind(&self) -> ErrorKind {
         self.cause.kind()
     }
 }
@@ -49,16 +50,60 @@ impl From<ReadError> for io::Error {
     }
 }
 
-pub fn read(path: &Path) -> Result<Vec<u8>, ReadError> {
-    // The kernel reports no length, and most of its files fit this in one call.
-    let mut bytes = Vec::with_capacity(2048);
-    File::open(path)
-        .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|cause| ReadError::new(path, cause))?;
-    if bytes.len() > MAX_FILE {
-        return Err(ReadError::malformed(path, "it is longer than 32 MiB"));
+/// Reads files, and keeps each open, so that it can still be read when the process has run out of
+/// descriptors. A flood of clients tends to exhaust those and memory together.
+#[derive(Debug, Default)]
+pub struct Files(BTreeMap<PathBuf, File>);
+
+impl Files {
+    /// Opens a file anew, since its path may lead elsewhere by now, as `/proc/self` does after `fork`.
+    pub fn open(&mut self, path: &Path) -> io::Result<&File> {
+        match File::open(path) {
+            Ok(file) => _ = self.0.insert(path.to_owned(), file),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                // The kernel looks for a descriptor first, so this error hides a missing file.
+                path.metadata()?;
+                self.0.get(path).ok_or(error)?.rewind()?;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(&self.0[path])
     }
-    Ok(bytes)
+
+    pub fn read(&mut self, path: &Path) -> Result<Vec<u8>, ReadError> {
+        // The kernel reports no length, and most of its files fit this in one call.
+        let mut bytes = Vec::with_capacity(2048);
+        self.open(path)
+            .and_then(|file| file.take(MAX_FILE as u64 + 1).read_to_end(&mut bytes))
+            .map_err(|cause| ReadError::new(path, cause))?;
+        if bytes.len() > MAX_FILE {
+            return Err(ReadError::malformed(path, "it is longer than 32 MiB"));
+        }
+        Ok(bytes)
+    }
+
+    pub fn fields(&mut self, path: PathBuf) -> Result<Fields, ReadError> {
+        // A process's name may be any bytes.
+        let text = String::from_utf8_lossy(&self.read(&path)?).into_owned();
+        Ok(Fields { path, text })
+    }
+
+    /// Closes the files in a folder and beneath it.
+    pub fn close(&mut self, folder: &Path) {
+        self.0.retain(|path, _| !path.starts_with(folder));
+    }
+}
+
+/// Gives `None` for a file that this system does not have.
+pub fn optional<T>(outcome: Result<T, ReadError>) -> Result<Option<T>, ReadError> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+pub fn exists(path: &Path) -> Result<bool, ReadError> {
+    path.try_exists().map_err(|cause| ReadError::new(path, cause))
 }
 
 /// A file of one value, or of lines that each hold a key and a value.
@@ -68,18 +113,8 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub fn read(path: PathBuf) -> Result<Self, ReadError> {
-        // A process's name may be any bytes.
-        let text = String::from_utf8_lossy(&read(&path)?).into_owned();
-        Ok(Self { path, text })
-    }
-
     pub fn malformed(&self, fault: impl Into<String>) -> ReadError {
         ReadError::malformed(&self.path, fault)
-    }
-
-    pub fn lists(&self, word: &str) -> bool {
-        self.text.split_ascii_whitespace().any(|listed| listed == word)
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -94,18 +129,27 @@ impl Fields {
         }
     }
 
+    /// The whole file as one number.
+    pub fn only_number(&self) -> Result<usize, ReadError> {
+        self.number("its content", self.text.trim_ascii(), "")
+    }
+
+    /// One of the numbers in a file that has no keys.
+    pub fn column(&self, index: usize) -> Result<usize, ReadError> {
+        let text = self.text.split_ascii_whitespace().nth(index).unwrap_or_default();
+        self.number(&format!("column {}", index + 1), text, "")
+    }
+
+    /// A field in bytes. Keys with a colon, as in `MemTotal: 16 kB`, have values in KiB.
     pub fn bytes(&self, key: &str) -> Result<usize, ReadError> {
-        self.number(key, self.value(key)?, "")
+        let (unit, scale) = if key.ends_with(':') { (" kB", 1024) } else { ("", 1) };
+        Ok(self.number(key, self.value(key)?, unit)?.saturating_mul(scale))
     }
 
-    /// The sum of several fields in bytes.
+    /// The sum in bytes of those of `keys` that this kernel lists.
     pub fn sum(&self, keys: &[&str]) -> Result<usize, ReadError> {
-        keys.iter().try_fold(0, |sum, key| Ok(self.bytes(key)?.saturating_add(sum)))
-    }
-
-    /// A field such as `MemTotal: 16 kB`, in bytes.
-    pub fn kibibytes(&self, key: &str) -> Result<usize, ReadError> {
-        Ok(self.number(key, self.value(key)?, " kB")?.saturating_mul(1024))
+        let mut listed = keys.iter().filter(|key| self.has(key));
+        listed.try_fold(0, |sum, key| Ok(self.bytes(key)?.saturating_add(sum)))
     }
 
     fn values(&self, key: &str) -> impl Iterator<Item = &str> {

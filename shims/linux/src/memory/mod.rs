@@ -1,11 +1,13 @@
 //! How much memory the process has and may have, from `/proc` and the cgroup file system.
 //!
-//! A file that is missing or malformed is an error that names it. It never reads as 0 or as no limit.
+//! A figure that a system does not give is derived from those that it does. A file that is
+//! malformed, or missing with nothing in its place, is an error that names it.
 
 mod allocator;
 mod cgroup;
 mod file;
 mod mounts;
+mod process;
 
 use std::path::PathBuf;
 
@@ -13,22 +15,24 @@ pub use allocator::{purge, purgeable};
 pub use cgroup::Cgroup;
 pub use file::ReadError;
 
-use self::file::Fields;
+use self::file::{Fields, Files, optional};
 use self::mounts::Hierarchy;
+use self::process::LazyFree;
 
 /// This process's resident memory in bytes, as `top` shows it.
 ///
 /// # Errors
 /// If `/proc/self/status` is missing or malformed.
 pub fn resident() -> Result<usize, ReadError> {
-    Fields::read("/proc/self/status".into())?.kibibytes("VmRSS:")
+    Files::default().fields("/proc/self/status".into())?.bytes("VmRSS:")
 }
 
 /// What the kernel says of memory at one moment, in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Memory {
-    /// The process's resident memory, less the pages of mapped files, which the kernel can drop.
+    /// The process's resident memory, less what the kernel can drop: the pages of mapped files,
+    /// and those that [`Reader::count_lazy_free`] has found.
     pub resident: usize,
     /// The machine's memory, or the least limit of `cgroups` if that is less.
     pub physical: usize,
@@ -39,10 +43,14 @@ pub struct Memory {
 }
 
 /// Reads [`Memory`]. It follows changes of limits, and moves to another cgroup.
+///
+/// It keeps its files open, about a dozen, so that it works when no descriptor is free.
 #[derive(Debug)]
 pub struct Reader {
     root: PathBuf,
     reads_cgroups: bool,
+    files: Files,
+    lazy_free: LazyFree,
     /// The last content of `/proc/self/cgroup`, and where it led.
     located: Option<(Vec<u8>, Option<Hierarchy>)>,
 }
@@ -50,7 +58,8 @@ pub struct Reader {
 impl Reader {
     /// A reader of the `proc` and `sys` folders in `root`, which is `/` for the running system.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), reads_cgroups: true, located: None }
+        let (files, lazy_free) = Default::default();
+        Self { root: root.into(), reads_cgroups: true, files, lazy_free, located: None }
     }
 
     /// Leaves cgroups out, for a sandbox that does not mount them.
@@ -62,43 +71,65 @@ impl Reader {
     /// Takes a reading.
     ///
     /// # Errors
-    /// If a file is missing or malformed, or the process's cgroup is not mounted.
+    /// If a file is malformed or a figure cannot be derived, or if the process is in a cgroup
+    /// that is not mounted.
     pub fn read(&mut self) -> Result<Memory, ReadError> {
-        let machine = Fields::read(self.root.join("proc/meminfo"))?;
-        let total = machine.kibibytes("MemTotal:")?;
+        let machine = self.files.fields(self.root.join("proc/meminfo"))?;
+        let total = machine.bytes("MemTotal:")?;
         if total == 0 {
             return Err(machine.malformed("MemTotal is 0"));
         }
-        let available = machine.kibibytes("MemAvailable:")?;
-        let cgroups = match self.hierarchy()? {
-            Some(hierarchy) => cgroup::limited(hierarchy, total)?,
-            None => Vec::new(),
+        let available = available(&machine)?.min(total);
+        self.locate()?;
+        let cgroups = match &self.located {
+            Some((_, Some(hierarchy))) => cgroup::limited(&mut self.files, hierarchy, total)?,
+            _ => Vec::new(),
         };
+        let resident = process::resident(&mut self.files, &self.root)?;
+        let lazy_free = self.lazy_free.read(&mut self.files, &self.root, resident)?;
         Ok(Memory {
-            resident: self.resident_without_files()?,
+            resident: resident.saturating_sub(lazy_free),
             physical: cgroups.iter().map(|group| group.limit).fold(total, usize::min),
             available: cgroups.iter().map(Cgroup::room).fold(available, usize::min),
             cgroups,
         })
     }
 
-    fn resident_without_files(&self) -> Result<usize, ReadError> {
-        let status = Fields::read(self.root.join("proc/self/status"))?;
-        // Before Linux 4.5 files are not told apart, and so they count.
-        let files = if status.has("RssFile:") { status.kibibytes("RssFile:")? } else { 0 };
-        let resident = status.kibibytes("VmRSS:")?.checked_sub(files);
-        resident.ok_or_else(|| status.malformed("RssFile is more than VmRSS"))
+    /// Has the next reading look for pages that were given back with `MADV_FREE`. They stay
+    /// resident until the kernel wants them. Later readings keep the count fresh while there are any.
+    ///
+    /// The kernel walks the page tables for this, so call it only when memory seems short.
+    pub fn count_lazy_free(&mut self) {
+        self.lazy_free.expire();
     }
 
-    fn hierarchy(&mut self) -> Result<Option<&Hierarchy>, ReadError> {
-        if self.reads_cgroups {
-            let path = self.root.join("proc/self/cgroup");
-            let membership = file::read(&path)?;
-            if self.located.as_ref().is_none_or(|(known, _)| *known != membership) {
-                let hierarchy = Hierarchy::locate(&self.root, &path, &membership)?;
-                self.located = Some((membership, hierarchy));
-            }
+    fn locate(&mut self) -> Result<(), ReadError> {
+        if !self.reads_cgroups {
+            return Ok(());
         }
-        Ok(self.located.as_ref().and_then(|(_, hierarchy)| hierarchy.as_ref()))
+        let path = self.root.join("proc/self/cgroup");
+        let membership = optional(self.files.read(&path))?.unwrap_or_default();
+        if self.located.as_ref().is_none_or(|(known, _)| *known != membership) {
+            if let Some((_, Some(left))) = self.located.take() {
+                left.folders.iter().for_each(|folder| self.files.close(folder));
+            }
+            let hierarchy = Hierarchy::locate(&self.root, &path, &membership)?;
+            self.located = Some((membership, hierarchy));
+        }
+        Ok(())
     }
+}
+
+/// What the machine can still give. WSL 1, and Linux before 3.14, do not work that out themselves.
+fn available(machine: &Fields) -> Result<usize, ReadError> {
+    if machine.has("MemAvailable:") {
+        return machine.bytes("MemAvailable:");
+    }
+    let cache = if machine.has("Inactive(file):") {
+        machine.sum(&["Active(file):", "Inactive(file):"])?
+    } else {
+        machine.sum(&["Buffers:", "Cached:"])?.saturating_sub(machine.sum(&["Shmem:"])?)
+    };
+    let slabs = machine.sum(&["SReclaimable:"])?;
+    Ok(machine.bytes("MemFree:")?.saturating_add(cache).saturating_add(slabs))
 }

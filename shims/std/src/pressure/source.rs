@@ -37,5 +37,6 @@ impl Source for super::Reader {
 
     fn purge(&mut self) {
         heapledger_linux::memory::purge();
+        self.count_lazy_free();
     }
 }
