@@ -28,13 +28,20 @@
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
 mod counted_once;
+#[cfg(feature = "mimalloc")]
+mod mimalloc;
 mod os;
+mod owned;
 pub mod pressure;
 mod process;
 #[cfg(feature = "profile")]
 pub mod profile;
+#[cfg(feature = "rayon")]
+pub mod rayon;
 pub mod report;
 mod reserve;
+#[cfg(feature = "stream")]
+pub mod stream;
 mod tracked;
 
 #[cfg(feature = "interposer")]
@@ -51,6 +58,9 @@ pub use heapledger_core::{
 pub use heapledger_linux::Jemalloc;
 #[cfg(target_os = "linux")]
 pub use heapledger_linux::Prefault;
+#[cfg(feature = "mimalloc")]
+pub use mimalloc::Mimalloc;
+pub use owned::Owned;
 pub use report::measure;
 pub use reserve::{TryReserve, try_reserve};
 pub use tracked::Tracked;

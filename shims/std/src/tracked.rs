@@ -15,6 +15,7 @@ use crate::{Allocator, Ledger, Tracker};
 /// |---|---|
 /// | The system's allocator | `static HEAP: Tracked = Tracked::system();` |
 /// | jemalloc, with the feature `jemalloc` | `static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);` |
+/// | mimalloc, with the feature `mimalloc` | `static HEAP: Tracked<Mimalloc> = Tracked::new(Mimalloc);` |
 /// | Any other `A: GlobalAlloc` | `static HEAP: Tracked<Plain<A>> = Tracked::new(Plain(a));` |
 /// | One total and no tags | `static HEAP: Tracked<Jemalloc, false> = Tracked::untagged(Jemalloc);` |
 pub struct Tracked<B = Plain<System>, const TAGGED: bool = true>(
