@@ -62,6 +62,8 @@ pub enum Event<'e> {
     /// The capacity of caches fell or rose.
     #[non_exhaustive]
     Caches {
+        /// The tracker whose limit they make room under, or `None` for real memory.
+        tracker: Option<Path>,
         /// The share of it that they may now use.
         percent: u8,
         /// What they gave back at once.
@@ -70,6 +72,8 @@ pub enum Event<'e> {
     /// Work was asked to spill.
     #[non_exhaustive]
     Spill {
+        /// The tracker whose limit it makes room under, or `None` for real memory.
+        tracker: Option<Path>,
         /// How much.
         asked: usize,
     },
@@ -90,13 +94,23 @@ impl fmt::Display for Event<'_> {
         match *self {
             Self::Level(status) => status.fmt(f),
             Self::Purged { freed } => write!(f, "the allocator gave back {}", Bytes(freed)),
-            Self::Caches { percent, freed: 0 } => write!(f, "caches may use {percent}%"),
-            Self::Caches { percent, freed } => {
-                write!(f, "caches may use {percent}%, and gave back {}", Bytes(freed))
+            Self::Caches { tracker, percent, freed } => {
+                f.write_str("caches")?;
+                write_place(f, tracker)?;
+                write!(f, " may use {percent}%")?;
+                if freed > 0 { write!(f, ", and gave back {}", Bytes(freed)) } else { Ok(()) }
             }
-            Self::Spill { asked } => write!(f, "work was asked to spill {}", Bytes(asked)),
+            Self::Spill { tracker, asked } => {
+                f.write_str("work")?;
+                write_place(f, tracker)?;
+                write!(f, " was asked to spill {}", Bytes(asked))
+            }
             Self::Cancelled { tracker, grounds } => write!(f, "{tracker} was cancelled: {grounds}"),
             Self::Failed(error) => write!(f, "{error}"),
         }
     }
+}
+
+fn write_place(f: &mut fmt::Formatter<'_>, tracker: Option<Path>) -> fmt::Result {
+    tracker.map_or(Ok(()), |tracker| write!(f, " in {tracker}"))
 }

@@ -43,8 +43,11 @@
 mod config;
 mod host;
 mod pass;
+mod purging;
 mod queue;
 mod ranking;
+mod relief;
+mod schedule;
 mod status;
 mod victims;
 mod wait;

@@ -2,7 +2,8 @@
 
 use core::fmt;
 
-use super::Thresholds;
+use super::config::percent;
+use super::{Config, Thresholds};
 use crate::text::Bytes;
 
 /// Real memory at one moment, in bytes.
@@ -46,6 +47,12 @@ pub struct Status {
 }
 
 impl Status {
+    pub(super) fn of(config: &Config, reading: Reading, tracked: usize, cache_percent: u8) -> Self {
+        let thresholds = config.thresholds(reading.physical);
+        let status = Self { level: Level::Normal, reading, thresholds, tracked, cache_percent };
+        Self { level: status.level_without(0), ..status }
+    }
+
     /// The real memory in use: what is resident and cannot be purged.
     pub fn usage(&self) -> usize {
         self.reading.resident.saturating_sub(self.reading.purgeable)
@@ -65,8 +72,32 @@ impl Status {
             Level::Hard => (limit, low_watermark),
             Level::Normal | Level::Soft => (soft_limit, warning_watermark),
         };
-        let available = self.reading.available.saturating_add(self.reading.purgeable);
-        difference(most_used, self.usage()).min(difference(available, least_available))
+        difference(most_used, self.usage()).min(difference(self.available(), least_available))
+    }
+
+    /// What must be freed to reach the aim of reclamation at `level`.
+    pub(super) fn need(&self, config: &Config, level: Level) -> isize {
+        let aim = if level == Level::Hard { config.full_percent } else { config.minor_percent };
+        difference(percent(self.thresholds.limit, aim), 0).saturating_sub(self.room(level))
+    }
+
+    pub(super) fn one_percent(&self) -> isize {
+        difference(percent(self.thresholds.limit, 1), 0)
+    }
+
+    /// A guess at real memory when the root holds `tracked`, if nothing else has changed.
+    pub(super) fn projected(&self, tracked: usize) -> Reading {
+        let grown = difference(tracked, self.tracked);
+        Reading {
+            resident: self.usage().saturating_add_signed(grown),
+            purgeable: 0,
+            physical: self.reading.physical,
+            available: self.available().saturating_add_signed(-grown),
+        }
+    }
+
+    fn available(&self) -> usize {
+        self.reading.available.saturating_add(self.reading.purgeable)
     }
 
     /// The level once `freed` more bytes are gone.

@@ -30,6 +30,7 @@ pub struct Memory<'l> {
     pub others: usize,
     pub untracked: usize,
     pub purgeable: usize,
+    pub purges: usize,
     /// A cache that is always full, in percent of `full_cache`.
     pub cache_percent: u8,
     pub full_cache: usize,
@@ -61,6 +62,7 @@ impl Host for Memory<'_> {
     }
 
     fn purge(&mut self) {
+        self.purges += 1;
         if std::mem::take(&mut self.purgeable) > 0 {
             self.log.push("purge".into());
         }
@@ -107,6 +109,7 @@ pub fn with_machine<R>(limit: usize, test: impl FnOnce(&mut Machine<'_, '_>) -> 
             others: 0,
             untracked: 0,
             purgeable: 0,
+            purges: 0,
             cache_percent: 100,
             full_cache: 0,
             spillable: 0,

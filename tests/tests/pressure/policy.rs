@@ -115,16 +115,33 @@ fn charged_memory_that_is_not_resident_yet_is_not_handed_out_again() {
 }
 
 #[test]
-fn a_failed_reading_keeps_the_last_bound_and_cancels_nothing() {
+fn a_failed_reading_is_made_up_for_by_what_has_been_charged_since_the_last() {
     with_machine(1000, |machine| {
         machine.memory.untracked = 500;
         machine.pass(0);
-        let query = holding(machine.root.child("query"), 2000);
         machine.memory.is_unreadable = true;
-        assert_eq!(machine.arbiter.pass(Duration::ZERO, &mut machine.memory), Err("unreadable"));
-        assert_eq!(verdict(&query), Ok(()));
-        drop(query);
+        for (bytes, is_stopped) in [(500, false), (501, true)] {
+            let query = holding(machine.root.child("query"), bytes);
+            assert_eq!(
+                machine.arbiter.pass(Duration::ZERO, &mut machine.memory),
+                Err("unreadable")
+            );
+            assert_eq!(verdict(&query).is_err(), is_stopped);
+        }
         assert!(machine.root.try_charge(501).is_err() && machine.root.try_charge(500).is_ok());
+    });
+}
+
+#[test]
+fn purges_that_give_nothing_grow_rare_until_there_is_something_to_gain() {
+    with_machine(1000, |machine| {
+        machine.memory.untracked = 950;
+        (0..1000).for_each(|pass| _ = machine.pass(pass * 10));
+        assert_eq!(machine.memory.purges, 7);
+        // The allocator keeps a freed block, and gives no figure for it.
+        machine.memory.untracked += 20;
+        machine.pass(10_000);
+        assert_eq!(machine.memory.purges, 8);
     });
 }
 

@@ -96,7 +96,7 @@ fn a_free_between_the_reading_and_the_choice_costs_no_second_victim() {
     with_machine(1000, |machine| {
         let [first, second] = [600, 500].map(|bytes| holding(machine.root.child("query"), bytes));
         machine.pass(0);
-        machine.memory.freed_after_reading = Some((2, first));
+        machine.memory.freed_after_reading = Some((1, first));
         assert_eq!(machine.pass(10).usage(), 1100);
         assert_eq!(verdict(&second), Ok(()));
     });
