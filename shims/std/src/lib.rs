@@ -27,6 +27,7 @@
 //! The types are those of [`heapledger_core`] for this process's ledger, and
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
+mod checked;
 mod counted_once;
 #[cfg(feature = "mimalloc")]
 mod mimalloc;
@@ -44,6 +45,7 @@ mod reserve;
 pub mod stream;
 mod tracked;
 
+pub use checked::{Checked, checked};
 #[cfg(feature = "interposer")]
 pub use counted_once::{as_backend, is_in_backend};
 #[cfg(feature = "testing")]

@@ -2,6 +2,7 @@
 //!
 //! The tests share one ledger, so each works beneath a tracker of its own.
 
+mod checked;
 mod collections;
 mod conformance;
 mod limits;
