@@ -4,6 +4,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../../.ci/lib.sh"
 cd tests/bare-metal
 
 M0=thumbv6m-none-eabi
+M3=thumbv7m-none-eabi
 RISCV=riscv64gc-unknown-none-elf
 FIRMWARE=target/$M0/firmware
 KERNEL=target/$RISCV/release
@@ -12,12 +13,15 @@ bare_target $M0
 bare_target $RISCV
 qemu_system
 
-# cargo_firmware COMMAND ARG..., cargo_kernel COMMAND ARG...
+# cargo_firmware COMMAND ARG..., cargo_kernel COMMAND ARG..., cargo_rtic COMMAND ARG...
 cargo_firmware() {
   cargo "$1" -q -p firmware --target $M0 --profile firmware --target-dir target "${@:2}"
 }
 cargo_kernel() {
   cargo "$1" -q -p kernel --target $RISCV --release --target-dir target "${@:2}"
+}
+cargo_rtic() {
+  cargo "$1" -q -p rtic-checks --target $M3 --profile firmware --target-dir target "${@:2}"
 }
 
 # boot_firmware IMAGE QEMU_ARG..., boot_kernel IMAGE QEMU_ARG...: the status is the image's own.
