@@ -6,6 +6,7 @@
 mod barrier;
 #[cfg(feature = "jemalloc")]
 mod jemalloc;
+mod loaded;
 pub mod memory;
 mod pages;
 mod prefault;
@@ -15,10 +16,11 @@ mod threads;
 pub use barrier::{barrier, enable_barrier};
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
+pub use loaded::Loaded;
 pub use pages::Mmap;
 pub use prefault::Prefault;
 pub use stay_loaded::stay_loaded;
-pub use threads::{ExitHook, cpu_id, now, on_fork, relax};
+pub use threads::{ExitHook, cpu_id, now, on_fork, relax, without_cancellation};
 
 /// Runs `f` and puts `errno` back, since C's `free` must leave it alone.
 fn keeping_errno<R>(f: impl FnOnce() -> R) -> R {

@@ -1,6 +1,6 @@
 //! Which CPU a thread is on, what time it is, how it waits, and when it ends or forks.
 
-use core::ffi::c_void;
+use core::ffi::{c_int, c_void};
 use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
@@ -36,12 +36,23 @@ pub fn relax(attempts: u32) {
         // SAFETY: the call has no preconditions.
         64..96 => _ = keeping_errno(|| unsafe { libc::sched_yield() }),
         _ => {
-            let nap = libc::timespec { tv_sec: 0, tv_nsec: 50_000 << ((attempts - 96) / 2).min(8) };
-            // The C function is a cancellation point, and would unwind through the allocator.
-            // SAFETY: the first pointer is valid, and the second may be null.
-            keeping_errno(|| unsafe { libc::syscall(libc::SYS_nanosleep, &nap, 0usize) });
+            let nap = Duration::from_micros(50 << ((attempts - 96) / 2).min(8));
+            keeping_errno(|| without_cancellation(|| std::thread::sleep(nap)));
         }
     }
+}
+
+/// Runs `f` so that `pthread_cancel` cannot end the thread in it. Sleeping and writing are points
+/// of cancellation, which would unwind through the allocator.
+pub fn without_cancellation(f: impl FnOnce()) {
+    const PTHREAD_CANCEL_DISABLE: c_int = 1;
+    unsafe extern "C" {
+        safe fn pthread_setcancelstate(state: c_int, previous: &mut c_int) -> c_int;
+    }
+    let mut state: c_int = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut state);
+    f();
+    pthread_setcancelstate(state, &mut state);
 }
 
 /// Registers handlers for before a `fork`, and for after it in the parent and in the child.

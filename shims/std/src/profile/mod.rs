@@ -23,8 +23,12 @@
 //! charged to no tracker.
 
 mod folded;
+#[cfg_attr(target_os = "linux", path = "linux_libraries.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "plain_libraries.rs")]
+mod libraries;
 mod pprof;
 mod recorder;
+mod stack;
 mod symbols;
 mod table;
 
@@ -121,7 +125,7 @@ pub struct Stack {
 
 impl Stack {
     /// The functions' names, from the one that allocated outwards. Code without a symbol is
-    /// named as `file+0xaddress`.
+    /// named as `file+0xaddress`, and that of a library which is gone as `(unloaded)`.
     pub fn functions(&self) -> impl DoubleEndedIterator<Item = &str> {
         self.frames.iter().flat_map(|frame| &frame.calls).map(|call| call.function.as_str())
     }

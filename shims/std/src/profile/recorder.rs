@@ -7,8 +7,9 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use heapledger_core::{Observer, Sample, Sampler};
 
+use super::stack::CallStack;
 use super::symbols::profile_of;
-use super::table::{MAX_FRAMES, Record, Table};
+use super::table::{Record, Table};
 use super::{Options, Profile};
 use crate::process::LEDGER;
 
@@ -44,6 +45,9 @@ impl Recorder {
         let live = mapped(&self.live)?;
         if options.peak_step > 0 {
             mapped(&self.at_peak)?;
+        }
+        if samplers.is_empty() {
+            CallStack::prepare();
         }
         let Options { interval, sizes, peak_step } = options.clone();
         let known = samplers.iter().find(|(known, _)| *known == options).map(|known| known.1);
@@ -117,17 +121,7 @@ impl Observer for Recorder {
         if sample.weight_at(live.interval()).is_none() {
             return;
         }
-        let mut record = Record { sample: *sample, frames: [0; MAX_FRAMES] };
-        let mut places = record.frames.iter_mut();
-        // The `trace` that locks would deadlock against a thread that allocates under that lock.
-        // SAFETY: the system's unwinder may be used by several threads at once. On 32-bit Windows
-        // it may not, and there this call takes a lock of its own.
-        unsafe {
-            backtrace::trace_unsynchronized(|frame| {
-                places.next().map(|place| *place = frame.ip().addr()).is_some()
-            });
-        }
-        live.insert(&record);
+        live.insert(&Record { sample: *sample, stack: CallStack::capture() });
         self.keep_if_peak(live);
     }
 

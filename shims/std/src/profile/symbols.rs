@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 
+use super::libraries::{Fingerprints, Symbols};
 use super::table::Table;
 use super::{Profile, Stack};
 
@@ -19,7 +20,8 @@ pub struct Module {
     pub build_id: String,
     pub is_executable: bool,
     /// What loading added to the addresses in the file.
-    bias: usize,
+    pub bias: usize,
+    pub fingerprint: u32,
     code: Vec<Range<usize>>,
 }
 
@@ -42,11 +44,10 @@ pub struct Call {
 
 pub fn profile_of(table: &Table) -> Profile {
     let interval = table.interval();
-    let mut sums: BTreeMap<(String, Vec<usize>), (usize, f64)> = BTreeMap::new();
+    let mut sums: BTreeMap<(String, Vec<(usize, u32)>), (usize, f64)> = BTreeMap::new();
     table.for_each(|record| {
         let Some(weight) = record.sample.weight_at(interval) else { return };
-        let addresses = record.frames.iter().copied().take_while(|&address| address != 0);
-        let key = (record.sample.tracker.to_string(), addresses.collect());
+        let key = (record.sample.tracker.to_string(), record.stack.frames().collect());
         let (bytes, blocks) = sums.entry(key).or_default();
         *bytes += weight;
         *blocks += weight as f64 / record.sample.size as f64;
@@ -56,10 +57,12 @@ pub fn profile_of(table: &Table) -> Profile {
     // A preloaded library may have no symbols, and all of it is the allocator.
     let preload = module_of(&modules, profile_of as *const () as usize)
         .filter(|module| cfg!(feature = "interposer") && !module.is_executable);
-    let mut known: BTreeMap<usize, Arc<Frame>> = BTreeMap::new();
+    let mut known: BTreeMap<(usize, u32), Arc<Frame>> = BTreeMap::new();
+    let mut symbols = Symbols::default();
     let mut stacks = Vec::new();
     for ((tracker, addresses), (bytes, blocks)) in sums {
-        let frame = |at| known.entry(at).or_insert_with(|| resolve(at, &modules)).clone();
+        let frame =
+            |at| known.entry(at).or_insert_with(|| resolve(at, &modules, &mut symbols)).clone();
         let mut frames: Vec<Arc<Frame>> = addresses.into_iter().map(frame).collect();
         trim_allocator(&mut frames, preload);
         stacks.push(Stack { tracker, bytes, blocks: blocks.round() as usize, frames });
@@ -77,12 +80,16 @@ fn loaded_modules() -> Vec<Arc<Module>> {
             let start = segment.actual_virtual_memory_address(library).0;
             start..start + segment.len()
         });
+        let code: Vec<Range<usize>> = code.collect();
+        // SAFETY: the loader unloads nothing while it is listing its libraries.
+        let fingerprint = |code: &Range<usize>| unsafe { Fingerprints::default().at(code.start) };
         modules.push(Arc::new(Module {
             path: library.name().into(),
             build_id: library.id().map(|id| id.to_string()).unwrap_or_default(),
             is_executable: modules.is_empty(),
             bias: library.virtual_memory_bias().0,
-            code: code.collect(),
+            fingerprint: code.first().map_or(0, fingerprint),
+            code,
         }));
     });
     modules
@@ -92,24 +99,40 @@ fn module_of(modules: &[Arc<Module>], address: usize) -> Option<&Arc<Module>> {
     modules.iter().find(|module| module.code.iter().any(|code| code.contains(&address)))
 }
 
-fn resolve(return_address: usize, modules: &[Arc<Module>]) -> Arc<Frame> {
+fn resolve(
+    (return_address, fingerprint): (usize, u32),
+    modules: &[Arc<Module>],
+    symbols: &mut Symbols,
+) -> Arc<Frame> {
     let module = module_of(modules, return_address - 1).cloned();
+    if module.as_ref().map_or(0, |module| module.fingerprint) != fingerprint {
+        let calls = vec![Call::named("(unloaded)".into())];
+        return Arc::new(Frame { module: None, address: 0, calls });
+    }
     let address = (return_address - 1).wrapping_sub(module.as_ref().map_or(0, |it| it.bias));
-    let mut calls = Vec::new();
-    // It steps back into the call instruction itself.
-    backtrace::resolve(ptr::without_provenance_mut(return_address), |symbol| {
-        calls.extend(symbol.name().map(|name| Call {
-            function: format!("{name:#}"),
-            file: symbol.filename().map(|file| file.display().to_string()).unwrap_or_default(),
-            line: symbol.lineno().unwrap_or(0),
-        }));
-    });
+    let mut calls = module.as_ref().map_or_else(Vec::new, |module| symbols.calls(module, address));
     if calls.is_empty() {
         let file = module.as_ref().and_then(|module| module.path.file_name()).unwrap_or_default();
-        let function = format!("{}+{address:#x}", file.display());
-        calls.push(Call { function, file: String::new(), line: 0 });
+        calls.push(Call::named(format!("{}+{address:#x}", file.display())));
     }
     Arc::new(Frame { module, address, calls })
+}
+
+/// The calls at an address in the module's file, innermost first.
+pub fn calls_by_backtrace(module: &Module, address: usize) -> Vec<Call> {
+    let mut calls: Vec<Call> = Vec::new();
+    // It takes a return address, and steps back into the call instruction itself.
+    backtrace::resolve(
+        ptr::without_provenance_mut(address.wrapping_add(module.bias) + 1),
+        |symbol| {
+            calls.extend(symbol.name().map(|name| Call {
+                function: format!("{name:#}"),
+                file: symbol.filename().map(|file| file.display().to_string()).unwrap_or_default(),
+                line: symbol.lineno().unwrap_or(0),
+            }));
+        },
+    );
+    calls
 }
 
 /// Takes the recorder and the allocator off the inner end of a stack, so that it ends in the code
@@ -129,6 +152,10 @@ fn trim_allocator(frames: &mut Vec<Arc<Frame>>, preload: Option<&Arc<Module>>) {
 }
 
 impl Call {
+    pub fn named(function: String) -> Self {
+        Self { function, file: String::new(), line: 0 }
+    }
+
     /// A build has whole names, or bare names and their files, depending on its debug setting.
     fn is_allocator(&self) -> bool {
         const MODULES: [&str; 6] = [

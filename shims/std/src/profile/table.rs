@@ -16,10 +16,8 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use heapledger_core::{Pages, Sample};
 
+use super::stack::CallStack;
 use crate::os;
-
-/// The most frames that are kept of a stack, from the innermost.
-pub const MAX_FRAMES: usize = 128;
 
 const BUCKETS: usize = 512;
 const SLOTS_PER_BUCKET: usize = 64;
@@ -31,8 +29,7 @@ const WRITING: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 pub struct Record {
     pub sample: Sample,
-    /// Return addresses, innermost first, and then zeros.
-    pub frames: [usize; MAX_FRAMES],
+    pub stack: CallStack,
 }
 
 /// All zero bits are an empty table, so only the pages that get used become resident.
