@@ -8,14 +8,15 @@ fn main() {
         env::var(format!("CARGO_CFG_TARGET_{key}")).is_ok_and(|value| values.contains(&&*value))
     };
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(supported)");
+    println!("cargo::rustc-check-cfg=cfg(supported, preload)");
     if is("OS", &["linux"])
-        && is("ENV", &["gnu"])
+        && is("ENV", &["gnu", "musl"])
         && is("ARCH", &["x86_64", "aarch64"])
         && is("POINTER_WIDTH", &["64"])
     {
         println!("cargo::rustc-cfg=supported");
-        if env::var_os("CARGO_FEATURE_PRELOAD").is_some() {
+        if env::var_os("CARGO_FEATURE_PRELOAD").is_some() && is("ENV", &["gnu"]) {
+            println!("cargo::rustc-cfg=preload");
             println!("cargo::rustc-link-arg-cdylib=-Wl,-init=heapledger_preload_start");
         }
     }

@@ -5,6 +5,8 @@ use std::ffi::{c_int, c_void};
 use heapledger::{Jemalloc, Ledger};
 use heapledger_core::Unsized;
 
+use crate::{emergency, reentry, start};
+
 pub type Heap = Unsized<'static, Jemalloc, Ledger>;
 
 // SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
@@ -14,21 +16,86 @@ pub static HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), Jemalloc) };
 /// A new block, or null. It is counted here unless a `Tracked` is about to count it.
 #[inline(always)]
 pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut c_void {
-    if heapledger::is_in_backend() {
-        HEAP.allocate_uncounted(size, align, zeroed).cast()
+    start::ensure();
+    if reentry::is_nested() {
+        allocate_nested(size, align, zeroed)
+    } else if heapledger::is_in_backend() {
+        reentry::marked(|| HEAP.allocate_uncounted(size, align, zeroed)).cast()
     } else {
-        HEAP.allocate(size, align, zeroed).cast()
+        noting_failure(reentry::marked(|| HEAP.allocate(size, align, zeroed)))
+    }
+}
+
+#[cold]
+fn allocate_nested(size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    let block = emergency::allocate(size, align.max(Heap::ALIGN));
+    block.unwrap_or_else(|| HEAP.allocate_uncounted(size, align, zeroed)).cast()
+}
+
+/// Whether the block may be given back to [`HEAP`] now.
+#[inline(always)]
+fn can_return(block: *mut c_void) -> bool {
+    !reentry::is_nested() && !emergency::contains(block.cast())
+}
+
+/// # Safety
+/// `block` is null, or a live block from [`allocate`].
+#[inline(always)]
+pub unsafe fn release(block: *mut c_void) {
+    if !block.is_null() && can_return(block) {
+        // SAFETY: the block is live.
+        reentry::marked(|| unsafe { HEAP.free(block.cast()) });
+    }
+}
+
+/// The resized block, or null if it stays as it was.
+///
+/// # Safety
+/// `block` is a live block from [`allocate`].
+#[inline(always)]
+pub unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
+    // SAFETY: the block is live.
+    unsafe {
+        if !can_return(block) {
+            return copy_of(block, size);
+        }
+        noting_failure(reentry::marked(|| HEAP.resize(block.cast(), size)))
     }
 }
 
 /// # Safety
-/// `block` is null, or a live block of this heap.
-#[inline(always)]
-pub unsafe fn release(block: *mut c_void) {
-    if !block.is_null() {
-        // SAFETY: the block is live.
-        unsafe { HEAP.free(block.cast()) }
+/// `block` is a live block from [`allocate`].
+#[cold]
+unsafe fn copy_of(block: *mut c_void, size: usize) -> *mut c_void {
+    let copy = allocate(size, Heap::ALIGN, false);
+    if !copy.is_null() {
+        // SAFETY: the block is live, and a new one does not overlap it.
+        unsafe { copy.copy_from_nonoverlapping(block, size.min(usable_size(block))) };
     }
+    copy
+}
+
+/// # Safety
+/// `block` is a live block from [`allocate`].
+pub unsafe fn usable_size(block: *mut c_void) -> usize {
+    let block: *mut u8 = block.cast();
+    // SAFETY: the block is live, and each is asked only of its own.
+    unsafe {
+        if emergency::contains(block) {
+            emergency::usable_size(block)
+        } else {
+            HEAP.usable_size(block)
+        }
+    }
+}
+
+#[inline(always)]
+fn noting_failure(block: *mut u8) -> *mut c_void {
+    #[cfg(preload)]
+    if block.is_null() {
+        crate::preload::on_failure();
+    }
+    block.cast()
 }
 
 pub fn set_errno(value: c_int) {

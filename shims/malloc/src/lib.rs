@@ -20,14 +20,20 @@
 //! The same code builds as a static library for `include/heapledger.h`, and as a shared one for
 //! `LD_PRELOAD`. `docs/c-and-cpp.md` describes all three.
 //!
-//! It covers Linux with glibc, on x86-64 and AArch64. Elsewhere the crate is empty.
+//! It covers Linux with glibc or musl, on x86-64 and AArch64. Elsewhere the crate is empty.
 
 #![cfg(supported)]
 
 mod api;
 mod cpp_runtime;
+mod emergency;
+#[cfg(target_env = "gnu")]
+mod glibc;
 mod heap;
 mod malloc;
 mod new;
-#[cfg(feature = "preload")]
+#[cfg(preload)]
 mod preload;
+mod reentry;
+mod start;
+mod statistics;

@@ -9,14 +9,29 @@ use std::ptr;
 
 use libc::{EINVAL, ENOMEM};
 
-use crate::heap::{HEAP, Heap, allocate, fail, release};
+use crate::heap::{self, Heap, allocate, fail, release};
+use crate::statistics::{self, Summary};
 
-/// Exports one body under each of its names.
+/// Exports one body under its name, and under the aliases that glibc has for it.
 macro_rules! export {
-    ($(fn [$($name:ident),+] $arguments:tt -> $result:ty $body:block)*) => {$($(
-        #[unsafe(no_mangle)]
-        pub unsafe extern "C" fn $name $arguments -> $result $body
-    )+)*};
+    ($(fn [$name:ident $(, $alias:ident)*] $arguments:tt -> $result:ty $body:block)*) => {
+        $(
+            #[unsafe(no_mangle)]
+            pub unsafe extern "C" fn $name $arguments -> $result $body
+            $(
+                #[cfg(target_env = "gnu")]
+                #[unsafe(no_mangle)]
+                pub unsafe extern "C" fn $alias $arguments -> $result $body
+            )*
+        )*
+
+        /// Each function here, and its name with a NUL.
+        #[cfg(preload)]
+        pub const ALL: &[(*const c_void, &str)] = &[$(
+            ($name as _, concat!(stringify!($name), "\0")),
+            $(($alias as _, concat!(stringify!($alias), "\0")),)*
+        )*];
+    };
 }
 
 // The `__libc_` names are for programs that call glibc's allocator past their own wrappers.
@@ -82,7 +97,24 @@ export! {
 
     fn [malloc_usable_size](block: *mut c_void) -> usize {
         // SAFETY: C's contract is that the block is null or live.
-        if block.is_null() { 0 } else { unsafe { HEAP.usable_size(block.cast()) } }
+        if block.is_null() { 0 } else { unsafe { heap::usable_size(block) } }
+    }
+
+    fn [malloc_trim](_spare: usize) -> c_int {
+        c_int::from(statistics::trim())
+    }
+
+    fn [mallinfo2]() -> Summary<usize> {
+        statistics::summary()
+    }
+
+    // As in glibc, the figures wrap.
+    fn [mallinfo]() -> Summary<c_int> {
+        Summary(statistics::summary().0.map(|figure| figure as c_int))
+    }
+
+    fn [malloc_stats]() -> () {
+        statistics::print();
     }
 }
 
@@ -107,11 +139,24 @@ unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
         ptr::null_mut()
     } else {
         // SAFETY: the block is live.
-        or_no_memory(unsafe { HEAP.resize(block.cast(), size) }.cast())
+        or_no_memory(unsafe { heap::resize(block, size) })
     }
 }
 
-fn page_size() -> usize {
+pub fn page_size() -> usize {
     // SAFETY: the call has no preconditions, and Linux always knows this value.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Whether the process's `malloc` calls come here. An executable's own definition would win.
+#[cfg(target_env = "gnu")]
+pub fn is_in_use() -> bool {
+    // The C library takes a stream from that `malloc`, and gives it back to the matching `free`.
+    // SAFETY: the stream has a buffer of its own, and is closed once.
+    heapledger::ledger().sees(|| unsafe {
+        let stream = libc::fmemopen(ptr::null_mut(), 1, c"w".as_ptr());
+        if !stream.is_null() {
+            libc::fclose(stream);
+        }
+    })
 }

@@ -170,7 +170,7 @@ macro_rules! nothrow {
         )*
 
         /// Looks up the runtime's forms now, if every call is going to need them.
-        #[cfg(feature = "preload")]
+        #[cfg(preload)]
         pub fn prepare_nothrow() {
             if is_replaced() {
                 $($runtime.address();)*
@@ -186,7 +186,7 @@ nothrow! {
     NEW_ARRAY_ALIGNED "_ZnamSt11align_val_tRKSt9nothrow_t" (size, align) aligned to align;
 }
 
-const fn c_name(name: &str) -> &CStr {
+pub const fn c_name(name: &str) -> &CStr {
     let Ok(name) = CStr::from_bytes_with_nul(name.as_bytes()) else { panic!("not a C string") };
     name
 }

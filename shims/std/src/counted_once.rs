@@ -34,6 +34,14 @@ pub fn as_backend<R>(f: impl FnOnce() -> R) -> R {
     f()
 }
 
+/// Lends `heapledger-malloc` a word of this thread's state, by which it notices re-entry.
+#[cfg(feature = "interposer")]
+#[doc(hidden)]
+#[inline(always)]
+pub fn with_malloc_frame<R>(f: impl FnOnce(&std::cell::Cell<usize>) -> R) -> R {
+    Thread::with(|thread| f(&thread.malloc_frame))
+}
+
 /// A backend that marks the thread while it makes a block.
 pub struct CountedOnce<B>(pub(crate) B);
 

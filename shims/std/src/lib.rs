@@ -47,7 +47,7 @@ mod tracked;
 
 pub use checked::{Checked, checked};
 #[cfg(feature = "interposer")]
-pub use counted_once::{as_backend, is_in_backend};
+pub use counted_once::{as_backend, is_in_backend, with_malloc_frame};
 #[cfg(feature = "testing")]
 pub use heapledger_core::Faults;
 #[cfg(feature = "collections")]

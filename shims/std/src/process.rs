@@ -21,6 +21,9 @@ pub struct Thread {
     pub context: Context,
     /// A [`Tracked`](crate::Tracked) is asking its backend for a block, which it counts itself.
     pub in_backend: Cell<bool>,
+    /// Where on the stack `heapledger-malloc` was entered, or 0 outside it.
+    #[cfg(feature = "interposer")]
+    pub malloc_frame: Cell<usize>,
     /// How often it has been denied a batch.
     pub denials: Cell<u8>,
 }

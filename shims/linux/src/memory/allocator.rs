@@ -20,30 +20,41 @@ pub fn purge() {
     };
 }
 
-/// In these names, arena 4096 stands for all arenas.
+/// jemalloc's statistics and controls. In their names, arena 4096 stands for all arenas.
 #[cfg(feature = "jemalloc")]
-mod jemalloc {
+pub mod jemalloc {
     use std::ffi::CStr;
     use std::ptr::null_mut;
 
     use tikv_jemalloc_sys::mallctl;
 
-    pub fn purgeable() -> Option<usize> {
-        // The statistics are a copy, which a write to the epoch refreshes.
+    /// Brings the statistics up to date. They are a copy.
+    pub fn refresh() {
         let mut epoch = 1u64;
         let (name, new) = (c"epoch".as_ptr(), (&raw mut epoch).cast());
         // SAFETY: the epoch is a `u64`.
         unsafe { mallctl(name, null_mut(), null_mut(), new, size_of::<u64>()) };
-        // Muzzy pages are left out, since the reader counts those as lazily freed.
-        size(c"stats.arenas.4096.pdirty")?.checked_mul(size(c"arenas.page")?)
     }
 
+    /// The bytes of the unused dirty pages.
+    pub fn purgeable() -> Option<usize> {
+        refresh();
+        // Muzzy pages are left out, since the reader counts those as lazily freed.
+        // SAFETY: both are sizes.
+        unsafe { size(c"stats.arenas.4096.pdirty")?.checked_mul(size(c"arenas.page")?) }
+    }
+
+    /// Returns the unused pages to the kernel.
     pub fn purge() {
         // SAFETY: this control takes and gives no value.
         unsafe { mallctl(c"arena.4096.purge".as_ptr(), null_mut(), null_mut(), null_mut(), 0) };
     }
 
-    fn size(name: &CStr) -> Option<usize> {
+    /// Reads a statistic.
+    ///
+    /// # Safety
+    /// The name is that of a `size_t` which can be read at any time.
+    pub unsafe fn size(name: &CStr) -> Option<usize> {
         let (mut value, mut len) = (0usize, size_of::<usize>());
         // SAFETY: jemalloc writes at most `len` bytes.
         let code =

@@ -11,6 +11,8 @@ mod process;
 
 use std::path::PathBuf;
 
+#[cfg(feature = "jemalloc")]
+pub use allocator::jemalloc;
 pub use allocator::{purge, purgeable};
 pub use cgroup::Cgroup;
 pub use file::ReadError;
@@ -25,6 +27,24 @@ use self::process::LazyFree;
 /// If `/proc/self/status` is missing or malformed.
 pub fn resident() -> Result<usize, ReadError> {
     Files::default().fields("/proc/self/status".into())?.bytes("VmRSS:")
+}
+
+/// The most memory that this process has had resident since it last called `exec`, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct PeakResident {
+    /// As `time` shows it.
+    pub all: usize,
+    /// The pages of mapped files that are resident now. The kernel keeps no peak of those.
+    pub files: usize,
+}
+
+/// Reads this process's [`PeakResident`].
+///
+/// # Errors
+/// If `/proc/self/status` is missing or malformed.
+pub fn peak_resident() -> Result<PeakResident, ReadError> {
+    let status = Files::default().fields("/proc/self/status".into())?;
+    Ok(PeakResident { all: status.bytes("VmHWM:")?, files: status.sum(&["RssFile:"])? })
 }
 
 /// What the kernel says of memory at one moment, in bytes.

@@ -2,11 +2,13 @@
 //!
 //! Tests that need more than a C compiler are ignored. `.ci/run malloc` runs them.
 
-#![cfg(all(supported, feature = "preload"))]
+#![cfg(preload)]
 
+mod any_program;
 mod linked;
 mod preload;
 mod real_programs;
+mod reports;
 mod support;
 
 use std::ffi::OsStr;
@@ -15,6 +17,15 @@ use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+
+const LIMIT: &str = "HEAPLEDGER_LIMIT";
+const REPORT: &str = "HEAPLEDGER_REPORT";
+const PROFILE: &str = "HEAPLEDGER_PROFILE";
+
+/// Has the compiler build a shared library.
+fn shared(compiler: &mut Command) -> &mut Command {
+    compiler.args(["-shared", "-fPIC"])
+}
 
 fn preloaded(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);

@@ -7,11 +7,7 @@ use serde_json::{Value, json};
 use tempfile::tempdir;
 
 use crate::support::{SHARED, build, library, stdout};
-use crate::{preloaded, read_report};
-
-const LIMIT: &str = "HEAPLEDGER_LIMIT";
-const REPORT: &str = "HEAPLEDGER_REPORT";
-const PROFILE: &str = "HEAPLEDGER_PROFILE";
+use crate::{LIMIT, PROFILE, REPORT, preloaded, read_report, shared};
 
 #[test]
 fn every_symbol_is_exported() {
@@ -30,6 +26,7 @@ fn every_symbol_is_exported() {
     }
     wanted.extend(["aligned_alloc", "posix_memalign", "malloc_usable_size"].map(String::from));
     wanted.extend(["free_sized", "free_aligned_sized"].map(String::from));
+    wanted.extend(["malloc_trim", "malloc_stats", "mallinfo", "mallinfo2"].map(String::from));
     wanted.retain(|name| !exported.contains(&name.as_str()));
     assert_eq!(wanted, [""; 0]);
 }
@@ -57,11 +54,11 @@ fn the_reported_peak_matches_an_independent_count() {
 fn a_limit_refuses_what_does_not_fit() {
     let folder = tempdir().unwrap();
     let (program, report) = (build(folder.path(), "fill.c", |cc| cc), folder.path().join("r"));
-    // The library holds a few bytes itself, so the 128th block does not fit.
-    assert_eq!(stdout(preloaded(program).env(LIMIT, "8MiB").env(REPORT, &report)), "127\n");
+    // The odd 32 KiB are for what the C library holds.
+    assert_eq!(stdout(preloaded(program).env(LIMIT, "8224K").env(REPORT, &report)), "128\n");
     let report = read_report(report);
-    assert_eq!([&report["limit"], &report["refusals"]], [8 << 20, 1]);
-    assert!((127 << 16..=8 << 20).contains(&report["peak"].as_u64().unwrap()));
+    assert_eq!([&report["limit"], &report["refusals"]], [8224 << 10, 1]);
+    assert!((8 << 20..=8224 << 10).contains(&report["peak"].as_u64().unwrap()));
 }
 
 #[test]
@@ -69,7 +66,7 @@ fn the_librarys_own_start_is_not_refused() {
     let folder = tempdir().unwrap();
     let program = build(folder.path(), "untouched.c", |cc| cc.arg("-ldl"));
     let report = folder.path().join("r");
-    stdout(preloaded(program).env(LIMIT, "0").env(REPORT, &report));
+    stdout(preloaded(program).env(LIMIT, "64K").env(REPORT, &report));
     assert_eq!(read_report(report)["refusals"], 0);
 }
 
@@ -83,7 +80,7 @@ fn sizes_are_read_as_people_type_them() {
         (&["64MB", "64 mb", "64e6"], 64_000_000),
         (&["1.5g", "1.5 GiB"], 3 << 29),
         (&["2T"], 2 << 40),
-        (&["0"], 0),
+        (&[".5G", "0.5G"], 1 << 29),
     ];
     for (spellings, bytes) in sizes {
         for text in spellings {
@@ -91,15 +88,20 @@ fn sizes_are_read_as_people_type_them() {
             assert_eq!(read_report(&report)["limit"], bytes, "{text:?}");
         }
     }
+    for text in ["max", "unlimited", "Infinity", " none\n"] {
+        stdout(preloaded("true").env(LIMIT, text).env(REPORT, &report));
+        assert_eq!(read_report(&report)["limit"], Value::Null, "{text:?}");
+    }
 }
 
 #[test]
 fn a_bad_value_stops_the_program_and_names_its_variable() {
     let folder = tempdir().unwrap();
     let limits = ["lots", "-1", "64Q", "1,5G", "1.2.3M", "M", " ", "50%", "1 5G", "99999999999G"];
+    let unclear = ["1_5G", "1_0000M", ".", ".G", "0", "512", "4096", "0.5"];
     let reports = [".", "missing/report.json", "missing/", "/dev/null/report.json"];
     let files = reports.into_iter().flat_map(|file| [(REPORT, file), (PROFILE, file)]);
-    for (name, value) in files.chain(limits.map(|text| (LIMIT, text))) {
+    for (name, value) in files.chain(limits.into_iter().chain(unclear).map(|text| (LIMIT, text))) {
         let output = preloaded("echo").current_dir(&folder).env(name, value).output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
         assert!(
@@ -198,7 +200,7 @@ fn a_programs_own_operator_new_gets_every_form() {
 #[ignore = "needs g++"]
 fn a_cpp_plugin_of_a_c_program_catches_bad_alloc() {
     let folder = tempdir().unwrap();
-    let plugin = build(folder.path(), "plugin.cpp", |cc| cc.args(["-shared", "-fPIC"]));
+    let plugin = build(folder.path(), "plugin.cpp", shared);
     let host = build(folder.path(), "plugin_host.c", |cc| cc);
     stdout(preloaded(host).arg(plugin).env(LIMIT, "4M"));
 }

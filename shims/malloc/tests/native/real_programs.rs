@@ -69,3 +69,21 @@ print(len(bytearray(50_000_000)))";
         "True\n50000000\n"
     );
 }
+
+#[test]
+#[ignore = "needs python3"]
+fn pythons_small_objects_are_limited() {
+    let script = "
+import resource
+rows = [None] * 3_000_000
+try:
+    for n in range(len(rows)):
+        rows[n] = str(n) * 60
+except MemoryError:
+    del rows
+    print(n > 50_000, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 96 << 10)";
+    // With `-I`, Python reads none of its own variables.
+    let mut python = preloaded(support::python().get_program());
+    python.args(["-I", "-c", script]).env("HEAPLEDGER_LIMIT", "64MiB");
+    assert_eq!(stdout(&mut python), "True True\n");
+}

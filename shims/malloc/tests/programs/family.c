@@ -10,6 +10,8 @@
 
 void free_sized(void *, size_t);
 void free_aligned_sized(void *, size_t, size_t);
+
+#ifdef __GLIBC__
 void cfree(void *);
 void *__libc_malloc(size_t);
 void *__libc_calloc(size_t, size_t);
@@ -18,6 +20,9 @@ void *__libc_memalign(size_t, size_t);
 void *__libc_valloc(size_t);
 void *__libc_pvalloc(size_t);
 void __libc_free(void *);
+#else
+void *pvalloc(size_t);
+#endif
 
 static heapledger_tracker *tracker;
 
@@ -61,11 +66,13 @@ static void other_ways_in(void) {
     free(checked(memalign(48, 10), 10, 64));
     free(checked(strdup("seven"), 6, 16));
     free(checked(reallocarray(NULL, 10, 10), 100, 16));
+#ifdef __GLIBC__
     cfree(checked(__libc_realloc(__libc_malloc(10), 100), 100, 16));
     __libc_free(checked(__libc_calloc(3, 5), 15, 16));
     __libc_free(checked(__libc_memalign(256, 5), 5, 256));
     __libc_free(checked(__libc_valloc(5), 5, page));
     __libc_free(checked(__libc_pvalloc(5), page, page));
+#endif
 }
 
 static void resizing_keeps_the_contents(void) {

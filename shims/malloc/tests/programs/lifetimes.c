@@ -46,13 +46,17 @@ static void *busy(void *unused) {
 }
 
 static void before_any_library(void) {
-    churn();
     /* From key 32 on, glibc allocates to store a value, and frees that after the last destructor. */
     for (int count = 0; count < 40; count++) pthread_key_create(&key, destroy);
-    /* Handlers from before the first allocation would run while jemalloc holds its own locks. */
     pthread_atfork(churn, churn, churn);
+    churn();
 }
-__attribute__((used, section(".preinit_array"))) static void (*const early)(void) = before_any_library;
+#ifdef __GLIBC__
+__attribute__((used, section(".preinit_array")))
+#else
+__attribute__((used, section(".init_array")))
+#endif
+static void (*early)(void) = before_any_library;
 
 __attribute__((destructor)) static void after_main(void) { churn(); }
 

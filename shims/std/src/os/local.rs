@@ -10,7 +10,13 @@ use crate::process::Thread;
 thread_local! {
     // With a constant start and no destructor, it never allocates and outlives all that do.
     static THREAD: Thread = const {
-        Thread { context: Context::new(), in_backend: Cell::new(false), denials: Cell::new(0) }
+        Thread {
+            context: Context::new(),
+            in_backend: Cell::new(false),
+            #[cfg(feature = "interposer")]
+            malloc_frame: Cell::new(0),
+            denials: Cell::new(0),
+        }
     };
 }
 

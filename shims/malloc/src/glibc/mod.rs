@@ -1,0 +1,10 @@
+//! What it takes to stand in for the `malloc` that glibc, its loader and libgcc were written for.
+
+mod fork;
+mod library;
+mod rebind;
+
+pub use fork::lock_streams_at_fork;
+#[cfg(preload)]
+pub use rebind::rebind_libc;
+pub use rebind::rebind_unwinder;

@@ -1,0 +1,47 @@
+//! The most memory that the process has had resident, which includes what a runtime maps itself.
+
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use heapledger::{Bytes, MIB};
+pub use heapledger_linux::memory::PeakResident;
+
+use super::complain;
+
+/// What a child of `fork` began with. That is for its parent to speak of.
+static INHERITED: AtomicUsize = AtomicUsize::new(0);
+
+pub fn peak() -> Option<PeakResident> {
+    heapledger_linux::memory::peak_resident().ok()
+}
+
+pub fn note_fork() {
+    INHERITED.store(upper_bound(), Relaxed);
+}
+
+/// It opens no file, but may be the figure of the program that this one replaced by `exec`.
+fn upper_bound() -> usize {
+    // SAFETY: any bits make a `rusage`, and the call writes only to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_maxrss as usize * 1024
+    }
+}
+
+/// Says so if the process took far more memory than its limit.
+pub fn check(limit: usize, program: &str) {
+    // The margin is for stacks, and for the heap's free pages.
+    let far =
+        limit.saturating_add((limit / 2).max(32 * MIB)).saturating_add(INHERITED.load(Relaxed));
+    if upper_bound() > far
+        && let Some(peak) = peak().filter(|peak| peak.all.saturating_sub(peak.files) > far)
+    {
+        complain(format_args!(
+            "{program} had {} resident, far past its limit of {}. HEAPLEDGER_LIMIT covers malloc \
+             and new, and not memory that a program maps for itself",
+            Bytes(peak.all),
+            Bytes(limit)
+        ));
+    }
+}

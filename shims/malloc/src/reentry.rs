@@ -1,0 +1,47 @@
+//! Calls that arrive while their thread is already inside the heap.
+//!
+//! A signal handler that calls `exit` runs the program's destructors, which allocate and free. The
+//! call that it interrupted may hold one of the ledger's locks, or jemalloc's. So a nested call
+//! leaves both alone: it gets an [`emergency`](crate::emergency) block, and what it frees is leaked.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::compiler_fence;
+
+use heapledger::with_malloc_frame;
+
+/// Whether the caller is beneath a call of [`marked`].
+///
+/// The mark is a place on the stack, and not a flag, since a handler may also leave by `longjmp`.
+/// The next call from higher up the stack then clears it.
+#[inline(always)]
+pub fn is_nested() -> bool {
+    with_malloc_frame(|frame| stack_pointer() < frame.get())
+}
+
+/// Runs `f`, which may take the heap's locks.
+#[inline(always)]
+pub fn marked<R>(f: impl FnOnce() -> R) -> R {
+    with_malloc_frame(|frame| {
+        frame.set(stack_pointer());
+        // The fences keep the locks between the two stores, as a handler on this thread sees them.
+        compiler_fence(SeqCst);
+        let result = f();
+        compiler_fence(SeqCst);
+        frame.set(0);
+        result
+    })
+}
+
+/// Stacks grow downwards on both architectures.
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer: usize;
+    // SAFETY: it only copies a register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mov {}, sp", out(reg) pointer, options(nomem, nostack, preserves_flags));
+    }
+    pointer
+}

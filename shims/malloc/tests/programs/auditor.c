@@ -1,0 +1,3 @@
+/* The least that LD_AUDIT accepts. */
+
+unsigned la_version(unsigned version) { return version; }
