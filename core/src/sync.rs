@@ -41,6 +41,29 @@ pub fn unlikely() {
     compiler_fence(SeqCst);
 }
 
+/// Returns `value`, so that the optimiser cannot tell where the result came from.
+#[inline(always)]
+pub fn opaque(mut value: usize) -> usize {
+    #[cfg(any(
+        target_arch = "x86",
+        target_arch = "x86_64",
+        target_arch = "arm",
+        target_arch = "aarch64",
+        target_arch = "riscv32",
+        target_arch = "riscv64"
+    ))]
+    // SAFETY: the assembly is only a comment.
+    unsafe {
+        core::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags));
+        return value;
+    }
+    // SAFETY: the pointer comes from a local. A volatile read serves targets that have no `asm!`.
+    #[allow(unreachable_code)]
+    unsafe {
+        (&raw mut value).read_volatile()
+    }
+}
+
 /// Reads an atomic as plain memory, which x86 can do within the instruction that uses the value.
 ///
 /// # Safety

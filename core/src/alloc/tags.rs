@@ -10,7 +10,11 @@ use super::{Tracked, bytes, size_class, small_class};
 use crate::batch::INLINE_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::scope::{Ledger, OwnerMap, Storage};
+use crate::sync::opaque;
 use crate::tree::ROOT;
+
+#[repr(C, packed)]
+struct Unaligned<T>(T);
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
@@ -95,7 +99,13 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         // SAFETY: the class has room for a tag after the bytes that were asked for.
         unsafe {
             let place = block.add(size - Self::TAG_BYTES);
-            place.copy_from_nonoverlapping(slot.to_le_bytes().as_ptr(), Self::TAG_BYTES);
+            // Volatile, or the optimiser may take a store just before a free for a dead one.
+            match Self::TAG_BYTES {
+                0 => {}
+                1 => place.write_volatile(slot as u8),
+                2 => place.cast::<Unaligned<u16>>().write_volatile(Unaligned((slot as u16).to_le())),
+                _ => place.cast::<Unaligned<u32>>().write_volatile(Unaligned(slot.to_le())),
+            }
         }
     }
 
@@ -125,9 +135,12 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 }
 
-/// The backend's pointer for a user's. One that has been through a `Box` may have lost the right
-/// to the bytes beyond those asked for, so the backend's is exposed and taken up again here.
+/// The backend's pointer to a block, given the user's.
+///
+/// To the compiler, the user's pointer reaches only the bytes that were asked for, and a tag beyond
+/// them is memory that nobody wrote. So the backend's provenance is exposed when a block is made,
+/// and taken up again here through an address whose origin the optimiser cannot see.
 #[inline(always)]
 pub(super) fn whole_block(block: *mut u8) -> *mut u8 {
-    ptr::with_exposed_provenance_mut(block.addr())
+    ptr::with_exposed_provenance_mut(opaque(block.addr()))
 }

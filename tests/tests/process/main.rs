@@ -6,6 +6,7 @@ mod checked;
 mod collections;
 mod conformance;
 mod limits;
+mod optimiser;
 mod size_classes;
 mod threads;
 
