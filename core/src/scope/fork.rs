@@ -48,7 +48,18 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 impl<P: Platform, S: Storage> Fork<'_, P, S> {
     /// Settles for the threads that did not come along. Their blocks stay charged, since the
     /// child has copies of them.
-    pub fn resume_in_child(mut self) {
+    ///
+    /// # Safety
+    /// No other context that has used this ledger ever runs again, as in a child of `fork`. Their
+    /// batches are handed to new owners.
+    ///
+    /// ```compile_fail,E0133
+    /// # use heapledger_core::{Ledger, Platform, Storage};
+    /// fn without_a_fork<P: Platform, S: Storage>(ledger: &Ledger<P, S>) {
+    ///     ledger.prepare_fork().resume_in_child();
+    /// }
+    /// ```
+    pub unsafe fn resume_in_child(mut self) {
         self.stopped.retire_others();
         // The monitor did not come along, so nothing would ever lift its ceiling.
         self.ledger.books.tree.lock(self.ledger.root().node()).node.set_ceiling(None);

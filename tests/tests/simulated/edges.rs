@@ -105,7 +105,8 @@ fn a_child_of_fork_gets_the_room_that_vanished_threads_had_set_aside() {
         forking.run(|| {
             let fork = ledger.prepare_fork();
             drop(tenant.try_charge(2 * MIB).expect("nothing is refused meanwhile"));
-            fork.resume_in_child();
+            // SAFETY: `idle` and `busy` never run again.
+            unsafe { fork.resume_in_child() };
             assert_eq!(tenant.used(), 100);
             assert!(tenant.try_charge(MIB - 99).is_err() && tenant.try_charge(MIB - 100).is_ok());
             ledger.audit().check().unwrap();

@@ -66,6 +66,7 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     if let Some(fork) = FORK.take() {
-        ManuallyDrop::into_inner(fork).resume_in_child();
+        // SAFETY: this runs only in a child of `fork`, which has no other thread.
+        unsafe { ManuallyDrop::into_inner(fork).resume_in_child() };
     }
 }
