@@ -103,6 +103,11 @@ impl<'l, S: Storage> Thread<'l, S> {
         f()
     }
 
+    /// Has the rest of the enclosing [`run`](Self::run) go on as this thread, which must outlive it.
+    pub fn take_over(&self) {
+        RUNNING.set(&self.state);
+    }
+
     /// Runs `f` as an interrupt handler on top of whatever this thread is doing.
     pub fn interrupt<R>(&self, f: impl FnOnce() -> R) -> R {
         let level = self.state.level.replace(self.state.level.get() + 1);

@@ -120,8 +120,6 @@ impl ScopeState {
     pub const REFUSALS_OFF: u32 = 1 << 8;
     /// Flag: a sampler's observer is running, and must not be re-entered.
     pub const UNOBSERVED: u32 = 1 << 9;
-    /// Flag: the state owns no handle, since the closure that it was entered for has one.
-    pub const BORROWED: u32 = 1 << 10;
 
     pub const ROOT: Self = Self { word: 0, flags: 0, asked: 0, refuser_used: 0, refuser_limit: 0 };
 

@@ -1,9 +1,6 @@
 //! Entering and leaving scopes.
 //!
-//! A scope keeps its tracker's slot (T3). That of a closure borrows the caller's handle, since
-//! threads that share a tracker would fight over its count. The closure's end replaces whatever
-//! its context then holds, so the loan is good there. A state that is taken out of its context
-//! for any other reason could outlive the closure, and gets a handle of its own.
+//! A scope owns a handle on its tracker (T3), so it cannot dangle wherever and whenever it ends.
 
 use core::mem::{self, ManuallyDrop};
 use core::ptr;
@@ -46,10 +43,8 @@ impl<P: Platform, S: Storage> Drop for Entered<'_, P, S> {
     #[inline]
     fn drop(&mut self) {
         let mut left = self.outer;
-        self.ledger.swap_state(&mut left, |_| ());
-        if !Ledger::<P, S>::is_borrowed(left) {
-            drop(Scope { ledger: self.ledger, state: left });
-        }
+        self.ledger.swap_state(&mut left);
+        drop(Scope { ledger: self.ledger, state: left });
     }
 }
 
@@ -84,36 +79,20 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub fn swap_scope<'l>(&'l self, mut next: Scope<'l, P, S>) -> Scope<'l, P, S> {
         if ptr::eq(self, next.ledger) {
-            self.swap_state(&mut next.state, |left| self.end_loan(left));
+            self.swap_state(&mut next.state);
         }
         next
     }
 
-    /// Firmware has no threads to spare a count, and no flash to spare for the loan.
+    /// Swaps the context's state with `state`.
     #[inline(always)]
-    fn is_borrowed(state: ScopeState) -> bool {
-        S::Batches::EXISTS && state.has(ScopeState::BORROWED)
-    }
-
-    /// Gives a state that is being taken out of its context a handle, if it has none.
-    #[inline(always)]
-    fn end_loan(&self, state: &mut ScopeState) {
-        if Self::is_borrowed(*state) {
-            mem::forget(Tracker::retain(self, state.slot()));
-            state.set(ScopeState::BORROWED, false);
-        }
-    }
-
-    /// Swaps the context's state with `state`, and then has `taken` see to the old one.
-    #[inline(always)]
-    fn swap_state(&self, state: &mut ScopeState, taken: impl FnOnce(&mut ScopeState)) {
+    fn swap_state(&self, state: &mut ScopeState) {
         self.books.platform.with_context(
             #[inline(always)]
             |context| {
                 if let Some(context) = context {
                     self.books.switch(context, context.scope.get().slot(), state.slot());
                     state.swap_with(&context.scope);
-                    taken(state);
                 }
             },
         );
@@ -130,14 +109,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             if S::Batches::EXISTS {
                 // A handler that has interrupted an observer must not call it, in any scope.
                 state.set(ScopeState::UNOBSERVED, context.scope.get().has(ScopeState::UNOBSERVED));
-                state.set(ScopeState::BORROWED, true);
             }
             inner(&mut state);
-            if !Self::is_borrowed(state) {
-                mem::forget(Tracker::retain(self, state.slot()));
-            }
-            let mut outer = context.scope.replace(state);
-            self.end_loan(&mut outer);
+            mem::forget(Tracker::retain(self, state.slot()));
+            let outer = context.scope.replace(state);
             if outer.slot() != state.slot() {
                 self.books.switch(context, outer.slot(), state.slot());
             }

@@ -12,6 +12,7 @@ mod promises;
 mod properties;
 mod scale;
 mod scenarios;
+mod scopes;
 mod unsized_blocks;
 mod watching;
 
