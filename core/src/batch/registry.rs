@@ -64,7 +64,12 @@ impl<P: Platform, S: Tables> Books<P, S> {
         if context.asked_for_batch.replace(true) {
             return None;
         }
+        // The port's own blocks are the root's and are forced, whatever the task was asking for.
+        let mut forced = crate::platform::ScopeState::ROOT.nested(self.platform.interrupt_level());
+        forced.set(crate::platform::ScopeState::REFUSALS_OFF, true);
+        let task = context.scope.replace(forced);
         let adopted = self.platform.adopt_context();
+        context.scope.set(task);
         context.asked_for_batch.set(adopted);
         if adopted { self.take_batch(context) } else { None }
     }

@@ -1,5 +1,6 @@
 //! The core on the simulated machine, where a test decides who runs when.
 
+mod adoption;
 mod allocators;
 mod bad_input;
 mod budget;
