@@ -5,7 +5,7 @@ use core::{fmt, ptr};
 use super::{Ledger, Storage, Tracker};
 use crate::error::Error;
 use crate::platform::Platform;
-use crate::tree::{CAPACITY, Change, MAX_SLOTS, ROOT, countable};
+use crate::tree::{CAPACITY, Change, ROOT, countable};
 
 /// Bytes that are charged to a tracker until this is dropped. See [`Tracker::try_charge`].
 #[must_use = "the bytes are credited when this is dropped"]
@@ -151,8 +151,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline]
     pub fn credit(&self, tag: Tag, bytes: usize) {
         if let Some(bytes @ 1..) = countable(bytes) {
-            // The counter has a use of its own for the greatest number.
-            self.books.credit(tag.0.min(MAX_SLOTS as u32), bytes);
+            self.books.credit(self.books.tree.or_root(tag.0), bytes);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::alloc::Layout;
 
-use heapledger_core::{Error, MAX_DEPTH, MAX_NAME, Tracked};
+use heapledger_core::{Batched, Error, Fixed, MAX_DEPTH, MAX_NAME, Tag, Tracked};
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, Thread};
 
@@ -63,4 +63,19 @@ fn a_name_stays_text() {
     assert_eq!(refuser(sly.try_charge(1)), format!("root/{escaped}"));
     let table = ledger.root().snapshot().to_string();
     assert!(table.contains(escaped) && table.lines().count() == 3, "{table}");
+}
+
+#[test]
+fn a_tag_that_was_never_given_out_costs_no_slot_in_any_storage() {
+    macro_rules! check {
+        ($storage:ty) => {
+            let ledger = SimLedger::<$storage>::new();
+            ledger.charge(8).unwrap();
+            ledger.credit(Tag::from(1), 8);
+            let only = ledger.root().child("only").build().unwrap();
+            assert_eq!((figures(&only), ledger.root().used_exact()), ((0, 0), 0));
+        };
+    }
+    check!(Fixed<2>);
+    check!(Batched<2, 1, 1>);
 }
