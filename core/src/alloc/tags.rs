@@ -103,7 +103,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             match Self::TAG_BYTES {
                 0 => {}
                 1 => place.write_volatile(slot as u8),
-                2 => place.cast::<Unaligned<u16>>().write_volatile(Unaligned((slot as u16).to_le())),
+                2 => {
+                    place.cast::<Unaligned<u16>>().write_volatile(Unaligned((slot as u16).to_le()))
+                }
                 _ => place.cast::<Unaligned<u32>>().write_volatile(Unaligned(slot.to_le())),
             }
         }

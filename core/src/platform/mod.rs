@@ -70,6 +70,14 @@ pub unsafe trait Platform: Sync + Sized {
         None
     }
 
+    /// Whether the running task is panicking. Its message is allocated by code that cannot take a
+    /// refusal, so [thresholds](crate::Builder::refuse_from) do not apply meanwhile. It must not
+    /// allocate or block.
+    #[inline]
+    fn is_panicking(&self) -> bool {
+        false
+    }
+
     /// Whether the running context may take a batch, asked until the answer is yes. A context
     /// that can end arranges here for [`Ledger::end_context`](crate::Ledger::end_context) to be
     /// called then. No lock is held, and this may allocate.

@@ -77,7 +77,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 return terms;
             }
         }
-        if terms.is_asked() || self.books.tree.may_refuse(terms.slot(), size) {
+        if terms.is_asked()
+            || self.books.tree.may_refuse(terms.slot(), size) && !self.books.platform.is_panicking()
+        {
             terms.0 += Terms::REFUSABLE;
         }
         terms

@@ -71,6 +71,11 @@ unsafe impl Platform for Process {
         Some(os::now())
     }
 
+    #[inline]
+    fn is_panicking(&self) -> bool {
+        std::thread::panicking()
+    }
+
     fn adopt_context(&self) -> bool {
         os::watch_forks();
         let denials =

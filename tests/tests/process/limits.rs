@@ -47,3 +47,11 @@ fn sixty_four_threads_fill_16_mib_exactly() {
 fn a_thousand_threads_fill_1_gib_exactly() {
     fill(GIB, 1000);
 }
+
+#[test]
+fn a_panic_in_a_full_tracker_with_a_threshold_keeps_its_message() {
+    let full = heapledger::root().child("full").limit(0).refuse_from(0).build().unwrap();
+    let fail = || full.scope(|| panic!("row {}", std::hint::black_box(7)));
+    let payload = std::panic::catch_unwind(fail).unwrap_err();
+    assert_eq!(payload.downcast_ref::<String>().unwrap(), "row 7");
+}

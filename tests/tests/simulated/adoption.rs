@@ -40,5 +40,8 @@ fn the_ports_own_block_is_the_roots_and_is_forced() {
     IS_READY.set(true);
     let block = query.scope(|| LEDGER.refusable(16, || crate::Block::new(&HEAP, 16).ok_or(())));
     assert!(block.is_ok());
-    assert_eq!((query.used_exact(), query.refusals(), LEDGER.root().used_exact()), (17, 0, 17 + 65));
+    assert_eq!(
+        (query.used_exact(), query.refusals(), LEDGER.root().used_exact()),
+        (17, 0, 17 + 65)
+    );
 }
