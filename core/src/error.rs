@@ -64,7 +64,7 @@ pub enum Error {
         /// The size of the block.
         requested: usize,
     },
-    /// Every slot of the table belongs to a tracker that has a handle, a child or a live block.
+    /// The table has no room for another tracker: each one in it has a handle, a child or a block.
     TableFull,
     /// The new tracker would be more than [`MAX_DEPTH`](crate::MAX_DEPTH) levels below the root.
     TooDeep,

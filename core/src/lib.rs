@@ -1,22 +1,56 @@
-//! Memory accounting with exact limits, for kernels, firmware and servers.
+#![doc = include_str!("../README.md")]
 //!
-//! A [`Ledger`] holds a tree of [`Tracker`]s. Every byte is charged to one tracker and its
-//! ancestors, and is credited to the same ones when it is freed. This crate makes every decision,
-//! needs no heap, and learns about the machine through [`Platform`] and [`Backend`]. A program
-//! with `std` depends on the `heapledger` crate instead.
+//! # Glossary
 //!
-//! Comments cite the promises in `docs/promises.md` by number. Modules depend one way:
+//! | Concept | Meaning |
+//! |---|---|
+//! | Ledger | A tree of trackers, with all that is needed to charge them: a [`Ledger`] |
+//! | Tracker | A holder of memory. It counts its own bytes and its descendants', and may have a limit |
+//! | Scope | The tracker that a task's allocations are charged to, for the time being |
+//! | Context | What the ledger keeps for one thread or CPU: its scope, and its batch |
+//! | Owner tag | The id of the tracker that was charged for a block, kept with the block for its free |
+//! | Used | The bytes that have reached a tracker. It lags by what batches have *deferred* |
+//! | Held | Used, plus all that batches may still defer and all reservations. The truth is never more |
+//! | Batch | One context's deferred bytes, which it *flushes* to the trackers now and then |
+//! | Lease | A batch's right to defer bytes for one tracker |
+//! | Window | How far a lease, or the counter, may move before it must be flushed |
+//! | Counter | The part of a batch that needs no lock. It takes one tracker's charges and frees |
+//! | Lane | The part of the counter that takes one other owner's frees |
+//! | Recall | Taking back every lease on a tracker, so that its figures are the truth |
+//! | Budget | The most that all batches on one CPU may defer, of charges and apart from them of frees |
+//!
+//! A charge is *refusable* if its caller can take an error, and *forced* if it cannot. A refusable
+//! one first *reserves* room, and then *commits* or *cancels*. A tracker is *overdrawn* while it
+//! holds more than its limit. A dropped tracker that still owns blocks *shrinks* to a record, and
+//! their frees go to its *heir*, the nearest ancestor that has not shrunk.
+//!
+//! # Why a limit is exact
+//!
+//! 1. No byte is charged without being in its trackers' *held* first: a reservation and a lease's
+//!    window are added to it under the tracker's lock, and a batch charges only inside its window.
+//! 2. So a refusable charge that fits above *held* truly fits, and is granted.
+//! 3. Frees are deferred only inside windows too, which gives a least usage. A charge that does not
+//!    fit above that truly does not, and is refused.
+//! 4. Between the two, the leases are recalled. *Held* is then the truth, and it decides.
+//!
+//! Only a forced charge can take *held* past a limit. Checkpoints are there to stop its work.
+//!
+//! # Reading the source
+//!
+//! Each layer uses only those above it in this table. Its `mod.rs` opens with the numbered rules
+//! that its code cites, and "promise 3" refers to `docs/promises.md` in the repository.
 //!
 //! | Layer | Job |
 //! |---|---|
-//! | `sync`, `error` | Every atomic and lock; every error |
-//! | `platform` | The hooks that a port supplies |
-//! | `tree` | Trackers' counters, and the table that holds them |
-//! | `batch` | Deferring charges without losing exact limits |
-//! | `scope` | Handles, scopes, futures and checkpoints |
-//! | `alloc` | Allocators, and the tags that record a block's owner |
-//! | `arbiter`, `collections`, `report` | Real memory; containers that fail cleanly; reading the tree |
-//! | `storage`, `conformance` | The layouts that a ledger comes in; checks for a port |
+//! | `sync`, `wait_list`, `error` | Every atomic and lock; the list of waiting futures; every error |
+//! | `platform` | What a port supplies: [`Platform`], [`Backend`] and [`Context`] |
+//! | `tree` | Nodes, their counters and links, and the records of dropped trackers |
+//! | `charging` | The seam that every charge goes through, and its direct side, for firmware |
+//! | `batch` | The seam's other side: leases, the counter, recalls and the budget |
+//! | `tracker` | Handles, scopes, the charge sequences, checkpoints and the victim rule |
+//! | `alloc` | Allocate, resize and free, and owner tags |
+//! | `storage`, `report` | The layouts that a ledger comes in; reading the tree |
+//! | `arbiter`, `sample`, `collections`, `conformance` | Leaves, each behind a feature |
 
 #![no_std]
 
@@ -24,8 +58,10 @@
 extern crate alloc as heap;
 
 mod alloc;
+#[cfg(feature = "arbiter")]
 pub mod arbiter;
 mod batch;
+mod charging;
 #[cfg(feature = "collections")]
 pub mod collections;
 #[cfg(feature = "testing")]
@@ -33,27 +69,34 @@ pub mod conformance;
 #[cfg(feature = "defmt")]
 mod defmt;
 mod error;
+mod hint;
 mod platform;
 mod report;
-mod scope;
+#[cfg(feature = "sample")]
+mod sample;
 mod storage;
 mod sync;
 mod text;
+mod tracker;
 mod tree;
+mod wait_list;
 
 #[cfg(not(loom))]
 pub use alloc::Unsized;
-pub use alloc::{Allocator, Observer, Sample, Sampler, Tracked};
+pub use alloc::{Allocator, Tracked};
+
 #[cfg(feature = "audit")]
 pub use batch::Audit;
 pub use error::{Cause, Error, Grounds};
 pub use platform::{Backend, Context, Pages, Plain, Platform};
 pub use report::*;
-#[cfg(not(loom))]
-pub use scope::Fork;
-pub use scope::{Builder, Charge, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};
-pub use storage::{Batched, Fixed, Growing};
+#[cfg(feature = "sample")]
+pub use sample::{Observer, Sample, Sampler};
+pub use storage::{Batched, Fixed, Growing, Owners};
 pub use text::{Bytes, MAX_NAME, Path};
+#[cfg(not(loom))]
+pub use tracker::Fork;
+pub use tracker::{Builder, Charge, Children, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};
 #[cfg(feature = "testing")]
 pub use tree::Faults;
 pub use tree::{MAX_DEPTH, Totals};

@@ -5,63 +5,25 @@
 
 use core::sync::atomic::Ordering::SeqCst;
 pub use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::compiler_fence;
 #[cfg(not(loom))]
 pub use core::sync::atomic::{
-    AtomicBool, AtomicIsize, AtomicU32, AtomicUsize as AtomicWord, fence,
+    AtomicBool, AtomicIsize, AtomicU16, AtomicU32, AtomicUsize as AtomicWord, fence,
 };
 
 #[cfg(loom)]
 pub use loom::sync::atomic::{
-    AtomicBool, AtomicIsize, AtomicIsize as AtomicSum, AtomicPtr, AtomicU32, AtomicUsize,
-    AtomicUsize as AtomicWord, fence,
+    AtomicBool, AtomicIsize, AtomicIsize as AtomicSum, AtomicPtr, AtomicU16, AtomicU32,
+    AtomicUsize, AtomicUsize as AtomicWord, fence,
 };
-// Only these may be read and changed in one step. Without compare-and-swap, each access to one is
-// a critical section, so what is only loaded and stored uses the types above.
+// Only these three have read-modify-write operations. On a target without compare-and-swap, each
+// access to one is a critical section, so a value that is only loaded and stored uses a type above.
 #[cfg(not(loom))]
 pub use portable_atomic::{AtomicIsize as AtomicSum, AtomicPtr, AtomicUsize};
 
-/// Keeps a store before a later load, for a thread that then calls `barrier`, at no cost to this
-/// one. Loom has no such pair of fences, so there both sides take the barrier.
+/// Keeps the compiler from moving a memory access across this point. It orders no two threads.
 #[inline(always)]
-pub fn partner_of_barrier(barrier: impl FnOnce() -> bool) {
-    if cfg!(loom) {
-        barrier();
-    } else {
-        compiler_fence(SeqCst);
-    }
-}
-
-/// Has the compiler lay the branch that calls this out of the way, and read memory anew there, so
-/// that the usual case keeps nothing in a register for it. With `inline(always)`, the call would be
-/// gone before its coldness was noted.
-#[cold]
-#[inline]
-pub fn unlikely() {
-    compiler_fence(SeqCst);
-}
-
-/// Returns `value`, so that the optimiser cannot tell where the result came from.
-#[inline(always)]
-pub fn opaque(mut value: usize) -> usize {
-    #[cfg(any(
-        target_arch = "x86",
-        target_arch = "x86_64",
-        target_arch = "arm",
-        target_arch = "aarch64",
-        target_arch = "riscv32",
-        target_arch = "riscv64"
-    ))]
-    // SAFETY: the assembly is only a comment.
-    unsafe {
-        core::arch::asm!("/* {} */", inout(reg) value, options(nomem, nostack, preserves_flags));
-        return value;
-    }
-    // SAFETY: the pointer comes from a local. A volatile read serves targets that have no `asm!`.
-    #[allow(unreachable_code)]
-    unsafe {
-        (&raw mut value).read_volatile()
-    }
+pub fn compiler_fence() {
+    core::sync::atomic::compiler_fence(SeqCst);
 }
 
 /// Reads an atomic as plain memory, which x86 can do within the instruction that uses the value.
@@ -131,6 +93,7 @@ impl_empty!([] usize = 0);
 impl_empty!([T] Option<T> = None);
 impl_empty!([T] core::marker::PhantomData<T> = Self);
 impl_empty!([] AtomicBool = Self::new(false));
+impl_empty!([] AtomicU16 = Self::new(0));
 impl_empty!([] AtomicU32 = Self::new(0));
 impl_empty!([] AtomicIsize = Self::new(0));
 impl_empty!([] AtomicUsize = Self::new(0));
@@ -143,6 +106,29 @@ impl_empty!([T] AtomicPtr<T> = Self::new(core::ptr::null_mut()));
 impl_empty!([T: Empty, const N: usize] [T; N] = [const { T::EMPTY }; N]);
 #[cfg(loom)]
 impl_empty!([T: Empty, const N: usize] [T; N] = core::array::from_fn(|_| T::empty()));
+
+/// A field that a kind of ledger either always has or never has, so that the test costs nothing.
+pub trait Optional<T>: Empty + Send + Sync {
+    fn get(&self) -> Option<&T>;
+}
+
+/// An [`Optional`] field that is there.
+pub struct Present<T>(pub T);
+impl_empty!([T: Empty] Present<T> = Self(empty!()));
+
+impl<T: Empty + Send + Sync> Optional<T> for Present<T> {
+    #[inline(always)]
+    fn get(&self) -> Option<&T> {
+        Some(&self.0)
+    }
+}
+
+impl<T> Optional<T> for () {
+    #[inline(always)]
+    fn get(&self) -> Option<&T> {
+        None
+    }
+}
 
 /// Gives a value cache lines of its own. Current x86-64 and aarch64 parts fetch them in pairs.
 #[repr(align(128))]
@@ -180,7 +166,7 @@ impl<T> Lock<T> {
         self.0.try_lock()
     }
 
-    /// [`Self::lock`] with no code for a long wait.
+    /// Takes a lock that nobody else can hold, with no code for a long wait.
     #[inline]
     pub fn lock_uncontended(&self) -> Guard<'_, T> {
         loop {
@@ -232,7 +218,7 @@ use core::cell::UnsafeCell;
 #[cfg(loom)]
 use loom::cell::UnsafeCell;
 
-/// A value that something outside it protects. Each use says what.
+/// A cell that a lock elsewhere protects. Each use says which.
 pub struct Shared<T>(UnsafeCell<T>);
 impl_empty!([T: Empty] Shared<T> = Self(UnsafeCell::new(empty!())));
 

@@ -99,6 +99,26 @@ impl fmt::Display for Escaped<'_> {
     }
 }
 
+/// Prints a value at the right of a column of this width, without a heap.
+#[cfg(feature = "alloc")]
+pub struct Column<T>(pub usize, pub T);
+
+#[cfg(feature = "alloc")]
+impl<T: fmt::Display> fmt::Display for Column<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        struct Length(usize);
+        impl Write for Length {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                self.0 += text.chars().count();
+                Ok(())
+            }
+        }
+        let mut length = Length(0);
+        write!(length, "{}", self.1)?;
+        write!(f, "{:padding$}{}", "", self.1, padding = self.0.saturating_sub(length.0))
+    }
+}
+
 /// Prints a size in binary units, rounded down and without floating point.
 ///
 /// ```

@@ -6,8 +6,6 @@ mod pages;
 use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use heapledger_core::{Batched, Context, Ledger, Platform, Storage, Tracker};
 use loom::thread::JoinHandle;
@@ -19,17 +17,7 @@ pub type Small = Batched<4, 3, 2>;
 pub type ModelTracker<S = Small> = Tracker<'static, Loom, S>;
 
 /// The platform. Code outside [`Thread::run`] has no context.
-pub struct Loom {
-    /// It is set before a race, and is no part of one.
-    has_barrier: AtomicBool,
-}
-
-impl Loom {
-    /// Gives the platform a barrier.
-    pub fn offer_barrier(&self) {
-        self.has_barrier.store(true, Relaxed);
-    }
-}
+pub struct Loom;
 
 struct State {
     context: Context,
@@ -48,7 +36,7 @@ fn running<'s>() -> Option<&'s State> {
 
 // SAFETY: a `Thread` is run by one of loom's threads at a time, and a model has one ledger.
 unsafe impl Platform for Loom {
-    const NEW: Self = Self { has_barrier: AtomicBool::new(false) };
+    const NEW: Self = Self;
 
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
         f(running().map(|state| &state.context))
@@ -56,14 +44,6 @@ unsafe impl Platform for Loom {
 
     fn cpu_id(&self) -> Option<usize> {
         running().map(|state| state.cpu.get())
-    }
-
-    fn barrier(&self) -> bool {
-        let has_barrier = self.has_barrier.load(Relaxed);
-        if has_barrier {
-            loom::sync::atomic::fence(SeqCst);
-        }
-        has_barrier
     }
 }
 

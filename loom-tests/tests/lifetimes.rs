@@ -114,7 +114,7 @@ fn a_reader_of_the_name_is_done_before_its_slot_is_reused() {
 }
 
 #[test]
-fn a_borrowed_scope_that_is_swapped_out_keeps_the_slot() {
+fn a_scope_that_is_swapped_out_keeps_the_slot() {
     model::<OneSlot>(|ledger| {
         let root = ledger.root();
         let old = root.child("old").build().unwrap();
@@ -138,7 +138,7 @@ struct Shared(Thread);
 unsafe impl Sync for Shared {}
 
 #[test]
-fn a_borrowed_scope_that_a_nested_one_outlives_keeps_the_slot() {
+fn a_scope_that_a_nested_one_outlives_keeps_the_slot() {
     model::<OneSlot>(|ledger| {
         let (root, shared) = (ledger.root(), Arc::new(Shared(Thread::on(0))));
         let old = root.child("old").build().unwrap();
@@ -236,10 +236,9 @@ fn two_threads_map_the_owners_of_large_blocks() {
 }
 
 #[test]
-fn a_free_on_a_counter_aimed_at_a_reused_slot_against_a_barrier_and_reuse() {
+fn a_free_on_a_counter_aimed_at_a_reused_slot_against_a_recall_and_reuse() {
     for in_lane in [false, true] {
         model::<Batched<3, 2, 2>>(move |ledger| {
-            ledger.platform().offer_barrier();
             let (root, idle) = (ledger.root(), Thread::on(0));
             root.set_limit(Some(1600));
             let [other, old] = ["other", "old"].map(|name| root.child(name).build().unwrap());

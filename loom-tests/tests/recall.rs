@@ -143,24 +143,6 @@ fn against_a_free_that_passes_the_edge() {
 }
 
 #[test]
-fn a_barrier_leaves_no_free_unseen() {
-    for in_lane in [false, true] {
-        model::<Small>(move |ledger| {
-            ledger.platform().offer_barrier();
-            let (query, owner, tag) = owner_with_40_bytes(ledger);
-            if in_lane {
-                open_lane(ledger, &owner, tag);
-            }
-            let room = LIMIT - query.used_exact();
-            let racer = owner.spawn(move || ledger.credit(tag, 10));
-            assert!(!fits(&query, room + 11));
-            racer.join();
-            assert_room(&query, room + 10);
-        });
-    }
-}
-
-#[test]
 fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
     model::<Small>(|ledger| {
         let (query, owner, _) = owner_with_40_bytes(ledger);
@@ -171,17 +153,9 @@ fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
     });
 }
 
-fn with_and_without_a_barrier(race: fn(&'static Ledger<Loom, Small>)) {
-    model(race);
-    model(move |ledger| {
-        ledger.platform().offer_barrier();
-        race(ledger);
-    });
-}
-
 #[test]
 fn a_request_does_not_see_a_charge_without_the_free_before_it() {
-    with_and_without_a_barrier(|ledger| {
+    model::<Small>(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         let heir = Thread::on(1);
         heir.run(|| drop(query.charge(1)));
@@ -197,7 +171,7 @@ fn a_request_does_not_see_a_charge_without_the_free_before_it() {
 
 #[test]
 fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
-    with_and_without_a_barrier(|ledger| {
+    model::<Small>(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         let [heir, checker] = [1, 1].map(Thread::on);
         checker.run(|| drop(ledger.swap_scope(query.clone().into())));
@@ -214,26 +188,21 @@ fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
 
 #[test]
 fn two_recalls_against_frees_in_the_lane_and_the_count() {
-    for has_barrier in [false, true] {
-        model::<Small>(move |ledger| {
-            if has_barrier {
-                ledger.platform().offer_barrier();
-            }
-            let (root, (_query, owner, tag)) = (ledger.root(), owner_with_40_bytes(ledger));
-            root.set_limit(Some(LIMIT));
-            let own = owner.run(|| {
-                drop(ledger.swap_scope(root.clone().into()));
-                let own = ledger.charge(20).unwrap();
-                ledger.credit(tag, 1);
-                own
-            });
-            let racer = owner.spawn(move || {
-                ledger.credit(tag, 10);
-                ledger.credit(own, 5);
-            });
-            (0..2).for_each(|_| assert!(!fits(&root, LIMIT - 43)));
-            racer.join();
-            assert_room(&root, LIMIT - 44);
+    model::<Small>(|ledger| {
+        let (root, (_query, owner, tag)) = (ledger.root(), owner_with_40_bytes(ledger));
+        root.set_limit(Some(LIMIT));
+        let own = owner.run(|| {
+            drop(ledger.swap_scope(root.clone().into()));
+            let own = ledger.charge(20).unwrap();
+            ledger.credit(tag, 1);
+            own
         });
-    }
+        let racer = owner.spawn(move || {
+            ledger.credit(tag, 10);
+            ledger.credit(own, 5);
+        });
+        (0..2).for_each(|_| assert!(!fits(&root, LIMIT - 43)));
+        racer.join();
+        assert_room(&root, LIMIT - 44);
+    });
 }

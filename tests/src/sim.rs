@@ -2,7 +2,6 @@
 
 use std::cell::Cell;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use heapledger_core::{Context, Growing, Ledger, Platform, Storage, Tracker};
 
@@ -15,8 +14,8 @@ pub type SimTracker<'l, S = Growing<SystemPages>> = Tracker<'l, Sim, S>;
 
 /// The platform. Code outside [`Thread::run`] has no context, as in early boot.
 pub struct Sim {
-    /// It also gives each platform an address of its own, by which it knows its threads.
-    has_barrier: AtomicBool,
+    /// Gives each platform an address of its own, by which it knows its threads.
+    _identity: u8,
 }
 
 struct Running {
@@ -31,11 +30,6 @@ thread_local! {
 }
 
 impl Sim {
-    /// Gives the machine a barrier. That takes nothing, so long as one real thread runs it all.
-    pub fn offer_barrier(&self) {
-        self.has_barrier.store(true, Relaxed);
-    }
-
     fn running(&self) -> Option<&Running> {
         // SAFETY: `Thread::run` clears the pointer before its borrow of the thread ends, and
         // nothing here keeps the reference past one call of the ledger.
@@ -45,7 +39,7 @@ impl Sim {
 
 // SAFETY: a `Thread` is not `Sync`, and borrows the only ledger that is given its context.
 unsafe impl Platform for Sim {
-    const NEW: Self = Self { has_barrier: AtomicBool::new(false) };
+    const NEW: Self = Self { _identity: 0 };
 
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
         f(self.running().map(|running| &running.context))
@@ -57,10 +51,6 @@ unsafe impl Platform for Sim {
 
     fn interrupt_level(&self) -> u8 {
         self.running().map_or(0, |running| running.level.get())
-    }
-
-    fn barrier(&self) -> bool {
-        self.has_barrier.load(Relaxed)
     }
 
     fn relax(_: u32) {
@@ -103,8 +93,11 @@ impl<'l, S: Storage> Thread<'l, S> {
         f()
     }
 
-    /// Has the rest of the enclosing [`run`](Self::run) go on as this thread, which must outlive it.
-    pub fn take_over(&self) {
+    /// Has the rest of the enclosing [`run`](Self::run) go on as this thread.
+    ///
+    /// # Safety
+    /// There is such a call, and this thread outlives it.
+    pub unsafe fn take_over(&self) {
         RUNNING.set(&self.state);
     }
 

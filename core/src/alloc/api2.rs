@@ -8,7 +8,7 @@ use allocator_api2::alloc::AllocError;
 use super::Allocator;
 use crate::error::Error;
 use crate::platform::{Backend, Platform};
-use crate::scope::Storage;
+use crate::tracker::Storage;
 
 type Block = Result<NonNull<[u8]>, AllocError>;
 

@@ -5,12 +5,13 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::fmt;
 use core::ptr::{self, NonNull};
 
+use super::blocks::{Answer, Blocks};
 use super::tags::whole_block;
-use super::{Tracked, allocate, bytes, size_class, small_class};
+use super::{Tracked, obtain, size_class, small_class};
+use crate::charging::Charging;
 use crate::error::Error;
 use crate::platform::{Backend, Platform};
-use crate::scope::{Ledger, Storage, Tracker};
-use crate::tree::{Change, Table};
+use crate::tracker::{Ledger, NamedTracker, Payer, Storage, Tracker};
 
 /// An allocator that charges one tracker, whatever the current scope is.
 ///
@@ -68,10 +69,8 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         if let Some(class) = self.small_class(layout).or_else(|| self.class(layout).ok())
             && class.size() > 0
         {
-            self.tracker.ledger.note_freed(block.as_ptr(), class.size());
-            self.tracker.ledger.books.credit(self.tracker.slot, bytes(class));
             // SAFETY: the block is live, and this layout gave it its class.
-            unsafe { self.backend.free(whole_block(block.as_ptr()), class) };
+            unsafe { self.free_block(whole_block(block.as_ptr()), class) };
         }
     }
 
@@ -89,30 +88,32 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         old: Layout,
         new: Layout,
     ) -> Result<NonNull<u8>, Error> {
-        let kept = old.size().min(new.size());
+        if old.size() == 0 || new.size() == 0 {
+            // SAFETY: the block is live, has this layout, and has no contents to keep.
+            return self.try_allocate(new).inspect(|_| unsafe { self.free(block, old) });
+        }
+        let (requested, kept) = (new.size(), old.size().min(new.size()));
         let (old, new) = (self.class(old)?, self.class(new)?);
+        if old == new {
+            return Ok(block);
+        }
         let (backend, block) = (self.backend, whole_block(block.as_ptr()));
-        let resize = || {
-            // SAFETY: both classes are the backend's or empty, `block` is live with the class
-            // `old`, and a new block does not overlap it.
-            unsafe {
-                if old == new {
-                    return block;
-                }
-                if kept > 0 && old.align() == new.align() {
+        // SAFETY: both classes are the backend's, `block` is live with the class `old`, and a new
+        // block does not overlap it.
+        let answer = unsafe {
+            self.resize_block(requested, block, (old, new), || {
+                if old.align() == new.align() {
                     return backend.resize(block, old, new.size());
                 }
-                let moved = self.backend_block(new, false);
-                if !moved.is_null() && old.size() > 0 {
+                let moved = backend.allocate(new);
+                if !moved.is_null() {
                     moved.copy_from_nonoverlapping(block, kept);
                     backend.free(block, old);
                 }
                 moved
-            }
+            })
         };
-        let Tracker { ledger, slot } = self.tracker;
-        let growth = bytes(new) - bytes(old);
-        self.account(growth, new, || ledger.noting_resize(slot, block, old.size(), resize))
+        self.explain(answer, new)
     }
 
     /// Charges `tracker` from now on, and moves `bytes` to it: all that this allocator will free.
@@ -138,76 +139,65 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
     #[inline(always)]
     fn small_class(&self, layout: Layout) -> Option<Layout> {
         small_class(self.backend, layout.size(), layout)
-            .filter(|_| S::Batches::EXISTS && layout.size() > 0)
+            .filter(|_| <S::Charging<P>>::HAS_FAST_PATHS && layout.size() > 0)
     }
 
-    /// A small block is taken first and charged after, which takes one step and not two.
     #[inline]
     fn new_block(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
-        let Tracker { ledger, slot } = self.tracker;
-        // SAFETY: the class is the backend's.
-        let early =
-            |class| Some((class, NonNull::new(unsafe { allocate(self.backend, class, zeroed) })?));
-        let Some((class, block)) = self.small_class(layout).and_then(early) else {
-            return self.new_block_in_two_steps(layout, zeroed);
-        };
-        block.as_ptr().expose_provenance(); // See `whole_block`.
-        if let Err(refusal) =
-            ledger.charge_at_once(Change::uniform(slot, bytes(class)), self.strict)
-        {
-            // SAFETY: the block is new, and has this class.
-            unsafe { self.backend.free(block.as_ptr(), class) };
-            return Err(self.tracker.refused(refusal));
+        // SAFETY: the class is the backend's, and the block is new.
+        unsafe {
+            if let Some(class) = self.small_class(layout)
+                && let block = obtain(self.backend, class, zeroed)
+                && !block.is_null()
+            {
+                return self.explain(self.adopt_block(layout.size(), block, class), class);
+            }
         }
-        ledger.note_allocated(slot, block.as_ptr(), class.size());
-        Ok(block)
+        self.new_block_slowly(layout, zeroed)
     }
 
     #[inline(never)]
-    fn new_block_in_two_steps(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
+    fn new_block_slowly(&self, layout: Layout, zeroed: bool) -> Result<NonNull<u8>, Error> {
         let class = self.class(layout)?;
-        // SAFETY: the class came from `class`.
-        self.account(bytes(class), class, || unsafe { self.backend_block(class, zeroed) })
-    }
-
-    /// # Safety
-    /// `class` came from [`Self::class`].
-    #[inline]
-    unsafe fn backend_block(&self, class: Layout, zeroed: bool) -> *mut u8 {
-        match class.size() {
-            0 => ptr::without_provenance_mut(class.align()),
+        let answer = match class.size() {
+            0 => Ok(ptr::without_provenance_mut(class.align())),
             // SAFETY: a class that is not empty is the backend's.
-            _ => unsafe { allocate(self.backend, class, zeroed) },
-        }
+            _ => unsafe { self.allocate_block(layout.size(), class, zeroed) },
+        };
+        self.explain(answer, class)
     }
 
-    /// Changes the tracker's usage by `growth` if `obtain` gives a block of this class.
-    #[inline]
-    fn account(
-        &self,
-        growth: isize,
-        class: Layout,
-        obtain: impl FnOnce() -> *mut u8,
-    ) -> Result<NonNull<u8>, Error> {
-        let (tracker, books) = (&self.tracker, &self.tracker.ledger.books);
-        let change = Change::uniform(tracker.slot, growth);
-        let admission = (growth > 0).then(|| tracker.ledger.admit(change, self.strict));
-        let admission = admission.transpose().map_err(|refusal| tracker.refused(refusal))?;
-        let block = obtain();
+    #[inline(always)]
+    fn explain(&self, answer: Answer, class: Layout) -> Result<NonNull<u8>, Error> {
+        let block = answer.map_err(|refusal| self.tracker.ledger.refusal_error(refusal))?;
+        NonNull::new(block).ok_or(Error::OutOfMemory { requested: class.size() })
+    }
+}
+
+impl<B: Backend, P: Platform, S: Storage> Blocks<B, P, S> for Allocator<'_, B, P, S> {
+    #[inline(always)]
+    fn ledger(&self) -> &Ledger<P, S> {
+        self.tracker.ledger
+    }
+
+    #[inline(always)]
+    fn source(&self) -> &B {
+        self.backend
+    }
+
+    #[inline(always)]
+    fn payer(&self) -> impl Payer {
+        NamedTracker { id: self.tracker.id, is_refusable: self.strict }
+    }
+
+    #[inline(always)]
+    unsafe fn owner(&self, _: *mut u8, _: Layout) -> u32 {
+        self.tracker.id
+    }
+
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, _: Layout, _: u32) {
         block.expose_provenance(); // See `whole_block`.
-        match admission {
-            Some(admission) if block.is_null() => books.abort(change, admission),
-            Some(admission) => books.commit(change, admission),
-            None if growth < 0 && !block.is_null() => books.credit(tracker.slot, -growth),
-            None => {}
-        }
-        let block = NonNull::new(block).ok_or(Error::OutOfMemory { requested: class.size() })?;
-        if growth > 0 {
-            tracker.ledger.note_allocated(tracker.slot, block.as_ptr(), class.size());
-        } else {
-            tracker.ledger.note_live(tracker.slot, block.as_ptr(), class.size());
-        }
-        Ok(block)
     }
 }
 

@@ -1,19 +1,21 @@
 //! The global allocator, which charges whichever scope is current.
 //!
-//! The slow paths take the allocator last, and those of a free take the layout in parts, so that
-//! the fast paths need not move their arguments.
+//! Each method has a fast path for small blocks, which touches only the context's counter, and
+//! otherwise goes to [`Blocks`]. The slow paths take the allocator last, and a layout in its parts,
+//! so that the fast paths need not move their arguments to call them.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
-use super::request::Request;
+use super::blocks::Blocks;
 use super::tags::whole_block;
-use super::{allocate, bytes};
-use crate::batch::{Admission, Credit};
-use crate::platform::{Backend, Platform};
-use crate::scope::{Ledger, Storage};
-use crate::sync::unlikely;
-use crate::tree::{Change, Table};
+use super::{bytes, obtain};
+use crate::batch::SMALL_BELOW;
+use crate::charging::Charging;
+use crate::hint::unlikely;
+use crate::platform::{Backend, Platform, ScopeState};
+use crate::tracker::{Ledger, Storage};
+use crate::tree::{Change, ROOT};
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
 /// [`Ledger`], and credits the same tracker when it is freed.
@@ -46,132 +48,78 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         &self.backend
     }
 
+    /// Counts a forced charge for the current scope, if the counter takes it. Returns the owner.
+    #[inline(always)]
+    fn count_charge(&self, bytes: isize) -> Option<u32> {
+        self.ledger.with_context(|context| {
+            let (context, level) = (context?, self.ledger.platform().interrupt_level());
+            let scope = Some(context.scope.get()).filter(|scope| scope.is_visible_at(level))?;
+            // A scope that is asking about a request equals no id, and so is not counted for.
+            let owner = if TAGGED {
+                scope.id_and_asking
+            } else {
+                scope.id_and_asking & ScopeState::ASKING | ROOT
+            };
+            self.ledger.charging.count_charge(context, owner, bytes).then_some(owner)
+        })
+    }
+
     /// A small block is taken first and charged after, so that the counter has nothing to undo.
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
-        if !S::Batches::EXISTS {
-            return self.allocate_unbatched(layout, zeroed);
-        }
-        let mut room = Request::ROOM;
-        let mut request = Request::keep(&mut room, layout);
-        let Some(class) = self.inline_class(layout) else {
-            unlikely();
-            return Self::allocate_slowly(request.layout(), zeroed, self);
+        let Some(class) = self.fast_class(layout, layout.size()) else {
+            return Self::allocate_slowly(layout, zeroed, self);
         };
-        request.set_class_size(class.size());
-        // SAFETY: the class is the backend's, its size is set, and the block is new.
+        // SAFETY: the class is the backend's, and the block is new.
         unsafe {
-            let block = allocate(&self.backend, class, zeroed);
+            let block = obtain(&self.backend, class, zeroed);
             if block.is_null() {
-                return Self::allocate_slowly(request.layout(), zeroed, self);
+                unlikely();
+                return Self::allocate_slowly(layout, zeroed, self);
             }
-            let size = request.class_size();
-            match self.ledger.count_ambient(TAGGED, size as isize) {
-                Some(slot) => Self::set_tag(block, size, slot),
-                None => return Self::charge_slowly(block, request.layout(), self),
-            }
+            let Some(owner) = self.count_charge(bytes(class)) else {
+                unlikely();
+                return Self::charge_slowly(block, layout, self);
+            };
+            Self::set_tag(block, class.size(), owner);
             block
         }
     }
 
-    /// Charges for a block and returns it, or frees it if the charge is refused.
-    ///
+    #[inline(never)]
+    fn allocate_slowly(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
+        let Some(class) = heap.class_like(layout, layout.size()) else { return ptr::null_mut() };
+        // SAFETY: the class is the backend's.
+        unsafe { heap.allocate_block(layout.size(), class, zeroed) }.unwrap_or(ptr::null_mut())
+    }
+
     /// # Safety
     /// `block` is a new block with the class of `layout`.
     #[inline(never)]
     unsafe fn charge_slowly(block: *mut u8, layout: Layout, heap: &Self) -> *mut u8 {
         // SAFETY: the block was allocated for this layout.
-        let class = unsafe { heap.class_of_live(layout) };
-        let owner =
-            heap.ledger.decide_ambient(TAGGED, layout.size(), |context, slot, refusable| {
-                let change = Change::uniform(slot, bytes(class));
-                heap.ledger.books.charge(context, change, refusable).map(|()| slot)
-            });
-        // SAFETY: the block is live, and has this class.
-        unsafe {
-            let Some(slot) = owner else {
-                heap.backend.free(block, class);
-                return ptr::null_mut();
-            };
-            heap.set_owner(block, class, slot);
-            heap.ledger.note_allocated(slot, block, class.size());
-        }
-        block
+        unsafe { heap.adopt_block(layout.size(), block, heap.class_of_live(layout)) }
+            .unwrap_or(ptr::null_mut())
     }
 
-    /// Any other block is admitted first, so that a refused request takes no memory.
-    #[inline(never)]
-    fn allocate_slowly(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
-        let Some(class) = heap.class_like(layout, layout.size()) else { return ptr::null_mut() };
-        let charge = |slot| Change::uniform(slot, bytes(class));
-        let Some((change, admission)) = heap.admit(layout.size(), charge) else {
-            return ptr::null_mut();
-        };
-        // SAFETY: the class is the backend's, and the block is new.
-        unsafe { heap.conclude(allocate(&heap.backend, class, zeroed), class, change, admission) }
-    }
-
-    /// Admits the change that `charge` makes for the current scope.
-    #[inline(always)]
-    pub(super) fn admit(
-        &self,
-        requested: usize,
-        charge: impl FnOnce(u32) -> Change,
-    ) -> Option<(Change, Admission)> {
-        self.ledger.decide_ambient(TAGGED, requested, |context, slot, refusable| {
-            let change = charge(slot);
-            Ok((change, self.ledger.books.admit(context, change, refusable)?))
-        })
-    }
-
-    /// Completes a charge for the backend's answer, and returns that answer.
-    ///
-    /// # Safety
-    /// `block` is null, or the backend's pointer to a live block of this class.
-    #[inline(always)]
-    pub(super) unsafe fn conclude(
-        &self,
-        block: *mut u8,
-        class: Layout,
-        change: Change,
-        admission: Admission,
-    ) -> *mut u8 {
-        if block.is_null() {
-            self.ledger.books.abort(change, admission);
-        } else {
-            self.ledger.books.commit(change, admission);
-            // SAFETY: the block is live, and has this class.
-            unsafe { self.set_owner(block, class, change.slot) };
-            self.ledger.note_allocated(change.slot, block, class.size());
-        }
-        block
-    }
-
-    /// The fast path of a free.
+    /// Frees a small block if the counter takes its bytes, and returns whether it did.
     ///
     /// # Safety
     /// `block` is a live block of this class and owner.
     #[inline(always)]
-    pub(super) unsafe fn free_small(&self, block: *mut u8, class: Layout, owner: u32) {
-        // SAFETY: the contracts are the same.
-        unsafe {
-            match self.ledger.books.credit_inline(owner, bytes(class), (block, class, self)) {
-                (Credit::Counted, _) => self.backend.free(block, class),
-                (Credit::Overrun, (block, class, heap)) => Self::free_credited(block, class, heap),
-                (Credit::Declined, _) => {
-                    Self::free_beside_counter(block, class.size(), class.align(), owner, self);
-                }
-            }
+    pub(super) unsafe fn free_small(&self, block: *mut u8, class: Layout, owner: u32) -> bool {
+        let charging = &self.ledger.charging;
+        let is_counted = self.ledger.with_context(
+            #[inline(always)]
+            |context| {
+                context.is_some_and(|context| charging.count_free(context, owner, bytes(class)))
+            },
+        );
+        if is_counted {
+            // SAFETY: the contracts are the same.
+            unsafe { self.backend.free(block, class) };
         }
-    }
-
-    /// # Safety
-    /// `block` is a live block of this class.
-    #[inline(never)]
-    unsafe fn free_credited(block: *mut u8, class: Layout, heap: &Self) {
-        heap.ledger.note_freed(block, class.size());
-        // SAFETY: the contracts are the same.
-        unsafe { heap.backend.free(block, class) };
+        is_counted
     }
 
     /// # Safety
@@ -180,36 +128,62 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     unsafe fn free_slowly(block: *mut u8, size: usize, align: usize, heap: &Self) {
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            let class = heap.class_of_live(Layout::from_size_align_unchecked(size, align));
-            heap.credit_and_free(block, class, heap.owner(block, class));
+            heap.free_block(
+                block,
+                heap.class_of_live(Layout::from_size_align_unchecked(size, align)),
+            )
+        }
+    }
+
+    /// Resizes a small block that keeps its class, or that is the current scope's and grows into
+    /// another small one. In any other case it does nothing, and returns `None`.
+    ///
+    /// # Safety
+    /// `block` is the backend's pointer to a live block of this allocator with this layout.
+    #[inline(always)]
+    unsafe fn grow_small(
+        &self,
+        block: *mut u8,
+        layout: Layout,
+        new_size: usize,
+    ) -> Option<*mut u8> {
+        let old = self.fast_class(layout, layout.size())?;
+        // C's `realloc` passes on any size, even one that a tag would overflow.
+        let new = self.fast_class(layout, new_size.min(SMALL_BELOW))?;
+        if new.size() <= old.size() {
+            return (new == old).then_some(block);
+        }
+        // If the counter takes 0 bytes, the request cannot be refused and nothing watches it.
+        let owner = self.count_charge(0)?;
+        // SAFETY: the block is live, both classes are the backend's, and neither is mapped.
+        unsafe {
+            if self.owner(block, old) != owner {
+                return None;
+            }
+            let grown = self.backend.resize(block, old, new.size());
+            if !grown.is_null() {
+                Self::set_tag(grown, new.size(), owner);
+                let growth = Change::uniform(owner, bytes(new) - bytes(old));
+                self.ledger
+                    .with_context(|context| self.ledger.charging.commit(context, &growth, false));
+            }
+            Some(grown)
         }
     }
 
     /// # Safety
-    /// `block` is a live block of this class and owner.
-    #[inline(always)]
-    unsafe fn credit_and_free(&self, block: *mut u8, class: Layout, owner: u32) {
-        self.ledger.note_freed(block, class.size());
-        self.ledger.books.credit(owner, bytes(class));
-        // SAFETY: the contracts are the same.
-        unsafe { self.backend.free(block, class) };
-    }
-
-    /// The same, kept out of the fast path's frame.
-    ///
-    /// # Safety
-    /// As for [`Self::credit_and_free`].
+    /// As for [`Self::grow_small`].
     #[inline(never)]
-    unsafe fn free_beside_counter(
-        block: *mut u8,
-        size: usize,
-        align: usize,
-        owner: u32,
-        heap: &Self,
-    ) {
-        // SAFETY: the contracts are the same.
+    unsafe fn resize_slowly(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let Some(new) = self.class_like(layout, new_size) else { return ptr::null_mut() };
+        // SAFETY: the block is live, this layout gave it its class, and the new one is the backend's.
         unsafe {
-            heap.credit_and_free(block, Layout::from_size_align_unchecked(size, align), owner)
+            let old = self.class_of_live(layout);
+            if old.size() == new.size() {
+                return block;
+            }
+            let resize = || self.backend.resize(block, old, new.size());
+            self.resize_block(new_size, block, (old, new), resize).unwrap_or(ptr::null_mut())
         }
     }
 }
@@ -231,17 +205,12 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let block = whole_block(block);
+        let (block, class) = (whole_block(block), self.fast_class(layout, layout.size()));
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            if !S::Batches::EXISTS {
-                return self.free_unbatched(block, layout);
+            if !class.is_some_and(|class| self.free_small(block, class, self.owner(block, class))) {
+                Self::free_slowly(block, layout.size(), layout.align(), self);
             }
-            let Some(class) = self.inline_class(layout) else {
-                unlikely();
-                return Self::free_slowly(block, layout.size(), layout.align(), self);
-            };
-            self.free_small(block, class, self.owner(block, class));
         }
     }
 

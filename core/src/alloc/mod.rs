@@ -2,26 +2,23 @@
 
 #[cfg(feature = "allocator-api2")]
 mod api2;
+mod blocks;
 mod explicit;
 mod global;
-mod owners;
-mod request;
-mod resize;
-mod sample;
+mod owner_map;
 mod tags;
-mod unbatched;
-mod unsized_blocks;
-
-pub use explicit::Allocator;
-pub use global::Tracked;
-pub use owners::PageOwners;
-pub use sample::{Observer, Sample, Sampler};
 #[cfg(not(loom))]
-pub use unsized_blocks::Unsized;
+mod unsized_blocks;
 
 use core::alloc::Layout;
 
-use crate::batch::INLINE_BELOW;
+pub use explicit::Allocator;
+pub use global::Tracked;
+pub use owner_map::PageOwners;
+#[cfg(not(loom))]
+pub use unsized_blocks::Unsized;
+
+use crate::batch::SMALL_BELOW;
 use crate::platform::Backend;
 use crate::tree::CAPACITY;
 
@@ -39,7 +36,7 @@ fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layou
 /// The class of `size` bytes with the alignment of `like`, if it is small and known without a call.
 #[inline(always)]
 fn small_class(backend: &impl Backend, size: usize, like: Layout) -> Option<Layout> {
-    let usable = backend.usable_size_inline(size, like.align()).filter(|it| *it < INLINE_BELOW)?;
+    let usable = backend.usable_size_inline(size, like.align()).filter(|it| *it < SMALL_BELOW)?;
     // SAFETY: the alignment is a layout's, and the size is small.
     Some(unsafe { Layout::from_size_align_unchecked(usable, like.align()) })
 }
@@ -55,7 +52,7 @@ fn bytes(class: Layout) -> isize {
 /// # Safety
 /// The size of `class` is a usable size of `backend`.
 #[inline(always)]
-unsafe fn allocate(backend: &impl Backend, class: Layout, zeroed: bool) -> *mut u8 {
+unsafe fn obtain(backend: &impl Backend, class: Layout, zeroed: bool) -> *mut u8 {
     // SAFETY: the contracts are the same.
     unsafe { if zeroed { backend.allocate_zeroed(class) } else { backend.allocate(class) } }
 }

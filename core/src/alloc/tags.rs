@@ -1,4 +1,4 @@
-//! Where a block's owner is written down.
+//! Where a global allocator writes a block's owner down.
 //!
 //! A small block ends in a tag, in the last bytes of its size class, where a `free` that has only
 //! the pointer can find it too. A large one has an entry in the ledger's [`OwnerMap`].
@@ -6,19 +6,20 @@
 use core::alloc::Layout;
 use core::ptr;
 
+use super::blocks::Blocks;
 use super::{Tracked, bytes, size_class, small_class};
-use crate::batch::INLINE_BELOW;
+use crate::batch::SMALL_BELOW;
+use crate::charging::Charging;
+use crate::hint::opaque;
 use crate::platform::{Backend, Platform};
-use crate::scope::{Ledger, OwnerMap, Storage};
-use crate::sync::opaque;
-use crate::tree::ROOT;
+use crate::tracker::{CurrentScope, Ledger, OwnerMap, Payer, Storage};
 
 #[repr(C, packed)]
 struct Unaligned<T>(T);
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
-    const LEAST_MAPPED: usize = if TAGGED { S::Owners::LEAST_BLOCK } else { usize::MAX };
+    const LEAST_MAPPED: usize = if TAGGED { S::OwnerMap::LEAST_BLOCK } else { usize::MAX };
 
     /// The size class of a request, tag included.
     #[inline(always)]
@@ -35,7 +36,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// The class of a request with the alignment of `layout`.
     #[inline(always)]
     pub(super) fn class_like(&self, layout: Layout, size: usize) -> Option<Layout> {
-        // SAFETY: every layout's alignment is.
+        // SAFETY: every layout's alignment is a power of two.
         unsafe { core::hint::assert_unchecked(layout.align().is_power_of_two()) };
         self.class(size, layout.align())
     }
@@ -49,7 +50,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             if Self::LEAST_MAPPED != usize::MAX {
                 return self.class(layout.size(), layout.align()).unwrap_unchecked();
             }
-            // The compiler would keep the checks, which firmware has no room for.
+            // The compiler would keep the checks of `class`, which firmware has no room for.
             let sized = |size| Layout::from_size_align_unchecked(size, layout.align());
             sized(
                 self.backend.usable_size(sized(layout.size() + Self::TAG_BYTES)).unwrap_unchecked(),
@@ -57,17 +58,13 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         }
     }
 
-    /// The same as [`Self::class`] for a request that the fast path may serve, or `None`.
+    /// The class of a request with the alignment of `layout`, if a fast path may serve it. `size`
+    /// is at most `isize::MAX`.
     #[inline(always)]
-    pub(super) fn inline_class(&self, layout: Layout) -> Option<Layout> {
-        self.inline_class_like(layout, layout.size())
-    }
-
-    /// The same for a request with the alignment of `layout`. `size` is at most `isize::MAX`.
-    #[inline(always)]
-    pub(super) fn inline_class_like(&self, layout: Layout, size: usize) -> Option<Layout> {
-        const { assert!(INLINE_BELOW <= Self::LEAST_MAPPED, "the fast path writes a tag") };
-        small_class(&self.backend, size + Self::TAG_BYTES, layout)
+    pub(super) fn fast_class(&self, layout: Layout, size: usize) -> Option<Layout> {
+        const { assert!(SMALL_BELOW <= Self::LEAST_MAPPED, "the fast path writes a tag") };
+        let has_fast_paths = <S::Charging<P>>::HAS_FAST_PATHS;
+        has_fast_paths.then(|| small_class(&self.backend, size + Self::TAG_BYTES, layout))?
     }
 
     #[inline(always)]
@@ -75,65 +72,75 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         Self::LEAST_MAPPED != usize::MAX && class.size() >= Self::LEAST_MAPPED
     }
 
-    /// Records that `slot` was charged for a block.
-    ///
     /// # Safety
-    /// `block` is the backend's pointer to a live block of this class.
+    /// `block` is the backend's pointer to a live block of `size` bytes, which is not mapped.
     #[inline(always)]
-    pub(super) unsafe fn set_owner(&self, block: *mut u8, class: Layout, slot: u32) {
-        if !Self::is_mapped(class) {
-            // SAFETY: the contracts are the same.
-            return unsafe { Self::set_tag(block, class.size(), slot) };
-        }
+    pub(super) unsafe fn set_tag(block: *mut u8, size: usize, owner: u32) {
         block.expose_provenance(); // See `whole_block`.
-        if !self.ledger.owners.set(block.addr(), slot) {
-            self.give_to_root(slot, bytes(class));
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::set_owner`], with a class of `size` bytes that is not mapped.
-    #[inline(always)]
-    pub(super) unsafe fn set_tag(block: *mut u8, size: usize, slot: u32) {
-        block.expose_provenance(); // See `whole_block`.
-        // SAFETY: the class has room for a tag after the bytes that were asked for.
+        // SAFETY: the class has room for a tag after the bytes that were asked for. The write is
+        // volatile, or the optimiser may take one just before a free for a dead store.
         unsafe {
             let place = block.add(size - Self::TAG_BYTES);
-            // Volatile, or the optimiser may take a store just before a free for a dead one.
             match Self::TAG_BYTES {
                 0 => {}
-                1 => place.write_volatile(slot as u8),
+                1 => place.write_volatile(owner as u8),
                 2 => {
-                    place.cast::<Unaligned<u16>>().write_volatile(Unaligned((slot as u16).to_le()))
+                    place.cast::<Unaligned<u16>>().write_volatile(Unaligned((owner as u16).to_le()))
                 }
-                _ => place.cast::<Unaligned<u32>>().write_volatile(Unaligned(slot.to_le())),
+                _ => place.cast::<Unaligned<u32>>().write_volatile(Unaligned(owner.to_le())),
             }
         }
     }
 
-    /// A block with no entry will be credited to the root, so that is who must hold the charge.
+    /// A block with no entry in the map will be credited to the root, so only the root may hold it.
     #[cold]
-    fn give_to_root(&self, slot: u32, bytes: isize) {
-        let books = &self.ledger.books;
-        if let (_, Some(credit)) = books.tree.transfer(slot, bytes, ROOT, bytes) {
-            books.apply(credit, false);
-        }
+    fn give_to_root(&self, owner: u32, bytes: isize) {
+        self.ledger.with_context(|context| self.ledger.charging.uncharge(context, owner, bytes, 1));
+    }
+}
+
+impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Blocks<B, P, S>
+    for Tracked<'_, B, Ledger<P, S>, TAGGED>
+{
+    #[inline(always)]
+    fn ledger(&self) -> &Ledger<P, S> {
+        self.ledger
     }
 
-    /// # Safety
-    /// `block` came from [`whole_block`], for a live block of this allocator and class.
     #[inline(always)]
-    pub(super) unsafe fn owner(&self, block: *mut u8, class: Layout) -> u32 {
+    fn source(&self) -> &B {
+        &self.backend
+    }
+
+    #[inline(always)]
+    fn payer(&self) -> impl Payer {
+        CurrentScope::<TAGGED>
+    }
+
+    #[inline(always)]
+    unsafe fn owner(&self, block: *mut u8, class: Layout) -> u32 {
         if Self::is_mapped(class) {
-            return self.ledger.owners.get(block.addr());
+            return self.ledger.owner_map.get(block.addr());
         }
         let mut tag = [0; 4];
-        // SAFETY: `set_owner` wrote these bytes, which lie beyond what the user may touch.
+        // SAFETY: `set_tag` wrote these bytes, which lie beyond what the user may touch.
         unsafe {
             let place = block.add(class.size() - Self::TAG_BYTES);
             place.copy_to_nonoverlapping(tag.as_mut_ptr(), Self::TAG_BYTES);
         }
         u32::from_le_bytes(tag)
+    }
+
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, class: Layout, owner: u32) {
+        if !Self::is_mapped(class) {
+            // SAFETY: the block is live, and has this class.
+            return unsafe { Self::set_tag(block, class.size(), owner) };
+        }
+        block.expose_provenance(); // See `whole_block`.
+        if !self.ledger.owner_map.set(block.addr(), owner) {
+            self.give_to_root(owner, bytes(class));
+        }
     }
 }
 

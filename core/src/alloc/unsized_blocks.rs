@@ -1,18 +1,17 @@
 //! Blocks that are known only by their address, as in C.
 
-#![cfg(not(loom))]
-
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
+use super::blocks::Blocks;
 use super::tags::whole_block;
-use super::{Tracked, allocate};
-use crate::batch::INLINE_BELOW;
+use super::{Tracked, obtain};
+use crate::batch::SMALL_BELOW;
 use crate::platform::{Backend, Platform};
-use crate::scope::{Ledger, OwnerMap, Storage};
 use crate::sync::empty;
+use crate::tracker::{Ledger, OwnerMap, Storage};
 
-/// The owner of a block that is charged to no tracker. It is no slot's number.
+/// The owner of a block that is charged to no tracker. It is no id.
 const NOBODY: u32 = u32::MAX;
 
 /// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
@@ -33,8 +32,8 @@ pub trait UnsizedLedger {
     type Owners;
 }
 
-impl<P, S: Storage> UnsizedLedger for Ledger<P, S> {
-    type Owners = S::Owners;
+impl<P: Platform, S: Storage> UnsizedLedger for Ledger<P, S> {
+    type Owners = S::OwnerMap;
 }
 
 impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
@@ -48,7 +47,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// and resizes a block with the alignment [`ALIGN`](Self::ALIGN), even if it was given more.
     pub const unsafe fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
         const { assert!(S::TAG_BYTES == size_of_val(&NOBODY), "the ledger's tags are too narrow") };
-        const { assert!(INLINE_BELOW <= S::Owners::LEAST_BLOCK, "`free` looks for a tag") };
+        const { assert!(SMALL_BELOW <= S::OwnerMap::LEAST_BLOCK, "`free` looks for a tag") };
         Self { tracked: Tracked::with(ledger, backend), uncounted: empty!() }
     }
 
@@ -74,7 +73,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         };
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
-            let block = allocate(backend, class, zeroed);
+            let block = obtain(backend, class, zeroed);
             if block.is_null() {
                 return block;
             }
@@ -110,12 +109,11 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         unsafe {
             let class = self.class_of(block);
             // `Tracked` has the same fast path, but would first work the class out again.
-            if class.size() < INLINE_BELOW
-                && let owner = self.tracked.owner(block, class)
-                && owner != NOBODY
-            {
-                self.tracked.free_small(block, class, owner);
-            } else {
+            let is_freed = class.size() < SMALL_BELOW && {
+                let owner = self.tracked.owner(block, class);
+                owner != NOBODY && self.tracked.free_small(block, class, owner)
+            };
+            if !is_freed {
                 self.free_slowly(block, class);
             }
         }
@@ -128,7 +126,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         // SAFETY: the block is live, and its usable bytes have its class.
         unsafe {
             if self.is_counted(block, class) {
-                self.tracked.dealloc(block, Self::usable(class));
+                self.tracked.free_block(block, class);
             } else {
                 self.free_uncounted(block, class);
             }
@@ -165,7 +163,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
 
     #[inline(always)]
     fn is_tagged(class: Layout) -> bool {
-        class.size() < S::Owners::LEAST_BLOCK
+        class.size() < S::OwnerMap::LEAST_BLOCK
     }
 
     /// The largest request that has this class.

@@ -3,7 +3,7 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::scope::GRACE;
+use crate::tracker::victim::GRACE;
 
 /// An arbiter's settings. Change some with `Config { soft_percent: 80, ..Config::DEFAULT }`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,14 +3,16 @@
 use core::time::Duration;
 
 use super::purging::Purging;
+use super::ranking::Ranking;
 use super::relief::{Asked, Relief};
 use super::schedule::Schedule;
 use super::status::difference;
-use super::victims::Shortage;
+use super::victims::RealMemory;
 use super::{Config, ConfigError, Event, Host, Level, Queue, Status};
 use crate::platform::Platform;
-use crate::scope::{Search, Storage};
-use crate::tree::{Full, ROOT};
+use crate::tracker::Storage;
+use crate::tracker::victim::{Search, pause_after};
+use crate::tree::Full;
 
 /// Keeps a ledger's process within real memory. See the [module](super) for an example.
 ///
@@ -144,7 +146,7 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             (Err(error), None) => return Err(error),
         };
         self.purging.note(&status);
-        self.queue.ledger.books.set_ceiling(Some(status.ceiling()));
+        self.queue.set_ceiling(Some(status.ceiling()));
         self.queue.set_most(status.thresholds.limit);
         Ok(status)
     }
@@ -204,27 +206,26 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             return;
         }
         let (ledger, grace) = (self.queue.ledger, self.relief.config.cancel_grace);
-        let tree = &ledger.books.tree;
-        let search = Search { tree, top: tree.level(ROOT), now: Some(now), grace };
-        let shortage = Shortage {
+        let search = Search { ledger, top: ledger.tree().root(), now: Some(now), grace };
+        let outcome = search.run(&mut RealMemory {
+            ranking: Ranking::new(ledger),
             tracked: difference(status.tracked, 0),
             excess: -status.room(level) - expected,
             need: status.need(&self.relief.config, level) - expected,
             is_minor: level == Level::Soft,
-        };
-        let outcome = ledger.cancel_for(&search, &shortage);
+            host,
+        });
         if outcome.victims == 0 {
-            self.next_minor_search = now.saturating_add(search.pause());
+            self.next_minor_search = now.saturating_add(pause_after(outcome.visited));
         } else {
             self.expect_back(now, grace, status, outcome.unwinding.saturating_add(spilling));
-            ledger.announce_victims(&outcome, host);
         }
     }
 }
 
 impl<P: Platform, S: Storage<Extras = Full>> Drop for Arbiter<'_, '_, P, S> {
     fn drop(&mut self) {
-        self.queue.ledger.books.set_ceiling(None);
+        self.queue.set_ceiling(None);
         self.queue.set_most(usize::MAX);
     }
 }

@@ -17,15 +17,15 @@
 //! - **Q5.** A free runs no waker (promise 7), so [`Queue::serve`] finds the room that it left.
 
 use core::pin::Pin;
+use core::ptr;
 use core::task::Waker;
 use core::time::Duration;
-use core::{iter, ptr};
 
-use crate::batch::LevelOf;
 use crate::platform::Platform;
-use crate::scope::{Ledger, Parked, Storage, repeat_despite_panic};
-use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Relaxed, empty};
-use crate::tree::{ROOT, reported};
+use crate::sync::{AtomicBool, AtomicU32, AtomicUsize, Relaxed, empty};
+use crate::tracker::{Ledger, Storage};
+use crate::tree::{NodeRef, ROOT, reported};
+use crate::wait_list::{self, Link, List, repeat_despite_panic};
 
 /// The line of a waiter that has not been refused yet, or has expired.
 const NO_LINE: u32 = u32::MAX;
@@ -35,8 +35,8 @@ const WAKERS: usize = if cfg!(loom) { 2 } else { 32 };
 /// The charges that wait for room in one ledger. See [`Queue::charge`].
 pub struct Queue<'l, P: Platform, S: Storage> {
     pub(super) ledger: &'l Ledger<P, S>,
-    head: AtomicPtr<Waiter>,
-    tail: AtomicPtr<Waiter>,
+    /// Its lock is the ledger's.
+    waiters: List<WaitingCharge>,
     arrivals: AtomicUsize,
     /// How often the list has been cleared.
     era: AtomicUsize,
@@ -44,45 +44,46 @@ pub struct Queue<'l, P: Platform, S: Storage> {
     most: AtomicUsize,
 }
 
-/// One waiting charge.
-pub(super) struct Waiter {
-    parked: Parked,
-    slot: u32,
+/// One waiting charge, as a link in the queue.
+pub(super) type Waiter = Link<WaitingCharge>;
+
+pub(super) struct WaitingCharge {
+    /// Its place in its tracker's list, which holds its waker.
+    parked: wait_list::Waiter,
+    /// The tracker's id.
+    id: u32,
     pub bytes: usize,
     pub deadline: Duration,
-    previous: AtomicPtr<Waiter>,
-    next: AtomicPtr<Waiter>,
-    ticket: AtomicUsize,
+    arrival: AtomicUsize,
     era: AtomicUsize,
+    /// The id of the tracker in whose line it stands.
     line: AtomicU32,
     is_first: AtomicBool,
     has_expired: AtomicBool,
 }
 
 impl Waiter {
-    pub fn new(slot: u32, bytes: usize, deadline: Duration) -> Self {
-        Self {
-            parked: Parked::new(),
-            slot,
+    pub(super) fn for_charge(id: u32, bytes: usize, deadline: Duration) -> Self {
+        Self::new(WaitingCharge {
+            parked: Link::new(empty!()),
+            id,
             bytes,
             deadline,
-            previous: empty!(),
-            next: empty!(),
-            ticket: empty!(),
+            arrival: empty!(),
             era: empty!(),
             line: AtomicU32::new(NO_LINE),
             is_first: empty!(),
             has_expired: empty!(),
-        }
+        })
     }
 
-    pub fn parked(self: Pin<&Self>) -> Pin<&Parked> {
+    pub(super) fn parked(self: Pin<&Self>) -> Pin<&wait_list::Waiter> {
         // SAFETY: the field is never moved out of a waiter.
         unsafe { self.map_unchecked(|waiter| &waiter.parked) }
     }
 
     /// The tracker's lock, under which the waker is parked and taken, orders this (Q4).
-    pub fn has_expired(&self) -> bool {
+    pub(super) fn has_expired(&self) -> bool {
         self.has_expired.load(Relaxed)
     }
 }
@@ -91,27 +92,13 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// An empty queue.
     #[cfg(not(loom))]
     pub const fn new(ledger: &'l Ledger<P, S>) -> Self {
-        Self {
-            ledger,
-            head: empty!(),
-            tail: empty!(),
-            arrivals: empty!(),
-            era: empty!(),
-            most: empty!(),
-        }
+        Self { ledger, waiters: empty!(), arrivals: empty!(), era: empty!(), most: empty!() }
     }
 
     /// An empty queue.
     #[cfg(loom)]
     pub fn new(ledger: &'l Ledger<P, S>) -> Self {
-        Self {
-            ledger,
-            head: empty!(),
-            tail: empty!(),
-            arrivals: empty!(),
-            era: empty!(),
-            most: empty!(),
-        }
+        Self { ledger, waiters: empty!(), arrivals: empty!(), era: empty!(), most: empty!() }
     }
 
     /// Wakes the charges that now have room, or whose deadline is not after `now`. Returns
@@ -128,19 +115,19 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
         let mut last_woken: Option<usize> = None;
         loop {
             let mut wakers = [const { None }; WAKERS];
-            self.ledger.books.locked(|_| {
+            self.ledger.locked(|_| {
                 let after = last_woken;
                 let is_new = |waiter: &&Waiter| {
-                    let ticket = waiter.ticket.load(Relaxed);
-                    after.is_none_or(|after| ticket.wrapping_sub(after) as isize > 0)
+                    let arrival = waiter.arrival.load(Relaxed);
+                    after.is_none_or(|after| arrival.wrapping_sub(after) as isize > 0)
                 };
                 // SAFETY: this is under the ledger's lock.
-                let waiters = unsafe { Self::from(&self.head) }.filter(is_new);
+                let waiters = unsafe { self.waiters.iter() }.filter(is_new);
                 // SAFETY: they are in the list, and this is under the ledger's lock.
                 let due = waiters.filter(|waiter| unsafe { self.review(waiter, now) });
                 let taken = due.filter_map(|waiter| Some((waiter, self.take_waker(waiter)?)));
                 for (place, (waiter, waker)) in wakers.iter_mut().zip(taken) {
-                    (*place, last_woken) = (Some(waker), Some(waiter.ticket.load(Relaxed)));
+                    (*place, last_woken) = (Some(waker), Some(waiter.arrival.load(Relaxed)));
                 }
             });
             let is_last_batch = wakers[WAKERS - 1].is_none();
@@ -157,11 +144,10 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// A child of `fork` must call this before it uses the queue, or polls or drops a
     /// [`Wait`](super::Wait), since other charges may lie on the stacks of threads that are gone.
     pub fn clear(&self) {
-        self.ledger.books.locked(|_| {
+        self.ledger.locked(|_| {
             let era = self.era.load(Relaxed).checked_add(1).expect("cleared too often");
             self.era.store(era, Relaxed);
-            self.head.store(ptr::null_mut(), Relaxed);
-            self.tail.store(ptr::null_mut(), Relaxed);
+            self.waiters.forget_all();
         });
     }
 
@@ -171,20 +157,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.head.load(Relaxed).is_null()
-    }
-
-    /// The waiter that `link` points to, and those after it.
-    ///
-    /// # Safety
-    /// `link` is the head, or is in a waiter in the list. The caller holds the ledger's lock for as
-    /// long as it uses the waiters, which keeps them in the list and so alive (Q1).
-    unsafe fn from<'w>(
-        link: &AtomicPtr<Waiter>,
-    ) -> impl Iterator<Item = &'w Waiter> + use<'w, P, S> {
-        // SAFETY: the caller keeps every waiter in the list alive.
-        let follow = |link: &AtomicPtr<Waiter>| unsafe { link.load(Relaxed).as_ref() };
-        iter::successors(follow(link), move |waiter| follow(&waiter.next))
+        self.waiters.is_empty()
     }
 
     /// Whether to wake a waiter. One that has expired leaves its line.
@@ -198,20 +171,26 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             unsafe { Self::move_to(waiter, NO_LINE, false) };
             return true;
         }
-        let line = || self.ledger.books.tree.level(waiter.line.load(Relaxed));
+        let line = || self.ledger.tree().node(waiter.line.load(Relaxed));
         waiter.is_first.load(Relaxed)
             && (Self::seems_to_fit(line(), waiter.bytes) || self.can_never_fit(waiter))
     }
 
-    fn seems_to_fit(level: LevelOf<'_, S>, bytes: usize) -> bool {
-        bytes <= reported(level.node.bound().saturating_sub(level.node.used()))
+    fn seems_to_fit(node: NodeRef<'_, S>, bytes: usize) -> bool {
+        bytes <= reported(node.bound().saturating_sub(node.used()))
     }
 
     /// Whether the charge is larger than a limit, so that no free could make room for it.
     pub(super) fn can_never_fit(&self, waiter: &Waiter) -> bool {
-        let mut path = self.ledger.books.tree.path(waiter.slot);
+        let mut path = self.ledger.tree().path(waiter.id);
         waiter.bytes > !self.most.load(Relaxed)
-            || path.any(|level| waiter.bytes > reported(level.node.limit()))
+            || path.any(|node| waiter.bytes > reported(node.limit()))
+    }
+
+    /// Makes refusable charges fit the root's usage under `ceiling` as well as under its limit.
+    /// Checkpoints ignore it. No recall is needed: leases above it leave the root overdrawn.
+    pub(super) fn set_ceiling(&self, ceiling: Option<usize>) {
+        self.ledger.root().with_node(|root| root.node.set_ceiling(ceiling));
     }
 
     pub(super) fn set_most(&self, bytes: usize) {
@@ -220,22 +199,22 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
 
     /// The size of the first charge that waits for real memory, or 0.
     pub(super) fn wanted(&self) -> usize {
-        let root = self.ledger.books.tree.node(ROOT);
+        let root = self.ledger.tree().root();
         if self.is_empty() || root.bound() == root.limit() {
             return 0;
         }
-        self.ledger.books.locked(|_| {
+        self.ledger.locked(|_| {
             // SAFETY: this is under the ledger's lock.
-            let mut waiters = unsafe { Self::from(&self.head) };
+            let mut waiters = unsafe { self.waiters.iter() };
             waiters.find(|waiter| waiter.line.load(Relaxed) == ROOT).map_or(0, |first| first.bytes)
         })
     }
 
     /// The caller holds the ledger's lock.
     fn take_waker(&self, waiter: &Waiter) -> Option<Waker> {
-        let tree = &self.ledger.books.tree;
-        // SAFETY: a waiter parks only in the tracker of its slot.
-        unsafe { waiter.parked.relink(&tree.lock(tree.node(waiter.slot)), None) }
+        let locked = self.ledger.tree().lock(self.ledger.tree().node(waiter.id));
+        // SAFETY: a waiter is pinned (Q1) and parks only in its own tracker, whose lock this is.
+        unsafe { locked.node.waiters.set(Pin::new_unchecked(waiter).parked(), None) }
     }
 
     /// Puts a waiter at the end of the list.
@@ -243,19 +222,15 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// # Safety
     /// It is in no list, and keeps Q1: it is given to [`Self::leave`] before it is dropped.
     pub(super) unsafe fn join(&self, waiter: Pin<&Waiter>) {
-        let this = ptr::from_ref(waiter.get_ref()).cast_mut();
-        self.ledger.books.locked(|_| {
-            let (ticket, last) = (self.arrivals.load(Relaxed), self.tail.load(Relaxed));
-            self.arrivals.store(ticket.wrapping_add(1), Relaxed);
-            waiter.ticket.store(ticket, Relaxed);
+        self.ledger.locked(|_| {
+            let arrival = self.arrivals.load(Relaxed);
+            self.arrivals.store(arrival.wrapping_add(1), Relaxed);
+            waiter.arrival.store(arrival, Relaxed);
             waiter.era.store(self.era.load(Relaxed), Relaxed);
             waiter.line.store(NO_LINE, Relaxed);
             waiter.is_first.store(false, Relaxed);
-            waiter.previous.store(last, Relaxed);
-            waiter.next.store(ptr::null_mut(), Relaxed);
-            // SAFETY: the tail is in the list, and so alive (Q1).
-            unsafe { last.as_ref() }.map_or(&self.head, |last| &last.next).store(this, Relaxed);
-            self.tail.store(this, Relaxed);
+            // SAFETY: this is under the ledger's lock, and the caller keeps Q1.
+            unsafe { self.waiters.push(&waiter) };
         });
     }
 
@@ -265,11 +240,8 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// It has joined this queue, and has not left.
     pub(super) unsafe fn leave(&self, waiter: &Waiter) {
         let unlink = || {
-            let (previous, next) = (waiter.previous.load(Relaxed), waiter.next.load(Relaxed));
-            // SAFETY: its neighbours are in the list, and so alive (Q1).
-            let (before, after) = unsafe { (previous.as_ref(), next.as_ref()) };
-            before.map_or(&self.head, |before| &before.next).store(next, Relaxed);
-            after.map_or(&self.tail, |after| &after.previous).store(previous, Relaxed);
+            // SAFETY: `change_line` calls this under the ledger's lock, for a waiter in the list.
+            unsafe { self.waiters.remove(waiter) };
             (NO_LINE, false)
         };
         // SAFETY: the contracts are the same.
@@ -283,10 +255,15 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     pub(super) unsafe fn stand_behind_earlier(&self, waiter: &Waiter) -> Option<u32> {
         let find_line = || {
             // SAFETY: `change_line` calls this under the ledger's lock.
-            let earlier = unsafe { Self::from(&self.head) }.take_while(|at| !ptr::eq(*at, waiter));
+            let earlier = unsafe { self.waiters.iter() }.take_while(|at| !ptr::eq(*at, waiter));
             let firsts = earlier.filter(|earlier| earlier.is_first.load(Relaxed));
             let mut lines = firsts.map(|first| first.line.load(Relaxed));
-            Some((lines.find(|line| self.ledger.books.tree.is_within(waiter.slot, *line))?, false))
+            Some((
+                lines.find(|line| {
+                    self.ledger.tree().path(waiter.id).any(|node| node.id() == *line)
+                })?,
+                false,
+            ))
         };
         // SAFETY: the contracts are the same.
         unsafe { self.change_line(waiter, find_line) }
@@ -298,10 +275,10 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// # Safety
     /// It has joined this queue, and has not left.
     pub(super) unsafe fn stand_first(&self, waiter: &Waiter) -> u32 {
-        let mut path = self.ledger.books.tree.path(waiter.slot);
+        let mut path = self.ledger.tree().path(waiter.id);
         // If the room has come back since, any line will do: the next `serve` wakes it.
-        let full = path.find(|level| !Self::seems_to_fit(*level, waiter.bytes));
-        let line = full.map_or(waiter.slot, |level| level.slot);
+        let full = path.find(|node| !Self::seems_to_fit(*node, waiter.bytes));
+        let line = full.map_or(waiter.id, |node| node.id());
         // SAFETY: the contracts are the same.
         unsafe { self.change_line(waiter, || Some((line, true))) };
         line
@@ -317,7 +294,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
         waiter: &Waiter,
         choose: impl FnOnce() -> Option<(u32, bool)>,
     ) -> Option<u32> {
-        let (line, waker) = self.ledger.books.locked(|_| {
+        let (line, waker) = self.ledger.locked(|_| {
             if self.has_forgotten(waiter) {
                 return None;
             }
@@ -343,7 +320,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             return None;
         }
         // SAFETY: the lock has kept those after it in the list.
-        let mut later = unsafe { Self::from(&waiter.next) };
+        let mut later = unsafe { waiter.later() };
         let heir = later.find(|later| later.line.load(Relaxed) == left)?;
         heir.is_first.store(true, Relaxed);
         Some(heir)

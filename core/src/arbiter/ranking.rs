@@ -3,41 +3,49 @@
 //! A pass may need thousands of victims, and may not allocate. This finds the first in linear
 //! time, and each further one in logarithmic time on average.
 
-use crate::batch::LevelOf;
 use crate::platform::Platform;
-use crate::scope::{Rank, Storage};
 use crate::sync::Relaxed;
+use crate::tracker::victim::Rank;
+use crate::tracker::{Ledger, Storage};
 use crate::tree::work::HeapLink;
-use crate::tree::{Full, ROOT, Tree};
+use crate::tree::{Full, NodeRef, ROOT, Tree};
 
 /// The root is never a candidate, so its slot ends a list.
 const END: u32 = ROOT;
 
-/// It is used under the ledger's lock, which guards the links.
+/// Only a ledger's one arbiter uses the links. It keeps no candidate in place, so a slot that comes
+/// off the heap may be vacant, or may have a newer tracker.
 pub struct Ranking<'l, P, S: Storage> {
-    tree: &'l Tree<P, S::Nodes>,
+    pub tree: &'l Tree<P, S>,
+    /// The serial number of the newest tracker when the ranking began.
+    newest: usize,
     /// The first of the subheaps, which are siblings. They are joined only when the next
     /// candidate is wanted, since most passes stop at one.
     first: u32,
 }
 
 impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
-    pub fn new(tree: &'l Tree<P, S::Nodes>) -> Self {
-        Self { tree, first: END }
+    pub fn new(ledger: &'l Ledger<P, S>) -> Self {
+        Self { tree: ledger.tree(), newest: ledger.locked(|slots| slots.built()), first: END }
+    }
+
+    /// Whether the tracker that is now in a candidate's slot is older than the ranking.
+    pub fn was_built_before(&self, node: NodeRef<'l, S>) -> bool {
+        node.depth > 0 && self.newest.wrapping_sub(node.extras.serial.load(Relaxed)) as isize >= 0
     }
 
     /// Adds a candidate, before any is taken.
-    pub fn add(&mut self, rank: Rank, level: LevelOf<'l, S>) {
-        let link = &level.node.extras.work.link;
+    pub fn add(&mut self, rank: Rank, node: NodeRef<'l, S>) {
+        let link = self.link(node.slot);
         link.class.store(rank.class, Relaxed);
         link.bytes.store(rank.bytes, Relaxed);
         link.child.store(END, Relaxed);
         link.sibling.store(END, Relaxed);
-        self.first = self.join(self.first, level.slot);
+        self.first = self.join(self.first, node.slot);
     }
 
     fn link(&self, slot: u32) -> &'l HeapLink {
-        &self.tree.node(slot).extras.work.link
+        &self.tree.node_in(slot).extras.arbiter_work().link
     }
 
     fn rank(&self, slot: u32) -> Rank {
@@ -65,12 +73,8 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
         }
         first
     }
-}
 
-impl<'l, P: Platform, S: Storage<Extras = Full>> Iterator for Ranking<'l, P, S> {
-    type Item = LevelOf<'l, S>;
-
-    fn next(&mut self) -> Option<Self::Item> {
+    pub fn take_best(&mut self) -> Option<NodeRef<'l, S>> {
         let (mut unpaired, mut pairs, mut best) = (self.first, END, END);
         while unpaired != END {
             let pair = self.join(self.unlist(&mut unpaired), self.unlist(&mut unpaired));
@@ -82,7 +86,7 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Iterator for Ranking<'l, P, S> 
         }
         (best != END).then(|| {
             self.first = self.link(best).child.load(Relaxed);
-            self.tree.level(best)
+            self.tree.at_slot(best)
         })
     }
 }

@@ -11,7 +11,7 @@ use super::Queue;
 use super::queue::Waiter;
 use crate::error::Error;
 use crate::platform::Platform;
-use crate::scope::{Charge, Storage, Tracker};
+use crate::tracker::{Charge, Storage, Tracker};
 use crate::tree::ROOT;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
         deadline: Duration,
     ) -> Wait<'_, 'l, P, S> {
         assert!(core::ptr::eq(self.ledger, tracker.ledger), "the tracker is another ledger's");
-        let waiter = Waiter::new(tracker.slot, bytes, deadline);
+        let waiter = Waiter::for_charge(tracker.id, bytes, deadline);
         Wait { queue: self, tracker: tracker.clone(), waiter, stage: Stage::New }
     }
 }
@@ -72,7 +72,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
         let ledger = self.queue.ledger;
         self.waiter.bytes == 0
             || self.queue.can_never_fit(&self.waiter)
-            || !ledger.refusals_are_on()
+            || !ledger.with_context(|context| ledger.are_refusals_on(context))
     }
 
     /// Makes the charge, and is pending if room is all that it lacks.
@@ -119,7 +119,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
                 ready => return ready,
             },
         };
-        let now = queue.ledger.books.platform.now();
+        let now = queue.ledger.platform().now();
         if waiter.has_expired() || now.is_some_and(|now| now >= waiter.deadline) {
             Poll::Ready(Err(self.timed_out(line)))
         } else {
@@ -132,7 +132,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
         let (tree, node) = (self.tracker.tree(), self.tracker.tree().node(line));
         let is_real_memory = line == ROOT && node.bound() < node.limit();
         // SAFETY: a waiter's line is on the path of its tracker, whose handle keeps it (T3).
-        let tracker = (!is_real_memory).then(|| unsafe { tree.path_text(line) });
+        let tracker = (!is_real_memory).then(|| unsafe { tree.path_text(node) });
         Error::TimedOut { tracker, requested: self.waiter.bytes }
     }
 

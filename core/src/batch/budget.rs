@@ -1,16 +1,16 @@
 //! The two-sided per-CPU budget, which bounds the lag however many threads there are (promise 5).
 //!
 //! Each CPU counts the charges that batches defer on it, and apart from them the frees. Were the
-//! two netted, a deferred free would admit a deferred charge, and could then be published alone.
+//! two netted, a deferred free would admit a deferred charge, and could then be flushed alone.
 //!
 //! The lag is promised for each tracker, so a batch contributes its largest lease on each side.
 
 use super::lease::Leases;
-use super::seat::Seat;
-use super::{Books, Tables};
+use super::lease_key::LeaseIndex;
+use super::{BatchTables, Batching};
 use crate::platform::Platform;
 use crate::sync::{AtomicIsize, AtomicSum, CacheLine, Relaxed, impl_empty};
-use crate::tree::Table;
+use crate::tree::{Table, Zeroed};
 
 const DEFAULT_BUDGET: isize = 8 << 20;
 const DEFAULT_BUFFER: isize = 32 << 10;
@@ -39,7 +39,7 @@ impl Budget {
         self.per_cpu.load(Relaxed) + DEFAULT_BUDGET
     }
 
-    /// How far a batch may drift from its contribution. A drift of the whole buffer publishes.
+    /// How far a batch may drift from its contribution. A drift of the whole buffer flushes.
     fn slack(&self) -> isize {
         if self.per_cpu() == 0 {
             UNBOUNDED
@@ -58,24 +58,28 @@ pub struct Cpu {
 }
 impl_empty!([] Cpu { align, charged, freed });
 
-/// A batch's contribution to a CPU.
-pub struct Share {
-    /// What any lease may have pending before the batch must contribute again.
-    pub covered: Span,
-    /// The same for the root's lease alone. Its narrower span makes a contribution shrink too.
-    pub covered_for_root: Span,
+// SAFETY: both fields are integers that start as 0.
+unsafe impl Zeroed for Cpu {}
+
+/// What one batch has added to a CPU's two sides.
+pub struct Contribution {
+    /// What any lease may have deferred before the batch must contribute again.
+    pub covers: Span,
+    /// The same for the root's lease alone. It is centred on that lease, so that the contribution
+    /// is also brought up to date when it has become too large.
+    pub covers_for_root: Span,
     pub cpu: usize,
     pub charged: isize,
     pub freed: isize,
 }
-impl_empty!([] Share { covered, covered_for_root, cpu, charged, freed });
+impl_empty!([] Contribution { covers, covers_for_root, cpu, charged, freed });
 
-impl Share {
-    /// `root` is what is pending for the root.
+impl Contribution {
+    /// `root` is what is deferred for the root.
     fn new(cpu: usize, charged: isize, freed: isize, root: isize, slack: isize) -> Self {
-        let covered = Span { least: -freed - slack, most: charged + slack };
-        let covered_for_root = Span { least: root - slack, most: root + slack };
-        Self { covered, covered_for_root, cpu, charged, freed }
+        let covers = Span { least: -freed - slack, most: charged + slack };
+        let covers_for_root = Span { least: root - slack, most: root + slack };
+        Self { covers, covers_for_root, cpu, charged, freed }
     }
 }
 
@@ -99,64 +103,67 @@ fn add(side: &AtomicSum, bytes: isize) -> isize {
     if bytes == 0 { side.load(Relaxed) } else { side.fetch_add(bytes, Relaxed).wrapping_add(bytes) }
 }
 
-impl<P: Platform, S: Tables> Books<P, S> {
+impl<P: Platform, S: BatchTables> Batching<P, S> {
+    /// Brings the batch's contribution up to date if the root's lease has left the range that it
+    /// covers, or another lease `has_drifted` out of it.
+    #[inline]
+    pub(super) fn keep_within_budget(&self, leases: &mut Leases, has_drifted: bool) {
+        let root = leases.at(LeaseIndex::ROOT).deferred;
+        let is_stale = has_drifted || !leases.contribution.covers_for_root.contains(root);
+        if is_stale && !self.contribute(leases) {
+            self.end_all_leases(leases);
+        }
+    }
+
+    pub(super) fn end_all_leases(&self, leases: &mut Leases) {
+        for index in leases.taken {
+            leases.end(&self.tree, index);
+        }
+        self.withdraw(&mut leases.contribution);
+    }
+
     /// Brings a batch's contribution up to date. Returns false if the batch must publish
     /// everything instead: a side is full, or the CPU is unknown.
-    pub(super) fn contribute(&self, leases: &mut Leases) -> bool {
-        let (charged, freed) = leases.taken.fold((0, 0), |(charged, freed), seat| {
-            let pending = leases.at(seat).pending;
-            (pending.max(charged), (-pending).max(freed))
+    fn contribute(&self, leases: &mut Leases) -> bool {
+        let (charged, freed) = leases.taken.fold((0, 0), |(charged, freed), index| {
+            let deferred = leases.at(index).deferred;
+            (deferred.max(charged), (-deferred).max(freed))
         });
-        let budget = self.budget.get(0).map_or(0, Budget::per_cpu);
+        let budget = self.budget.per_cpu();
         if (charged, freed) == (0, 0) || budget == 0 {
-            self.withdraw(&mut leases.share);
+            self.withdraw(&mut leases.contribution);
             return true;
         }
         let Some((id, cpu)) = self.running_cpu() else { return false };
-        let root = leases.at(Seat::ROOT).pending;
-        let share = &mut leases.share;
-        let (had_charged, had_freed) =
-            if share.cpu == id { (share.charged, share.freed) } else { (0, 0) };
+        let root = leases.at(LeaseIndex::ROOT).deferred;
+        let contribution = &mut leases.contribution;
+        let (had_charged, had_freed) = if contribution.cpu == id {
+            (contribution.charged, contribution.freed)
+        } else {
+            (0, 0)
+        };
         let all_charged = add(&cpu.charged, charged - had_charged);
         let all_freed = add(&cpu.freed, freed - had_freed);
         // A migration adds before it removes, so the bytes are never on no CPU.
-        if share.cpu != id {
-            self.withdraw(share);
+        if contribution.cpu != id {
+            self.withdraw(contribution);
         }
-        *share = Share::new(id, charged, freed, root, self.slack());
+        *contribution = Contribution::new(id, charged, freed, root, self.budget.slack());
         (charged == 0 || all_charged <= budget) && (freed == 0 || all_freed <= budget)
     }
 
     /// Takes back a batch's contribution.
-    pub(super) fn withdraw(&self, share: &mut Share) {
-        if let Some(cpu) = self.cpus.get(share.cpu) {
-            add(&cpu.charged, -share.charged);
-            add(&cpu.freed, -share.freed);
+    pub(super) fn withdraw(&self, contribution: &mut Contribution) {
+        if let Some(cpu) = self.cpus.get(contribution.cpu) {
+            add(&cpu.charged, -contribution.charged);
+            add(&cpu.freed, -contribution.freed);
         }
-        *share = Share::new(0, 0, 0, 0, self.slack());
-    }
-
-    fn slack(&self) -> isize {
-        self.budget.get(0).map_or(0, Budget::slack)
+        *contribution = Contribution::new(0, 0, 0, 0, self.budget.slack());
     }
 
     fn running_cpu(&self) -> Option<(usize, &Cpu)> {
-        let id = self.platform.cpu_id()?;
-        loop {
-            if let Some(cpu) = self.cpus.get(id) {
-                return Some((id, cpu));
-            }
-            let len = self.cpus.len();
-            if id >= MAX_CPUS || (len <= id && !self.cpus.grow(len)) {
-                return None;
-            }
-        }
-    }
-
-    pub fn set_budget(&self, per_cpu: usize, buffer: usize) {
-        self.locked(|registry| {
-            self.budget.get(0).inspect(|budget| budget.set(per_cpu, buffer));
-            self.recall_all(registry);
-        });
+        let id = self.tree.platform.cpu_id()?;
+        let grown = || self.cpus.get_or_grow(Some(id).filter(|id| *id < MAX_CPUS)?);
+        Some((id, self.cpus.get(id).or_else(grown)?))
     }
 }

@@ -1,158 +1,246 @@
-//! Charging: the way in for the layers above.
-//!
-//! A charge that the backend can still fail has two steps, with the backend's call between them
-//! and no lock held: [`Books::admit`], then [`Books::commit`] or [`Books::abort`]. So a failure
-//! leaves no trace in usage or peak. A raw charge, or one for a small block that has been taken
-//! already, is one call of [`Books::charge`].
+//! The seam, for a ledger with batches. Each method tries the counter, and else takes a slow path.
 
-use super::desk::Desk;
-use super::reserve::{Grant, Refusal};
-use super::{Books, LevelOf, Own, Tables};
+use super::locked::LockedBatch;
+use super::recall::Doubt;
+use super::reserve::Grant;
+use super::{BatchTables, Batching, OwnBatch};
+use crate::charging::{Charging, Deferring, Usage};
+use crate::hint::unlikely;
 use crate::platform::{Context, Platform};
-use crate::tree::{Change, Entry, Table};
+use crate::tree::{Change, Fit, LockedNode, NodeRef, Refusal, Slots, Tree};
 
-/// A charge that may go ahead.
-#[derive(Clone, Copy)]
-#[must_use]
-pub enum Admission {
-    /// It cannot be refused, so nothing is recorded until it has happened.
-    Forced,
-    /// Each tracker holds room for it.
-    Reserved,
-}
+impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
+    const HAS_FAST_PATHS: bool = true;
 
-impl<P: Platform, S: Tables> Books<P, S> {
-    /// A global allocator's fast path: counts `bytes` if the context's gate is for `slot`.
     #[inline(always)]
-    pub fn count_inline(&self, context: &Context, slot: u32, bytes: isize) -> bool {
-        self.through_gate(context, |it| &it.charge_gate, Some(slot))
-            .is_some_and(|own| own.charge(bytes))
-    }
-
-    /// Charges in one step.
-    #[inline(always)]
-    pub fn charge(
-        &self,
-        context: Option<&Context>,
-        change: Change,
-        refusable: bool,
-    ) -> Result<(), Refusal> {
-        let batch = self.batch_or_start(context);
-        #[cfg(feature = "testing")]
-        if refusable {
-            self.inject(change, |level| self.with_entry_of(batch, level, |it| it.count_refusal()))?;
-        }
-        if batch.is_some_and(|batch| self.count(batch, change, refusable)) {
-            return Ok(());
-        }
-        if refusable {
-            return self.grant(batch, change, Grant::Charge);
-        }
-        self.apply(change, false);
-        Ok(())
-    }
-
-    /// Returns whether the counter could take a charge.
-    #[inline(always)]
-    fn count(&self, batch: Own<'_>, change: Change, refusable: bool) -> bool {
-        let _no_recall = refusable.then(|| batch.lock::<P>()); // B4
-        change.is_uniform()
-            && batch.counter.is_for(change.slot)
-            && !(refusable && self.tree.path(change.slot).any(|level| level.node.is_overdrawn()))
-            && batch.charge(change.bytes)
+    fn reserve(&self, context: Option<&Context>, change: &Change) -> Result<(), Refusal> {
+        self.grant(self.own_or_new_batch(context), *change, Grant::Reserve)
     }
 
     #[inline(always)]
-    pub fn admit(
-        &self,
-        context: Option<&Context>,
-        change: Change,
-        refusable: bool,
-    ) -> Result<Admission, Refusal> {
-        if !refusable {
-            return Ok(Admission::Forced);
-        }
-        let batch = self.batch_or_start(context);
-        #[cfg(feature = "testing")]
-        self.inject(change, |level| self.with_entry_of(batch, level, |it| it.count_refusal()))?;
-        self.grant(batch, change, Grant::Reserve).map(|()| Admission::Reserved)
-    }
-
-    #[inline(always)]
-    pub fn commit(&self, change: Change, admission: Admission) {
-        let reserved = matches!(admission, Admission::Reserved);
-        let count = |batch: Option<Own<'_>>| batch.is_some_and(|at| self.count(at, change, false));
-        if reserved || !(S::Batches::EXISTS && self.with_batch(count)) {
-            self.apply(change, reserved);
-        }
-    }
-
-    #[inline(always)]
-    pub fn abort(&self, change: Change, admission: Admission) {
-        match admission {
-            Admission::Forced => {}
-            Admission::Reserved if S::Batches::EXISTS => self.abort_among_leases(change),
-            Admission::Reserved => self.exclusively(|_| self.shift_by(change, -1, 0)),
+    fn commit(&self, context: Option<&Context>, change: &Change, was_reserved: bool) {
+        let own = self.own_or_new_batch(context);
+        if was_reserved
+            || !own.is_some_and(|own| is_counted(own, change) && own.charge(change.bytes))
+        {
+            self.commit_slowly(own, change, was_reserved);
         }
     }
 
     #[cold]
-    fn abort_among_leases(&self, change: Change) {
-        for (level, bytes) in self.tree.steps(change) {
-            self.with_settled(level, |entry| entry.hold(-bytes));
+    fn cancel(&self, context: Option<&Context>, change: &Change) {
+        for (node, bytes) in self.tree.steps(*change) {
+            // The reservation may have left this context's charge window below 0.
+            self.end_own_lease(context, node);
+            self.with_node(context, node, |locked| locked.add_held(-bytes));
         }
     }
 
-    /// Applies a change that cannot be refused, through this context's batch if it has one.
+    #[inline(always)]
+    fn uncharge(&self, context: Option<&Context>, owner: u32, bytes: isize, from_depth: u32) {
+        let Some(own) = self.own_or_new_batch(context) else {
+            return self.uncharge_without_batch(owner, bytes, from_depth);
+        };
+        let counter = &own.counter;
+        let is_counted = from_depth == 0
+            && if counter.is_for(owner) {
+                counter.free(bytes)
+            } else {
+                counter.free_in_lane(owner, bytes)
+            };
+        if !is_counted {
+            self.uncharge_slowly(own, owner, bytes, from_depth);
+        }
+    }
+
+    #[inline(always)]
+    fn switch(&self, context: &Context, left: u32, next: u32) {
+        match self.own_batch(context) {
+            Some(own) if left == next => self.end_own_recalled_leases(own),
+            Some(own) => self.leave(own, left, next),
+            None => {}
+        }
+    }
+
+    #[inline(always)]
+    fn try_charge(&self, context: Option<&Context>, change: &Change) -> Result<(), Refusal> {
+        let own = self.own_or_new_batch(context);
+        let fits_window = |own: OwnBatch<'_>| {
+            let _no_recall = own.lock::<P>(); // B4
+            is_counted(own, change)
+                && !self.tree.path(change.id).any(|node| node.is_overdrawn())
+                && own.charge(change.bytes)
+        };
+        if own.is_some_and(fits_window) { Ok(()) } else { self.grant(own, *change, Grant::Charge) }
+    }
+
+    #[inline(always)]
+    fn count_charge(&self, context: &Context, id: u32, bytes: isize) -> bool {
+        // SAFETY: only a batch's owner opens a fast path, and it closes both when it gives that up.
+        context.fast_charges.is(id)
+            && unsafe { self.own_batch(context).unwrap_unchecked() }.charge(bytes)
+    }
+
+    #[inline(always)]
+    fn count_free(&self, context: &Context, owner: u32, bytes: isize) -> bool {
+        // SAFETY: as in `count_charge`. This is called only once a fast path is found open.
+        let own = || unsafe { self.own_batch(context).unwrap_unchecked() };
+        if context.fast_frees.is(owner) {
+            return own().counter.free(bytes);
+        }
+        unlikely();
+        context.fast_frees.is_anybody() && own().counter.free_in_lane(owner, bytes)
+    }
+}
+
+/// Whether the count is for the tracker of `change`, and can stand for its whole path.
+#[inline(always)]
+fn is_counted(own: OwnBatch<'_>, change: &Change) -> bool {
+    change.moved == 0 && own.counter.is_for(change.id)
+}
+
+impl<P: Platform, S: BatchTables> Batching<P, S> {
     #[inline(never)]
-    pub fn apply(&self, change: Change, reserved: bool) {
-        self.platform.with_context(|context| match self.batch_or_start(context) {
-            Some(batch) => {
-                // More charges are likely to follow a charge.
-                let mut desk = Desk::open(self, batch);
-                desk.apply(change, reserved, change.bytes > 0);
-                drop(desk.finish());
-            }
-            None => self.post_directly(change, reserved),
-        });
+    pub(super) fn commit_slowly(
+        &self,
+        own: Option<OwnBatch<'_>>,
+        change: &Change,
+        was_reserved: bool,
+    ) {
+        let Some(own) = own else { return self.tree.commit_directly(change, was_reserved) };
+        let mut batch = LockedBatch::lock(self, own);
+        batch.commit(*change, was_reserved);
+        drop(batch.finish());
     }
 
-    /// Runs `f` under the lock of one tracker.
-    pub fn with_entry<R>(
-        &self,
-        level: LevelOf<'_, S>,
-        f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
-    ) -> R {
-        self.platform
-            .with_context(|context| self.with_entry_of(self.batch_or_start(context), level, f))
+    #[inline(never)]
+    fn uncharge_without_batch(&self, owner: u32, bytes: isize, from_depth: u32) {
+        self.tree.uncharge_directly(owner, bytes, from_depth);
     }
 
-    /// The same inside [`Platform::with_context`], given that context's batch.
-    pub(super) fn with_entry_of<R>(
+    fn end_own_lease(&self, context: Option<&Context>, node: NodeRef<'_, S>) {
+        if let Some(own) = context.and_then(|context| self.own_batch(context)) {
+            let mut batch = LockedBatch::lock(self, own);
+            batch.end_lease(node);
+            drop(batch.finish());
+        }
+    }
+}
+
+impl<P: Platform, S: BatchTables> Deferring<P, S> for Batching<P, S> {
+    #[inline(always)]
+    fn tree(&self) -> &Tree<P, S> {
+        &self.tree
+    }
+
+    #[cfg(feature = "audit")]
+    fn audited(&self) -> &dyn crate::batch::Audited {
+        self
+    }
+
+    #[inline]
+    fn adopt(&self, context: Option<&Context>) {
+        self.own_or_new_batch(context);
+    }
+
+    fn end_context(&self, context: &Context) {
+        self.give_back_batch(context);
+    }
+
+    fn with_node<R>(
         &self,
-        batch: Option<Own<'_>>,
-        level: LevelOf<'_, S>,
-        f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
+        context: Option<&Context>,
+        node: NodeRef<'_, S>,
+        f: impl FnOnce(&mut LockedNode<'_, P, S>) -> R,
     ) -> R {
         // Either outer lock satisfies T1, and the batch's is the one that nobody else wants.
-        let _leases = batch.map(|batch| batch.lock::<P>());
-        let _registry = batch.is_none().then(|| self.lock());
-        f(&mut self.tree.lock(level.node))
+        let own = self.own_or_new_batch(context);
+        let _batch = own.map(|own| own.lock::<P>());
+        let _ledger = own.is_none().then(|| self.tree.lock_ledger());
+        f(&mut self.tree.lock(node))
     }
 
-    /// [`Self::with_entry`], after ending this context's lease on the tracker.
-    pub(super) fn with_settled<R>(
-        &self,
-        level: LevelOf<'_, S>,
-        f: impl FnOnce(&mut Entry<'_, S::Extras>) -> R,
-    ) -> R {
-        self.with_batch(|batch| {
-            if let Some(batch) = batch {
-                let mut desk = Desk::open(self, batch);
-                desk.settle(level);
-                drop(desk.finish());
+    fn usage(&self, ledger_lock: &Slots, node: NodeRef<'_, S>) -> Usage {
+        self.add_up(ledger_lock, node)
+    }
+
+    fn usage_over_limit(&self, context: Option<&Context>, node: NodeRef<'_, S>) -> Option<usize> {
+        // The usage when the node was last in doubt. If a recall then finds nothing new, it was true.
+        let mut doubted: usize = 0;
+        let mut ask = |locked: &mut LockedNode<'_, P, S>, is_recalled: bool| {
+            if is_recalled {
+                return Ok(doubted);
             }
-        });
-        self.with_entry(level, f)
+            doubted = node.usage_with(0);
+            match locked.fit(0, node.limit(), false) {
+                Fit::Yes => Ok(0),
+                Fit::No(_) => Ok(doubted),
+                Fit::Unknown => Err(Doubt::about(locked)),
+            }
+        };
+        self.end_own_lease(context, node);
+        let used =
+            self.with_node(context, node, |locked| ask(locked, false)).unwrap_or_else(|_| {
+                self.recall_until_stable(node.id(), |depths| {
+                    ask(&mut self.tree.lock(node), depths != 0)
+                })
+            });
+        (used > node.limit() as usize).then_some(used)
+    }
+
+    fn with_recalled<R>(
+        &self,
+        ledger_lock: &Slots,
+        node: NodeRef<'_, S>,
+        f: impl FnOnce() -> R,
+    ) -> R {
+        self.recall_once(ledger_lock, node, f)
+    }
+
+    fn recall_all(&self, ledger_lock: &Slots) {
+        for batch in self.started(ledger_lock) {
+            let mut leases = batch.leases.lock(P::relax);
+            for index in leases.taken {
+                self.recall_lease(&batch.counter, &mut leases, index);
+            }
+            self.withdraw(&mut leases.contribution);
+        }
+    }
+
+    fn end_leases(&self, ledger_lock: &Slots, dropped: NodeRef<'_, S>) {
+        self.end_dropped_leases(ledger_lock, dropped);
+    }
+
+    fn set_budget(&self, ledger_lock: &Slots, per_cpu: usize, buffer: usize) {
+        self.budget.set(per_cpu, buffer);
+        self.recall_all(ledger_lock);
+    }
+
+    fn mapped_bytes(&self, ledger_lock: &Slots) -> usize {
+        self.mapped_batch_bytes(ledger_lock)
+    }
+
+    #[cfg(not(loom))]
+    fn batch_for_fork(&self, context: Option<&Context>) -> usize {
+        let own = self.own_or_new_batch(context).or_else(|| self.take_batch(context?));
+        own.map_or(0, |own| core::ptr::from_ref(own.batch).addr())
+    }
+
+    #[cfg(not(loom))]
+    fn lock_other_batches(&self, ledger_lock: &Slots, own: usize) {
+        for batch in self.started_except(ledger_lock, own) {
+            core::mem::forget(batch.leases.lock(P::relax));
+        }
+    }
+
+    #[cfg(not(loom))]
+    unsafe fn unlock_other_batches(&self, ledger_lock: &Slots, own: usize, in_child: bool) {
+        for batch in self.started_except(ledger_lock, own) {
+            // SAFETY: `lock_other_batches` locked this batch, and forgot the guard.
+            unsafe { batch.leases.unlock() };
+            if in_child {
+                self.retire(ledger_lock, batch);
+            }
+        }
     }
 }

@@ -1,133 +1,113 @@
 //! The signed untracked counter: the whole of the fast path.
 
-use crate::platform::Platform;
-use crate::sync::{
-    Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own,
-    partner_of_barrier, unlikely,
-};
+use crate::hint::unlikely;
+use crate::sync::{Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own};
 
-/// A global allocator's fast path serves size classes below this.
-pub const INLINE_BELOW: usize = 4 << 10;
+/// A global allocator's fast path serves the size classes below this.
+pub const SMALL_BELOW: usize = 4 << 10;
 
-/// Matches no slot.
+/// In place of an id: the count, or the lane, is for no tracker.
 const NOBODY: u32 = u32::MAX;
-
-/// What became of a free that was offered to the counter.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Credit {
-    Counted,
-    /// It was counted, and passed an edge. The owner takes the batch's lock next (B6).
-    Overrun,
-    /// It is of a tracker that the counter does not count for.
-    Declined,
-}
 
 /// What the counter held at one time.
 #[derive(Clone, Copy)]
 pub struct Reading {
     pub count: isize,
-    pub mark: isize,
+    pub high: isize,
     pub lane: isize,
-    pub lane_mark: isize,
+    pub lane_high: isize,
 }
-impl_empty!([] Reading { count, mark, lane, lane_mark });
+impl_empty!([] Reading { count, high, lane, lane_high });
 
-/// What a batch's owner has charged and freed since it last took the batch's lock.
+/// What a batch's owner has charged and freed since it last flushed this into the leases.
 ///
-/// It has one writer (B1), so the fields are atomic only to be readable by a recall. Each
-/// operation is a plain load and store.
+/// The amounts have one writer (B1), and are atomic only so that a recall can read them. Each
+/// operation is a plain load and a plain store.
 #[repr(C)]
 pub struct Counter {
-    /// The bytes charged to the focus, less those freed.
+    /// The bytes charged to one tracker, less those freed.
     count: AtomicIsize,
     /// The highest that the count has been (promise 6).
-    mark: AtomicIsize,
-    /// The edges. The count may be moved to any value from one to the other.
-    upper: AtomicIsize,
-    lower: AtomicIsize,
-    /// The same for the frees of one other tracker. It only falls.
+    high: AtomicIsize,
+    /// The window: the count may move to any value from `lowest` to `highest`.
+    highest: AtomicIsize,
+    lowest: AtomicIsize,
+    /// Less the bytes freed of one other owner. It only falls, as far as `lane_lowest`.
     lane: AtomicIsize,
-    lane_edge: AtomicIsize,
-    /// The highest that the count and the lane were together, up to the lane's last free. It is
-    /// the mark of the ancestors that the two trackers share.
-    lane_mark: AtomicIsize,
-    /// The slots of the two trackers, or [`NOBODY`].
-    focus: AtomicU32,
+    lane_lowest: AtomicIsize,
+    /// The highest that the count and the lane were together, up to the lane's last free. That is
+    /// how high the ancestors that the two share have been.
+    lane_high: AtomicIsize,
+    /// The ids that the count and the lane are for, or [`NOBODY`].
+    id: AtomicU32,
     lane_owner: AtomicU32,
 }
 impl_empty!([] Counter {
-    count, mark, upper, lower, lane, lane_edge, lane_mark, focus, lane_owner
+    count, high, highest, lowest, lane, lane_lowest, lane_high, id, lane_owner
 });
 
 impl Counter {
     #[inline(always)]
-    pub fn is_for(&self, slot: u32) -> bool {
-        self.focus.load(Relaxed) == slot
+    pub fn is_for(&self, id: u32) -> bool {
+        self.id.load(Relaxed) == id
     }
 
-    /// Counts a charge of the focus, if it stays inside the edge.
+    /// Adds a charge to the count, if it stays inside the window.
     ///
     /// # Safety
-    /// The caller is the owner.
+    /// The caller is the batch's owner.
     #[inline(always)]
     pub unsafe fn charge(&self, bytes: isize) -> bool {
-        // SAFETY: only the owner writes the count and the mark (B1).
+        // SAFETY: only the owner writes the count and its high point (B1).
         let own = |atomic| unsafe { load_own(atomic) };
         // The count stays within a cap, and `bytes` within `CAPACITY`, so this cannot wrap.
         let count = own(&self.count).wrapping_add(bytes);
-        if count > self.upper.load(Relaxed) {
+        if count > self.highest.load(Relaxed) {
             unlikely();
             return false;
         }
-        // Release: partner of the Acquire fence in `read`. Who sees the charge can see every free
-        // that came before it, on any thread.
+        // Release: partner of the Acquire fence in `read`. A recall that sees this charge can see
+        // every free that came before it, on any thread. See `recall_until_stable`.
         self.count.store(count, Release);
-        if count > own(&self.mark) {
-            self.mark.store(count, Relaxed);
+        if count > own(&self.high) {
+            self.high.store(count, Relaxed);
         }
         true
     }
 
-    /// Counts a free of the focus.
+    /// Takes a free off the count, if it stays inside the window.
     #[inline(always)]
-    pub fn credit(&self, bytes: isize, platform: &impl Platform) -> Credit {
+    pub fn free(&self, bytes: isize) -> bool {
         let count = self.count().wrapping_sub(bytes);
-        self.count.store(count, Relaxed);
-        Self::test_edge(count, &self.lower, platform)
-    }
-
-    /// Counts a free in the lane, if the lane is for `slot`.
-    #[inline(always)]
-    pub fn credit_lane(&self, slot: u32, bytes: isize, platform: &impl Platform) -> Credit {
-        if self.lane_owner.load(Relaxed) != slot {
-            return Credit::Declined;
+        let fits = count >= self.lowest.load(Relaxed);
+        if fits {
+            self.count.store(count, Relaxed);
         }
-        Self::test_edge(self.lower_lane(bytes), &self.lane_edge, platform)
+        fits
     }
 
-    /// Takes `bytes` from the lane, and returns what it then holds.
+    /// Takes a free off the lane, if the lane is for `owner` and stays inside its window.
     #[inline(always)]
-    pub fn lower_lane(&self, bytes: isize) -> isize {
-        // The mark need not start again, since the same count stands for less after each free.
+    pub fn free_in_lane(&self, owner: u32, bytes: isize) -> bool {
         let before = self.lane.load(Relaxed);
-        let top = self.mark() + before;
-        if top > self.lane_mark.load(Relaxed) {
-            unlikely();
-            self.lane_mark.store(top, Relaxed);
-        }
         let lane = before.wrapping_sub(bytes);
-        // Release: partner of the Acquire load in `read`. Who sees the free sees the peak before it.
+        if self.lane_owner.load(Relaxed) != owner || lane < self.lane_lowest.load(Relaxed) {
+            return false;
+        }
+        // `high` need not start again. The lane only falls, so an old high point plus the present
+        // lane is never more than the sum was then.
+        let together = self.high() + before;
+        if together > self.lane_high.load(Relaxed) {
+            unlikely();
+            self.lane_high.store(together, Relaxed);
+        }
+        // Release: partner of the Acquire load in `read`. A reader that sees this free sees the
+        // peak before it.
         self.lane.store(lane, Release);
-        // Release: partner of the Acquire fence in `read`. Who sees a later mark sees the free.
+        // Release: partner of the Acquire fence in `read`. A reader that sees a later `high` sees
+        // this free, and so does not add that high point to a lane that had already fallen.
         fence(Release);
-        lane
-    }
-
-    /// The edge is read after the free is stored, so that a barrier leaves no free unseen (B6).
-    #[inline(always)]
-    fn test_edge(count: isize, edge: &AtomicIsize, platform: &impl Platform) -> Credit {
-        partner_of_barrier(|| platform.barrier());
-        if count >= edge.load(Relaxed) { Credit::Counted } else { Credit::Overrun }
+        true
     }
 
     #[inline(always)]
@@ -136,46 +116,57 @@ impl Counter {
     }
 
     #[inline(always)]
-    pub fn mark(&self) -> isize {
-        self.mark.load(Relaxed)
+    pub fn high(&self) -> isize {
+        self.high.load(Relaxed)
     }
 
-    /// Reads a counter whose owner may be moving it. No sum of the parts is more than was
-    /// true, though one can be less by the charges that overlap the reading.
+    /// Reads a counter whose owner may be moving it. No sum of the parts is more than was true,
+    /// though one can be less by the charges that overlap the reading.
     #[inline(always)]
     pub fn read(&self) -> Reading {
-        let (count, mark) = (self.count(), self.mark());
-        // Acquire: partner of the Release fence in `lower_lane`, and of the store in `charge`.
+        let (count, high) = (self.count(), self.high());
+        // Acquire: partner of the Release fence in `free_in_lane`, and of the store in `charge`.
         fence(Acquire);
-        // Acquire: partner of the Release store in `lower_lane`.
+        // Acquire: partner of the Release store in `free_in_lane`.
         let lane = self.lane.load(Acquire);
-        Reading { count, mark, lane, lane_mark: self.lane_mark.load(Relaxed) }
+        Reading { count, high, lane, lane_high: self.lane_high.load(Relaxed) }
     }
 
     #[inline]
-    pub fn reset(&self) {
+    pub fn reset_count(&self) {
         self.count.store(0, Relaxed);
-        self.mark.store(0, Relaxed);
+        self.high.store(0, Relaxed);
     }
 
-    /// Lets the count move from `lowest` to `highest`, for `slot`.
+    /// Lets the count move from `lowest` to `highest`, for the tracker `id`.
     #[inline]
-    pub fn open(&self, slot: u32, lowest: isize, highest: isize) {
-        self.focus.store(slot, Relaxed);
+    pub fn open(&self, id: u32, lowest: isize, highest: isize) {
+        self.id.store(id, Relaxed);
         self.set_lowest(lowest);
-        self.upper.store(highest, Relaxed);
+        self.highest.store(highest, Relaxed);
     }
 
     #[inline]
     pub fn set_lowest(&self, lowest: isize) {
-        self.lower.store(lowest, Relaxed);
+        self.lowest.store(lowest, Relaxed);
     }
 
-    /// Lets a lane at 0 fall to `lowest`, for `slot`.
+    /// Has the count be for nobody.
     #[inline]
-    pub fn open_lane(&self, slot: u32, lowest: isize) {
-        self.lane_owner.store(slot, Relaxed);
-        self.lane_edge.store(lowest, Relaxed);
+    pub fn forget_tracker(&self) {
+        self.id.store(NOBODY, Relaxed);
+    }
+
+    /// Lets a lane at 0 fall to `lowest`, for `owner`.
+    #[inline]
+    pub fn open_lane(&self, owner: u32, lowest: isize) {
+        self.lane_owner.store(owner, Relaxed);
+        self.lane_lowest.store(lowest, Relaxed);
+    }
+
+    #[inline]
+    pub fn lane_owner(&self) -> u32 {
+        self.lane_owner.load(Relaxed)
     }
 
     /// Puts the lane back to 0, for nobody.
@@ -183,20 +174,14 @@ impl Counter {
     pub fn reset_lane(&self) {
         self.lane_owner.store(NOBODY, Relaxed);
         self.lane.store(0, Relaxed);
-        self.lane_mark.store(0, Relaxed);
+        self.lane_high.store(0, Relaxed);
     }
 
-    /// Has the count be for nobody.
-    #[inline]
-    pub fn drop_focus(&self) {
-        self.focus.store(NOBODY, Relaxed);
-    }
-
-    /// Sends the owner's next operation to the batch's lock.
+    /// Closes both windows, which sends the owner's next operation to the batch's lock.
     #[inline]
     pub fn close(&self) {
-        self.upper.store(isize::MIN, Relaxed);
-        self.lower.store(isize::MAX, Relaxed);
-        self.lane_edge.store(isize::MAX, Relaxed);
+        self.highest.store(isize::MIN, Relaxed);
+        self.lowest.store(isize::MAX, Relaxed);
+        self.lane_lowest.store(isize::MAX, Relaxed);
     }
 }

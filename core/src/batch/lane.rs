@@ -1,68 +1,143 @@
-//! Giving the counter's lane to the tracker whose blocks are being freed outside its scope.
+//! Frees that the count cannot take. The lane goes to their owner, so that the next ones take no lock.
 //!
-//! The count keeps running meanwhile. The root, at least, is on both routes, so what the lane may
-//! fall is taken from what the count may.
+//! The count keeps running meanwhile. The root, at least, is on both paths, so the lane's window is
+//! taken out of the low end of the count's.
 
 use super::counter::Counter;
-use super::focus::Route;
+use super::flush::LeasePath;
 use super::lease::Leases;
-use super::seat::{Seats, Ticket};
+use super::lease_key::{LeaseKey, LeaseSet};
+use super::locked::LockedBatch;
+use super::{BatchTables, Batching, LeasesGuard, OwnBatch};
+use crate::platform::Platform;
+use crate::tree::{Tables, Tree};
 
-impl Leases {
-    /// Gives the lane, which has been ended, to `owner`, and counts a free of `bytes` in it. Returns
-    /// false, with nothing counted, if the leases as they stand do not cover that.
+impl<P: Platform, S: BatchTables> Batching<P, S> {
+    /// Credits a free under the batch's lock: in a new lane if it can, and else lease by lease.
     #[inline(never)]
-    pub fn credit_in_new_lane(&mut self, counter: &Counter, owner: u32, bytes: isize) -> bool {
-        let Some(ticket) = self.recent(owner) else { return false };
-        let Some((seats, room_apart)) = self.survey(ticket) else { return false };
-        let shared_room = counter.count() - self.focus.count.lowest;
-        if bytes > room_apart.min(shared_room) {
-            return false;
+    pub(super) fn uncharge_slowly(
+        &self,
+        own: OwnBatch<'_>,
+        owner: u32,
+        bytes: isize,
+        from_depth: u32,
+    ) {
+        let (tree, counter, mut leases) = (&self.tree, &own.counter, own.lock::<P>());
+        let is_in_lane = from_depth == 0
+            && !counter.is_for(owner)
+            && leases.end_lane(tree, counter)
+            && (leases
+                .find_by_hint(owner)
+                .is_some_and(|key| leases.open_lane(counter, owner, key, bytes))
+                || leases.lease_and_open_lane(tree, counter, owner, bytes));
+        if !is_in_lane {
+            self.uncharge_in_leases(own, leases, owner, bytes, from_depth);
         }
-        let width = room_apart.min(bytes + (shared_room - bytes) / 2);
-        self.focus.lane = Route { seats, lowest: -width, ticket };
-        self.shift_lowest(counter, width);
-        counter.open_lane(owner, -width);
-        counter.lower_lane(bytes);
-        true
     }
 
-    /// Folds the lane, and gives the count back the width that it did not use. Returns false,
-    /// and does nothing, unless the count is running.
+    #[inline(never)]
+    fn uncharge_in_leases<'b>(
+        &'b self,
+        own: OwnBatch<'b>,
+        leases: LeasesGuard<'b>,
+        owner: u32,
+        bytes: isize,
+        from_depth: u32,
+    ) {
+        // The count's tracker may have the index that this one needs. If the count has been idle
+        // since the lock was last taken, more of these frees are likely, and it gives way.
+        let takes_count = from_depth == 0 && (own.counter.count(), own.counter.high()) == (0, 0);
+        let mut batch = LockedBatch::with_guard(self, own, leases);
+        batch.uncharge(self.tree.known_owner(owner), bytes, from_depth, takes_count);
+        drop(batch.finish());
+    }
+}
+
+impl Leases {
+    /// Flushes the lane, and gives the count back the part of its window that the lane did not use.
+    /// Returns false, and does nothing, unless the count is running.
     #[inline(always)]
-    pub fn end_lane(&mut self, counter: &Counter) -> bool {
-        if self.focus.recalled != Seats::NONE || !self.focus.count.is_open() {
+    fn end_lane<P: Platform, S: Tables>(&mut self, tree: &Tree<P, S>, counter: &Counter) -> bool {
+        if !self.counted.recalled.is_none() || !self.counted.count.is_open() {
             return false;
         }
-        if self.focus.lane.is_open() {
+        if self.counted.lane.is_open() {
             let now = counter.read();
-            self.fold_lane(now);
-            self.shift_lowest(counter, self.focus.lane.lowest - now.lane);
-            self.focus.lane.seats = Seats::NONE;
+            self.flush_lane(tree, counter, now);
+            self.raise_lowest(counter, self.counted.lane.lowest - now.lane);
+            self.counted.lane.leases = LeaseSet::NONE;
             counter.reset_lane();
         }
         true
     }
 
-    /// The leases from `ticket` up, if none is missing, and how far those that the count does not
-    /// stand for may fall (B2).
-    #[inline(always)]
-    fn survey(&self, mut ticket: Ticket) -> Option<(Seats, isize)> {
-        let (mut seats, mut room) = (Seats::NONE, isize::MAX);
-        while ticket != Ticket::NONE {
-            let lease = Some(self.at(ticket.seat())).filter(|lease| lease.ticket == ticket)?;
-            if !self.focus.count.seats.contains(ticket.seat()) {
-                room = room.min(lease.pending - (-lease.refund).max(self.share.covered.least));
+    /// Takes or widens the lease on the heir of `owner`, if that leaves the count's leases alone,
+    /// and then tries [`Self::open_lane`].
+    #[inline(never)]
+    fn lease_and_open_lane<P: Platform, S: Tables>(
+        &mut self,
+        tree: &Tree<P, S>,
+        counter: &Counter,
+        owner: u32,
+        bytes: isize,
+    ) -> bool {
+        let owner = tree.known_owner(owner);
+        let heir = tree.heir_of(owner);
+        // The heir may shrink at any time, and then its node has another id.
+        let node = tree.node(heir);
+        let key = LeaseKey::of(node);
+        let lease = Some(self.at(key.index())).filter(|lease| lease.key == key);
+        let is_leased = if key.id() != heir {
+            false
+        } else if self.counted.count.leases.contains(key.index()) {
+            lease.is_some()
+        } else {
+            lease.is_some_and(|lease| lease.covers(-bytes)) || {
+                self.evict_for(tree, key);
+                let mut locked = tree.lock(node);
+                node.id() == heir && self.widen(&mut locked, -bytes, true)
             }
-            seats.insert(ticket.seat());
-            ticket = lease.parent;
+        };
+        self.hint(key);
+        is_leased && self.open_lane(counter, owner, key, bytes)
+    }
+
+    /// Opens the lane, which has been ended, for `owner` on the path from `key`, and counts a free
+    /// of `bytes` in it. Returns false, with nothing counted, if the leases do not cover that.
+    #[inline(never)]
+    fn open_lane(&mut self, counter: &Counter, owner: u32, key: LeaseKey, bytes: isize) -> bool {
+        let Some((leases, own_room)) = self.lane_path(key) else { return false };
+        let shared_room = counter.count() - self.counted.count.lowest;
+        if bytes > own_room.min(shared_room) {
+            return false;
         }
-        Some((seats, room))
+        let width = own_room.min(bytes + (shared_room - bytes) / 2);
+        self.counted.lane = LeasePath { leases, lowest: -width, key };
+        self.raise_lowest(counter, width);
+        counter.open_lane(owner, -width);
+        counter.free_in_lane(owner, bytes)
+    }
+
+    /// The leases from `key` up, if none is missing, and how far those of them that are not on the
+    /// count's path may fall (B2).
+    #[inline(always)]
+    fn lane_path(&self, mut key: LeaseKey) -> Option<(LeaseSet, isize)> {
+        let (mut leases, mut room) = (LeaseSet::NONE, isize::MAX);
+        while key != LeaseKey::NONE {
+            let lease = Some(self.at(key.index())).filter(|lease| lease.key == key)?;
+            if !self.counted.count.leases.contains(key.index()) {
+                let lowest = (-lease.free_window).max(self.contribution.covers.least);
+                room = room.min(lease.deferred - lowest);
+            }
+            leases.insert(key.index());
+            key = lease.parent;
+        }
+        Some((leases, room))
     }
 
     #[inline(always)]
-    fn shift_lowest(&mut self, counter: &Counter, by: isize) {
-        self.focus.count.lowest += by;
-        counter.set_lowest(self.focus.count.lowest);
+    fn raise_lowest(&mut self, counter: &Counter, by: isize) {
+        self.counted.count.lowest += by;
+        counter.set_lowest(self.counted.count.lowest);
     }
 }

@@ -1,252 +1,266 @@
 //! Leases: a batch's right to defer bytes for one tracker, within a window.
+//!
+//! The node grants the window under its own lock, and counts all of it as held from then on (B3).
+//! So what a batch charges inside its window has already been found to fit, and needs no node.
 
-use super::budget::Share;
-use super::counter::INLINE_BELOW;
-use super::focus::Focus;
-use super::seat::{SEATS, Seat, Seats, Ticket};
-use crate::sync::impl_empty;
-use crate::tree::{CAPACITY, Entry, Extras, Full, Level, Node};
+use super::budget::Contribution;
+use super::counter::SMALL_BELOW;
+use super::flush::Counted;
+use super::lease_key::{LEASES, LeaseIndex, LeaseKey, LeaseSet};
+use crate::platform::Platform;
+use crate::sync::{Relaxed, impl_empty};
+use crate::tree::{CAPACITY, LockedNode, Node, NodeRef, Tables, Tree};
 
 /// The window that a lease starts with near a limit. It doubles from there.
 const FIRST_WINDOW: isize = 4 << 10;
 
-/// Once the windows on a tracker add up to this much, they get no spare width. That keeps them
-/// within the counters' range above the greatest usage, which 32-bit targets can come near.
-const MOST_LENT: isize = (isize::MAX - CAPACITY) / 2;
+/// Once the windows on a tracker add up to this much, none is widened. That keeps them within the
+/// range that the counters have to spare, which a 32-bit target can come near.
+const MOST_LEASED: isize = (isize::MAX - CAPACITY) / 2;
 
 /// The bytes that a batch defers for one tracker. A lease that is not taken has all amounts 0.
 #[repr(align(64))]
 pub struct Lease {
-    /// The tracker, or [`Ticket::NONE`] if the lease is not taken.
-    pub ticket: Ticket,
-    pub parent: Ticket,
-    /// Charges less frees that the tracker has not seen.
-    pub pending: isize,
-    /// The highest that `pending` has been (promise 6).
+    /// The tracker, or [`LeaseKey::NONE`] if the lease is not taken.
+    pub key: LeaseKey,
+    pub parent: LeaseKey,
+    pub slot: u32,
+    /// Charges less frees that the node has not seen.
+    pub deferred: isize,
+    /// The highest that `deferred` has been (promise 6).
     pub high: isize,
-    /// The window: `pending` may rise to `allowance`, and fall to `-refund` (B3). A reservation
-    /// that was carried out of it can leave the allowance below 0.
-    pub allowance: isize,
-    pub refund: isize,
+    /// The window: `deferred` may rise to `charge_window`, and fall to `-free_window`. A
+    /// reservation that was taken out of the charge window can leave that below 0.
+    pub charge_window: isize,
+    pub free_window: isize,
 }
-impl_empty!([] Lease { ticket, parent, pending, high, allowance, refund });
+impl_empty!([] Lease { key, parent, slot, deferred, high, charge_window, free_window });
 
 /// How far an amount has moved: by now, and at its highest.
 #[derive(Clone, Copy)]
 pub struct Movement {
     pub net: isize,
-    pub top: isize,
+    pub high: isize,
 }
 
 impl Movement {
-    pub const NONE: Self = Self { net: 0, top: 0 };
+    pub const NONE: Self = Self { net: 0, high: 0 };
 
     /// This movement, followed by `next`.
     pub fn then(self, next: Self) -> Self {
-        Self { net: self.net + next.net, top: self.top.max(self.net + next.top) }
+        Self { net: self.net + next.net, high: self.high.max(self.net + next.high) }
     }
 }
 
 impl Lease {
+    /// Whether `bytes` more, or fewer if they are negative, stay inside the window.
     #[inline]
     pub fn covers(&self, bytes: isize) -> bool {
-        (-self.refund..=self.allowance).contains(&self.pending.wrapping_add(bytes))
-    }
-
-    #[inline]
-    pub fn record(&mut self, bytes: isize) {
-        self.shift(Movement { net: bytes, top: bytes });
+        (-self.free_window..=self.charge_window).contains(&self.deferred.wrapping_add(bytes))
     }
 
     #[inline(always)]
-    pub fn shift(&mut self, Movement { net, top }: Movement) {
-        if self.pending + top > self.high {
-            self.high = self.pending + top;
+    pub fn add(&mut self, Movement { net, high }: Movement) {
+        if self.deferred + high > self.high {
+            self.high = self.deferred + high;
         }
-        self.pending += net;
+        self.deferred += net;
     }
 
-    /// Widens the window to cover `bytes` more, if the tracker lets that much be deferred. Only
-    /// a `forced` change may overdraw the tracker.
-    fn widen<X: Extras>(
+    /// Widens the window to cover `bytes` more, if the tracker lets that much be deferred. Only a
+    /// change that `is_forced` may take `held` past the limit.
+    fn widen<P: Platform, S: Tables>(
         &mut self,
-        entry: &mut Entry<'_, X>,
-        is_new: bool,
+        locked: &mut LockedNode<'_, P, S>,
         bytes: isize,
-        forced: bool,
+        is_forced: bool,
     ) -> bool {
-        let (cap, room) = (entry.node.cap(), entry.node.room());
-        let Some(lending) = &mut entry.lending else { return false };
-        let wanted = self.pending.wrapping_add(bytes);
-        let shortfall = wanted.saturating_sub(self.allowance).max(0);
+        let (node, is_new) = (locked.node, self.key == LeaseKey::NONE);
+        let (cap, room) = (node.cap(), node.room());
+        let Some(all) = &mut locked.leases else { return false };
+        let wanted = self.deferred.wrapping_add(bytes);
+        let shortfall = wanted.saturating_sub(self.charge_window).max(0);
         let fits = shortfall <= room;
-        if lending.frozen || lending.cooling > 0 || wanted.abs() > cap || !(fits || forced) {
+        let is_closed = all.is_being_recalled
+            || all.direct_operations > 0
+            || node.set_aside().max(all.free_windows) >= MOST_LEASED;
+        if is_closed || wanted.abs() > cap || !(fits || is_forced) {
             return false;
         }
-        // Spare width saves visits to the tracker, but blurs its usage, and a request that falls
-        // in the blur costs a recall. So each lease gets a share of the room that is left, and
-        // where the limit has proved near, no more than it has shown a need for.
+        // Spare width saves visits to the node, but widens the range in which its usage is unknown,
+        // and a request that falls there costs a recall. So each lease gets a share of the room that
+        // is left, and near the limit no more than it has shown a need for.
         let doubled = wanted.abs().max(FIRST_WINDOW);
         let spare = if fits {
-            let share = (room - shortfall) / (4 + 2 * lending.leases as isize);
-            if lending.cautious { share.min(doubled) } else { share }
+            let share = (room - shortfall) / (4 + 2 * all.count as isize);
+            if all.has_been_near_limit { share.min(doubled) } else { share }
         } else {
             doubled
         };
-        let lent = entry.node.held().wrapping_sub(entry.node.used()).max(lending.refunds);
-        let spare = if lent < MOST_LENT { spare } else { 0 };
-        lending.leases += u32::from(is_new);
-        if is_new || wanted < -self.refund {
-            // Any refund beyond what was freed puts in doubt a request that is just too large.
-            let freed = -wanted.min(0);
-            let refund =
-                cap.min(freed + if lending.cautious { spare.min(self.refund) } else { spare });
-            lending.refunds += refund - self.refund;
-            self.refund = refund;
+        all.count += u32::from(is_new);
+        if is_new || wanted < -self.free_window {
+            // A free window wider than what was freed puts in doubt a request that is just too large.
+            let spare = if all.has_been_near_limit { spare.min(self.free_window) } else { spare };
+            let free_window = cap.min(spare - wanted.min(0));
+            all.free_windows += free_window - self.free_window;
+            self.free_window = free_window;
         }
-        if is_new || wanted > self.allowance {
-            let allowance = cap.min(spare + wanted.max(0));
-            entry.hold(allowance - self.allowance);
-            self.allowance = allowance;
+        if is_new || wanted > self.charge_window {
+            let charge_window = cap.min(spare + wanted.max(0));
+            locked.add_held(charge_window - self.charge_window);
+            self.charge_window = charge_window;
         }
         true
     }
 
-    /// Publishes what is pending, and gives back the window except for `refund`.
-    #[inline]
-    pub fn publish<X: Extras>(&mut self, entry: &mut Entry<'_, X>, refund: isize) {
-        self.publish_into(entry, 0, refund);
-    }
-
-    /// Forgets the high-water mark if publishing would change no figure of the tracker.
+    /// Whether a flush would change no figure of the node, and so can be left out.
     #[inline(always)]
-    pub fn drop_if_no_news<X: Extras>(&mut self, node: &Node<X>) -> bool {
-        // The mark is within the allowance, so only an overdrawn tracker can have passed its limit.
-        let no_news = self.pending == 0
-            && node.used().wrapping_add(self.high) <= node.peak()
-            && !node.is_overdrawn();
-        if no_news {
-            self.high = 0;
-        }
-        no_news
+    pub fn has_nothing_to_flush<S: Tables>(&self, node: &Node<S>) -> bool {
+        // `high` is inside the window, so only an overdrawn tracker can have passed its limit.
+        self.deferred == 0 && node.usage_with(self.high) <= node.peak() && !node.is_overdrawn()
     }
 
-    /// Publishes what is pending, and keeps as much of the window as lies within both its old
-    /// edges and its old widths.
+    /// Flushes, and keeps as much of the window as is left of it, but no wider than it was.
     #[inline]
-    pub fn publish_and_stay<X: Extras>(&mut self, entry: &mut Entry<'_, X>) {
-        let allowance = (self.allowance - self.pending).min(self.allowance.max(0));
-        self.publish_into(entry, allowance, self.refund + self.pending.min(0));
-    }
-
-    #[inline]
-    fn publish_into<X: Extras>(
+    pub fn flush_and_keep_window<P: Platform, S: Tables>(
         &mut self,
-        entry: &mut Entry<'_, X>,
-        allowance: isize,
-        refund: isize,
+        locked: &mut LockedNode<'_, P, S>,
     ) {
-        entry.hold(self.pending + allowance - self.allowance);
-        entry.spend(self.pending, self.high);
-        if let Some(lending) = &mut entry.lending {
-            lending.refunds += refund - self.refund;
-            lending.settlements = lending.settlements.wrapping_add(1);
+        let charge_window = (self.charge_window - self.deferred).min(self.charge_window.max(0));
+        self.flush(locked, charge_window, self.free_window + self.deferred.min(0));
+    }
+
+    /// Adds what is deferred to the node, and goes on with this window.
+    #[inline]
+    pub fn flush<P: Platform, S: Tables>(
+        &mut self,
+        locked: &mut LockedNode<'_, P, S>,
+        charge_window: isize,
+        free_window: isize,
+    ) {
+        locked.add_held(self.deferred + charge_window - self.charge_window);
+        locked.add_used(self.deferred, self.high);
+        if let Some(all) = &mut locked.leases {
+            all.free_windows += free_window - self.free_window;
+            all.flushes = all.flushes.wrapping_add(1);
         }
-        (self.pending, self.high, self.allowance, self.refund) = (0, 0, allowance, refund);
+        (self.deferred, self.high) = (0, 0);
+        (self.charge_window, self.free_window) = (charge_window, free_window);
     }
 }
 
 /// What a batch keeps under its lock.
 #[repr(C)]
 pub struct Leases {
-    pub taken: Seats,
-    /// The leases whose trackers keep allocations off the fast path. Changing that recalls.
-    pub watched: Seats,
-    /// Whether the root had a sampler when its lease was taken, which keeps frees off it too.
+    pub taken: LeaseSet,
+    /// The leases whose trackers must see every allocation, for a threshold or a sampler, and so
+    /// close the fast path. Changing such a setting recalls the leases.
+    pub watched: LeaseSet,
+    /// Whether the root had a sampler when its lease was taken. A sampler must see frees too.
     pub is_sampled: bool,
-    pub focus: Focus,
-    pub share: Share,
-    /// Whether a context owns the batch, and if not, one more than the index of the next spare.
-    pub in_use: bool,
+    pub counted: Counted,
+    pub contribution: Contribution,
+    /// Whether a context owns the batch, and if not, one more than the index of the next spare one.
+    pub is_in_use: bool,
     pub next_spare: u32,
-    pub index: u32,
-    /// For some slots, by their low bits, the seat that their lease had when it was last used.
-    hints: [u8; SEATS],
-    seats: [Lease; SEATS],
+    pub batch_index: u32,
+    /// For some ids, by their low bits, the index that their lease had when it was last used.
+    hints: [u8; LEASES],
+    leases: [Lease; LEASES],
 }
-impl_empty!([] Leases { taken, watched, is_sampled, focus, share, in_use, next_spare, index, hints, seats });
+impl_empty!([] Leases {
+    taken, watched, is_sampled, counted, contribution, is_in_use, next_spare, batch_index, hints, leases
+});
 
 impl Leases {
     #[inline(always)]
-    pub fn at(&self, seat: Seat) -> &Lease {
-        &self.seats[seat.index()]
+    pub fn at(&self, index: LeaseIndex) -> &Lease {
+        &self.leases[index.get()]
     }
 
     #[inline(always)]
-    pub fn at_mut(&mut self, seat: Seat) -> &mut Lease {
-        &mut self.seats[seat.index()]
+    pub fn at_mut(&mut self, index: LeaseIndex) -> &mut Lease {
+        &mut self.leases[index.get()]
     }
 
-    /// The seat of this batch's lease on `level`, if it has one.
+    /// The index of this batch's lease on `node`, if it has one.
     #[inline(always)]
-    pub fn find<X: Extras>(&self, level: Level<'_, X>) -> Option<Seat> {
-        let ticket = Ticket::of(level);
-        (self.at(ticket.seat()).ticket == ticket).then_some(ticket.seat())
+    pub fn find<S: Tables>(&self, node: NodeRef<'_, S>) -> Option<LeaseIndex> {
+        let key = LeaseKey::of(node);
+        (self.at(key.index()).key == key).then_some(key.index())
     }
 
-    /// Finds a lease without reading its tracker, whose cache line others write. It may miss one.
+    /// Finds a lease without reading its node, whose cache lines others write. It may miss one.
     #[inline(always)]
-    pub fn recent(&self, slot: u32) -> Option<Ticket> {
-        let ticket = self.at(Seat::at(self.hints[slot as usize % SEATS])).ticket;
-        (ticket.slot() == slot && ticket != Ticket::NONE).then_some(ticket)
+    pub fn find_by_hint(&self, id: u32) -> Option<LeaseKey> {
+        let key = self.at(LeaseIndex::new(self.hints[id as usize % LEASES])).key;
+        (key.id() == id && key != LeaseKey::NONE).then_some(key)
     }
 
-    /// Lets [`Self::recent`] find this tracker's lease.
+    /// Lets [`Self::find_by_hint`] find this tracker's lease.
     #[inline]
-    pub fn hint(&mut self, ticket: Ticket) {
-        self.hints[ticket.slot() as usize % SEATS] = ticket.seat().index() as u8;
+    pub fn hint(&mut self, key: LeaseKey) {
+        self.hints[key.id() as usize % LEASES] = key.index().get() as u8;
     }
 
-    /// Widens the lease on `level`, or takes one in its empty seat. See [`Lease::widen`].
+    /// Widens the lease on a node, or takes one at its index, which is free. See [`Lease::widen`].
     #[inline]
-    pub fn widen<X: Extras>(
+    pub fn widen<P: Platform, S: Tables>(
         &mut self,
-        level: Level<'_, X>,
-        entry: &mut Entry<'_, X>,
+        locked: &mut LockedNode<'_, P, S>,
         bytes: isize,
-        forced: bool,
+        is_forced: bool,
     ) -> bool {
-        let ticket = Ticket::of(level);
-        let lease = self.at_mut(ticket.seat());
-        let is_new = lease.ticket == Ticket::NONE;
-        let widened = lease.widen(entry, is_new, bytes, forced);
-        if widened && is_new {
-            (lease.ticket, lease.parent) = (ticket, Ticket::above(level));
-            if !level.node.allows_inline(INLINE_BELOW) {
-                self.watched.insert(ticket.seat());
+        let (node, key) = (locked.node, LeaseKey::of(locked.node));
+        let lease = self.at_mut(key.index());
+        let is_widened = lease.widen(locked, bytes, is_forced);
+        if is_widened && lease.key == LeaseKey::NONE {
+            (lease.key, lease.slot) = (key, node.slot);
+            lease.parent = locked.tree.parent(&node).map_or(LeaseKey::NONE, LeaseKey::of);
+            self.taken.insert(key.index());
+            let is_sampled = node.watch().is_some_and(|watch| watch.is_sampled.load(Relaxed));
+            let is_counting = node.watch().is_some_and(|watch| watch.is_counting.load(Relaxed));
+            if is_sampled || is_counting || node.threshold() < SMALL_BELOW {
+                self.watched.insert(key.index());
             }
-            if ticket.seat().is_root() {
-                self.is_sampled = level.node.extras.full().is_some_and(Full::is_sampled);
+            if key.index().is_root() {
+                self.is_sampled = is_sampled;
             }
-            self.taken.insert(ticket.seat());
         }
-        widened
+        is_widened
     }
 
-    /// Publishes a lease and ends it.
+    /// Ends another tracker's lease at the index of `key`.
     #[inline]
-    pub fn settle<X: Extras>(&mut self, seat: Seat, entry: &mut Entry<'_, X>) {
-        let lease = self.at_mut(seat);
-        lease.publish(entry, 0);
-        lease.ticket = Ticket::NONE;
-        if let Some(lending) = &mut entry.lending {
-            lending.leases -= 1;
+    pub fn evict_for<P: Platform, S: Tables>(&mut self, tree: &Tree<P, S>, key: LeaseKey) {
+        if ![key, LeaseKey::NONE].contains(&self.at(key.index()).key) {
+            self.end(tree, key.index());
         }
-        self.taken.remove(seat);
-        self.watched.remove(seat);
-        for route in [&mut self.focus.count, &mut self.focus.lane] {
-            if route.seats.contains(seat) {
-                route.seats = Seats::NONE;
+    }
+
+    /// Flushes a lease and ends it. The counter has nothing unflushed for it.
+    pub fn end<P: Platform, S: Tables>(&mut self, tree: &Tree<P, S>, index: LeaseIndex) {
+        self.end_locked(&mut tree.lock(tree.at_slot(self.at(index).slot)), index);
+    }
+
+    /// [`Self::end`] for a lease whose node the caller has locked.
+    #[inline]
+    pub fn end_locked<P: Platform, S: Tables>(
+        &mut self,
+        locked: &mut LockedNode<'_, P, S>,
+        index: LeaseIndex,
+    ) {
+        let lease = self.at_mut(index);
+        lease.flush(locked, 0, 0);
+        lease.key = LeaseKey::NONE;
+        if let Some(all) = &mut locked.leases {
+            all.count -= 1;
+        }
+        self.taken.remove(index);
+        self.watched.remove(index);
+        for path in [&mut self.counted.count, &mut self.counted.lane] {
+            if path.leases.contains(index) {
+                path.leases = LeaseSet::NONE;
             }
         }
     }

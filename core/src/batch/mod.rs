@@ -1,96 +1,104 @@
 //! Deferring charges without losing exact limits.
 //!
-//! A context charges its *batch*, which publishes to the tree now and then. A batch has a
-//! [`Counter`] that its owner moves without a lock, and [`Leases`] under a lock, one for each
-//! tracker that it defers bytes for. The counter takes the charges and frees of one tracker (the
-//! *focus*), and in its *lane* the frees of one other.
+//! A context charges its own *batch*, and so writes no cache line that another CPU uses. A batch
+//! has two parts:
 //!
-//! - **B1.** Only the owner moves the counter, aims it and opens its edges. Anyone who holds the
-//!   batch's lock may read it, and close the edges.
-//! - **B2.** The edges keep every lease that the counter stands for inside its window, and inside
-//!   the batch's share of the per-CPU budget.
-//! - **B3.** A tracker's `held` and `refunds` include every window on it.
-//! - **B4.** A refusable charge is decided under the batch's lock, so no recall overlaps it.
-//! - **B5.** A forced charge or a free may pass an edge just as a recall closes it. So a recalled
-//!   lease stays, with a window wide enough for that free, until the owner next takes the lock
-//!   or the tracker has nothing left to free.
-//! - **B6.** A free is stored before its edge is read. One that finds itself past the edge is in
-//!   flight until the owner has taken the lock, which it does next. So once a recall has closed
-//!   the edges, one [`Platform::barrier`] shows it every other free, and B5's window can go.
+//! ```text
+//! counter   no lock         takes one tracker's charges and frees, and in its lane another's frees
+//!    | flush, when the counter would leave its window
+//! leases    the batch's     one for each tracker that the batch defers bytes for, ancestors too
+//!    | flush, when a lease would leave its window, a scope ends or another context recalls it
+//! nodes     each its own    know the sum of their leases' windows, which is what limits go by
+//! ```
+//!
+//! Read [`lease`], [`reserve`] and [`recall`] for why a limit is exact. The rest is for speed.
+//!
+//! - **B1.** Only the batch's owner moves the counter, points it at a tracker and opens its window.
+//!   Anyone who holds the batch's lock may read it, and close its window.
+//! - **B2.** The counter's window keeps every lease on its path inside that lease's own window, and
+//!   inside the batch's contribution to the per-CPU budget.
+//! - **B3.** A node's `held` includes every lease's charge window, and its `free_windows` every
+//!   lease's free window.
+//! - **B4.** A refusable charge is decided under the batch's lock, so no recall of it overlaps.
+//! - **B5.** A forced charge or a free takes no lock, so it may test the window just before a recall
+//!   closes it, and store just after. So a recalled lease on the counter's path stays, with a free
+//!   window wide enough for such frees, until the owner next takes the lock.
 
 #[cfg(feature = "audit")]
 mod audit;
 mod budget;
 mod charge;
 mod counter;
-mod credit;
-mod desk;
-mod direct;
-mod figures;
-mod focus;
-#[cfg(not(loom))]
-mod fork;
+mod flush;
 mod lane;
 mod lease;
+mod lease_key;
+mod locked;
+mod pool;
 mod recall;
-mod registry;
 mod reserve;
-mod seat;
 mod switch;
-mod watch;
-
-#[cfg(feature = "audit")]
-pub use audit::Audit;
-pub use budget::{Budget, Cpu};
-pub use charge::Admission;
-pub use counter::{Credit, INLINE_BELOW};
-#[cfg(not(loom))]
-pub use fork::Stopped;
-pub use reserve::Refusal;
-pub use watch::Watch;
 
 use core::ops::Deref;
 
+#[cfg(feature = "audit")]
+pub use audit::{Audit, Audited};
+pub use budget::Cpu;
+pub use counter::SMALL_BELOW;
+
+use self::budget::Budget;
 use self::counter::Counter;
 use self::lease::Leases;
-use self::registry::Registry;
+use self::pool::Pool;
 use crate::platform::{Context, Platform};
-use crate::sync::{CacheLine, Guard, Lock, empty, impl_empty};
-use crate::tree::{Extras, Level, Node, Rooted, Table, Tree};
+use crate::sync::{CacheLine, Guard, Lock, impl_empty};
+use crate::tree::{Full, RealTable, Table, Tables, Tree, Zeroed};
 
-/// The tables of a ledger.
-pub trait Tables: 'static {
-    type Extras: Extras;
-    type Nodes: Rooted<Item = Node<Self::Extras>>;
-    type Batches: Table<Item = Batch>;
+/// The tables of a ledger with batches.
+pub trait BatchTables: Tables<Extras = Full> {
+    type Batches: RealTable<Item = Batch>;
     type Cpus: Table<Item = Cpu>;
-    /// Each has one item if there are batches.
-    type Budget: Table<Item = Budget>;
-    type Watch: Table<Item = Watch>;
 }
 
-/// One tracker on a path of a ledger with the tables `S`.
-pub type LevelOf<'t, S> = Level<'t, <S as Tables>::Extras>;
+/// A tree, and the batches that defer charges to it.
+///
+/// The batches come first, where the fast path reaches them with a short offset.
+#[repr(C)]
+pub struct Batching<P, S: BatchTables> {
+    budget: Budget,
+    pool: Pool,
+    batches: S::Batches,
+    tree: Tree<P, S>,
+    cpus: S::Cpus,
+}
+impl_empty!([P: Platform, S: BatchTables] Batching<P, S> { budget, pool, batches, tree, cpus });
 
 /// What one context has deferred.
 #[repr(C)]
 pub struct Batch {
     align: [CacheLine; 0],
     counter: Counter,
+    /// The batch's lock.
     leases: Lock<Leases>,
 }
 impl_empty!([] Batch { align, counter, leases });
 
+// SAFETY: every field is an integer, a flag or an unlocked spin lock, and starts as 0.
+unsafe impl Zeroed for Batch {}
+
+/// A batch's lock, taken.
+type LeasesGuard<'b> = Guard<'b, Leases>;
+
 /// The running context, inside [`Platform::with_context`], and the batch that it owns.
 #[derive(Clone, Copy)]
-struct Own<'b> {
+struct OwnBatch<'b> {
     context: &'b Context,
     batch: &'b Batch,
 }
 
-impl<'b> Own<'b> {
+impl<'b> OwnBatch<'b> {
     #[inline(always)]
-    fn lock<P: Platform>(self) -> Held<'b> {
+    fn lock<P: Platform>(self) -> LeasesGuard<'b> {
         self.batch.leases.lock(P::relax)
     }
 
@@ -102,59 +110,11 @@ impl<'b> Own<'b> {
     }
 }
 
-impl Deref for Own<'_> {
+impl Deref for OwnBatch<'_> {
     type Target = Batch;
 
     #[inline(always)]
     fn deref(&self) -> &Batch {
         self.batch
-    }
-}
-
-/// A batch's lock, taken.
-type Held<'b> = Guard<'b, Leases>;
-
-/// The tree together with the batches that defer charges to it.
-///
-/// What the fast path reads comes first, within reach of a short offset.
-#[repr(C)]
-pub struct Books<P, S: Tables> {
-    watch: S::Watch,
-    budget: S::Budget,
-    pub platform: P,
-    batches: S::Batches,
-    /// The ledger's lock.
-    registry: Lock<Registry>,
-    pub tree: Tree<P, S::Nodes>,
-    cpus: S::Cpus,
-}
-impl_empty!([P: Platform, S: Tables] Books<P, S> = Self {
-    platform: P::NEW,
-    tree: empty!(),
-    batches: empty!(),
-    cpus: empty!(),
-    budget: empty!(),
-    watch: empty!(),
-    registry: empty!(),
-});
-
-impl<P: Platform, S: Tables> Books<P, S> {
-    /// Runs `f` under the ledger's lock.
-    pub fn locked<R>(&self, f: impl FnOnce(&mut Registry) -> R) -> R {
-        self.platform.with_context(|context| {
-            // Adopting the context is what tells an OS's port to watch for forks.
-            self.batch_or_start(context);
-            f(&mut self.lock())
-        })
-    }
-
-    /// Takes the ledger's lock, inside [`Platform::with_context`].
-    #[inline]
-    fn lock(&self) -> Guard<'_, Registry> {
-        if P::IS_EXCLUSIVE {
-            self.registry.lock_uncontended()
-        } else {
-            self.registry.lock(P::relax)
-        }
     }
 }

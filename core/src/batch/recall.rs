@@ -1,174 +1,230 @@
-//! Recall: taking leases back from other contexts' batches, without waiting for their owners.
+//! Recall: taking leases back from other contexts' batches, so that a node's figures are the truth.
+//!
+//! A recall marks the node, so that no lease on it is granted, and then locks each batch in turn.
+//! It closes the counter's window, flushes the counter and the lease, and takes the lease's charge
+//! window out of `held`. It never waits for the batch's owner to answer: an inter-processor
+//! interrupt would deadlock against a CPU that spins with interrupts masked.
+//!
+//! The owner's fast path takes no lock and no fence, so one operation can slip past (B5):
+//!
+//! ```text
+//! the owner                               a recall
+//! finds room in the counter's window
+//!                                         closes the window
+//!                                         reads the counter, and flushes it
+//! stores the new count
+//! ```
+//!
+//! A forced charge that is missed so counts from the owner's next operation, checkpoint or scope
+//! exit (promise 3). For a free, the lease stays with a free window as wide as the counter's was.
+//! The node's usage is then still in doubt by that much, so the next close call recalls again.
 
 use super::counter::Counter;
-use super::lease::Leases;
-use super::registry::Registry;
-use super::seat::Seat;
-use super::{Books, LevelOf, Tables};
+use super::lease::{Leases, Movement};
+use super::lease_key::LeaseIndex;
+use super::{BatchTables, Batching};
+use crate::charging::Usage;
 use crate::platform::Platform;
-use crate::tree::{Node, Table};
+use crate::tree::{LockedNode, NodeRef, Slots, Tables};
 
 /// How many direct operations follow a recall that a limit forced. It bounds how often a tracker
 /// at its limit recalls. Bounding the recalls themselves would refuse charges that fit.
-const COOLING: u16 = 1024;
+const DIRECT_AFTER_RECALL: u16 = 1024;
 
 /// What a recall does about a batch whose lock is taken.
 #[derive(Clone, Copy)]
-pub enum Busy {
+enum IfLocked {
     Wait,
     Skip,
 }
 
-impl<P: Platform, S: Tables> Books<P, S> {
-    /// Publishes the leases on `level`, and lets none be granted until [`Self::thaw`]. Returns
-    /// whether that was all of them.
-    pub(super) fn freeze_and_recall(
+/// A node whose answer depends on what the batches defer.
+pub struct Doubt {
+    slot: u32,
+    /// How often its leases had been flushed when it was asked.
+    flushes: u32,
+}
+
+impl Doubt {
+    pub fn about<P: Platform, S: Tables>(locked: &LockedNode<'_, P, S>) -> Self {
+        Self { slot: locked.node.slot, flushes: locked.flushes() }
+    }
+}
+
+impl<P: Platform, S: BatchTables> Batching<P, S> {
+    /// Calls `ask` about the path of the tracker `id` until it has an answer, and recalls each node
+    /// that it is in doubt about. `ask` is given a bit for each depth at which `held` is the truth.
+    ///
+    /// One recall does not make it so, since it can miss a free and yet see a later charge:
+    ///
+    /// ```text
+    /// other contexts                          the recall
+    ///                                         flushes batch A
+    /// A frees 30 bytes (B5), and tells B
+    /// B charges 30 bytes
+    ///                                         flushes batch B: the node shows both blocks
+    /// ```
+    ///
+    /// Whoever has seen the charge can see the free. So a node counts as recalled only once a
+    /// further recall of all its leases has flushed nothing new.
+    pub(super) fn recall_until_stable<R>(
         &self,
-        registry: &mut Registry,
-        level: LevelOf<'_, S>,
-        busy: Busy,
-    ) -> bool {
-        let leases = self.tree.lock(level.node).lending.map_or(0, |mut lending| {
-            #[cfg(feature = "audit")]
+        id: u32,
+        mut ask: impl FnMut(u32) -> Result<R, Doubt>,
+    ) -> R {
+        let ledger_lock = self.tree.lock_ledger();
+        let (mut marked_depths, mut recalled_depths): (u32, u32) = (0, 0);
+        let answer = loop {
+            let doubt = match ask(recalled_depths) {
+                Ok(answer) => break answer,
+                Err(doubt) => doubt,
+            };
+            let node = self.tree.at_slot(doubt.slot);
+            let depth = 1 << node.depth;
+            // An owner that was preempted can keep its lock for long, and what the other batches
+            // give back is usually enough. So only later recalls wait.
+            let if_locked =
+                if marked_depths & depth == 0 { IfLocked::Skip } else { IfLocked::Wait };
+            marked_depths |= depth;
+            if self.begin_recall(&ledger_lock, node, if_locked)
+                && self.tree.lock(node).flushes() == doubt.flushes
             {
-                registry.recalls += u64::from(lending.leases > 0 && !lending.frozen);
+                recalled_depths |= depth;
             }
-            lending.frozen = true;
-            lending.leases
+        };
+        for node in self.tree.path(id).filter(|node| marked_depths >> node.depth & 1 != 0) {
+            self.end_recall(node, true);
+        }
+        answer
+    }
+
+    /// See [`Deferring::with_recalled`](crate::charging::Deferring::with_recalled).
+    pub(super) fn recall_once<R>(
+        &self,
+        ledger_lock: &Slots,
+        node: NodeRef<'_, S>,
+        f: impl FnOnce() -> R,
+    ) -> R {
+        self.begin_recall(ledger_lock, node, IfLocked::Wait);
+        let result = f();
+        self.end_recall(node, false);
+        result
+    }
+
+    /// Recalls the leases on `node`, and lets none be granted until [`Self::end_recall`]. Returns
+    /// whether it reached them all.
+    fn begin_recall(&self, ledger_lock: &Slots, node: NodeRef<'_, S>, if_locked: IfLocked) -> bool {
+        let count = self.tree.lock(node).leases.map_or(0, |mut all| {
+            #[cfg(feature = "audit")]
+            self.pool.count_recall(all.count > 0 && !all.is_being_recalled);
+            all.is_being_recalled = true;
+            all.count
         });
-        self.visit_leases(registry, level, leases, busy, |counter, leases, seat| {
-            self.recall(counter, leases, seat);
+        self.visit_leases(ledger_lock, node, count, if_locked, |counter, leases, index| {
+            self.recall_lease(counter, leases, index);
         })
     }
 
-    /// Visits the leases on a frozen tracker, which has at most `unvisited`. Returns whether it
-    /// found them all.
+    fn end_recall(&self, node: NodeRef<'_, S>, was_near_limit: bool) {
+        if let Some(mut all) = self.tree.lock(node).leases {
+            all.is_being_recalled = false;
+            if was_near_limit {
+                (all.direct_operations, all.has_been_near_limit) = (DIRECT_AFTER_RECALL, true);
+            }
+        }
+    }
+
+    /// Visits the leases on `node`, of which there are at most `unvisited`, each under its batch's
+    /// lock. Returns whether it reached them all.
     fn visit_leases(
         &self,
-        registry: &Registry,
-        level: LevelOf<'_, S>,
+        ledger_lock: &Slots,
+        node: NodeRef<'_, S>,
         mut unvisited: u32,
-        busy: Busy,
-        visit: impl Fn(&Counter, &mut Leases, Seat),
+        if_locked: IfLocked,
+        mut visit: impl FnMut(&Counter, &mut Leases, LeaseIndex),
     ) -> bool {
         let mut has_skipped = false;
-        for batch in self.started(registry) {
+        for batch in self.started(ledger_lock) {
             if unvisited == 0 {
                 break;
             }
-            let leases = match busy {
-                Busy::Wait => Some(batch.leases.lock(P::relax)),
-                Busy::Skip => batch.leases.try_lock(),
+            let leases = match if_locked {
+                IfLocked::Wait => Some(batch.leases.lock(P::relax)),
+                IfLocked::Skip => batch.leases.try_lock(),
             };
             has_skipped |= leases.is_none();
             if let Some(mut leases) = leases
-                && let Some(seat) = leases.find(level)
+                && let Some(index) = leases.find(node)
             {
-                visit(&batch.counter, &mut leases, seat);
+                visit(&batch.counter, &mut leases, index);
                 unvisited -= 1;
             }
         }
         unvisited == 0 || !has_skipped
     }
 
-    /// Whether nothing has been published for `level` since it had had this many `settlements`.
-    ///
-    /// A recall can miss a free (B5), while the counters show a charge that came after that free.
-    /// Whoever has seen the charge can see the free. So a reading that is too high stands only
-    /// if a later recall of every lease found nothing new.
-    pub(super) fn is_unchanged(&self, level: LevelOf<'_, S>, settlements: u32) -> bool {
-        self.tree.lock(level.node).settlements() == settlements
-    }
-
-    /// Takes from a frozen tracker's recalled leases the windows that they kept for unseen frees
-    /// (B6). Idle owners would leave them there, and every near miss would recall again.
-    pub(super) fn dispel_doubt(&self, registry: &Registry, level: LevelOf<'_, S>) {
-        let lending = self.tree.lock(level.node).lending;
-        let leases = lending.filter(|it| it.refunds > 0).map_or(0, |it| it.leases);
-        if leases == 0 || !self.platform.barrier() {
-            return;
+    /// Flushes one lease of another context's batch, and ends it unless B5 says that it must stay.
+    pub(super) fn recall_lease(&self, counter: &Counter, leases: &mut Leases, index: LeaseIndex) {
+        if !leases.counted.leases().contains(index) {
+            return leases.end(&self.tree, index);
         }
-        self.visit_leases(registry, level, leases, Busy::Skip, |counter, leases, seat| {
-            // Only the holder of the ledger's lock recalls, so this was closed before the barrier.
-            if leases.focus.recalled.contains(seat) {
-                leases.fold(counter);
-                leases.focus.rule_out_unseen_frees();
-                self.publish_recalled(leases, seat);
-            }
-        });
-    }
-
-    pub(super) fn thaw(&self, level: LevelOf<'_, S>, near_limit: bool) {
-        if let Some(mut lending) = self.tree.lock(level.node).lending {
-            lending.frozen = false;
-            if near_limit {
-                (lending.cooling, lending.cautious) = (COOLING, true);
-            }
-        }
-    }
-
-    fn recall(&self, counter: &Counter, leases: &mut Leases, seat: Seat) {
-        if !leases.focus.seats().contains(seat) {
-            return self.settle(leases, seat);
-        }
-        let is_new = !leases.focus.recalled.contains(seat);
-        if is_new {
+        let is_first_recall = !leases.counted.recalled.contains(index);
+        if is_first_recall {
             counter.close();
-            leases.focus.recalled.insert(seat);
+            leases.counted.recalled.insert(index);
         }
-        leases.fold(counter);
-        let lease = leases.at(seat);
-        if is_new || lease.pending != 0 || lease.high != 0 {
-            self.publish_recalled(leases, seat);
+        leases.flush_counter(&self.tree, counter);
+        let free_window = leases.counted.most_unseen_frees(index);
+        let lease = leases.at_mut(index);
+        // A flush of nothing would look like news to `recall_until_stable`.
+        if is_first_recall || lease.deferred != 0 || lease.high != 0 {
+            lease.flush(&mut self.tree.lock(self.tree.at_slot(lease.slot)), 0, free_window);
         }
     }
 
-    /// Publishes a lease that has to stay (B5).
-    fn publish_recalled(&self, leases: &mut Leases, seat: Seat) {
-        let refund = leases.focus.unseen_frees(seat);
-        let lease = leases.at_mut(seat);
-        lease.publish(&mut self.tree.lock(self.tree.node(lease.ticket.slot())), refund);
-    }
-
-    /// Publishes everything that any batch defers.
-    pub fn recall_all(&self, registry: &Registry) {
-        for batch in self.started(registry) {
-            let mut leases = batch.leases.lock(P::relax);
-            for seat in leases.taken {
-                self.recall(&batch.counter, &mut leases, seat);
+    /// See [`Deferring::end_leases`](crate::charging::Deferring::end_leases). The tracker has no
+    /// handle, so the recall sees every charge that was made to it.
+    pub(super) fn end_dropped_leases(&self, ledger_lock: &Slots, dropped: NodeRef<'_, S>) {
+        self.recall_once(ledger_lock, dropped, || {
+            // With no block left, no free can be in flight, so even B5's leases can end.
+            if dropped.held() <= 0 {
+                let count = self.tree.lock(dropped).lease_count();
+                self.visit_leases(
+                    ledger_lock,
+                    dropped,
+                    count,
+                    IfLocked::Wait,
+                    |_, leases, index| {
+                        leases.end(&self.tree, index);
+                    },
+                );
             }
-            self.withdraw(&mut leases.share);
-        }
-    }
-
-    /// Changes a setting that leases depend on, and recalls those granted under the old one.
-    pub fn reconfigure(&self, level: LevelOf<'_, S>, change: impl FnOnce(&Node<S::Extras>)) {
-        self.locked(|registry| {
-            change(self.tree.lock(level.node).node);
-            self.freeze_and_recall(registry, level, Busy::Wait);
-            self.thaw(level, false);
         });
     }
 
-    /// Finds a slot that only leases kept from being vacant, and ends them (promise 8).
-    pub fn reclaim_slot(&self, registry: &mut Registry) -> Option<u32> {
-        if !S::Batches::EXISTS {
-            return None;
-        }
-        // A slot is tested for handles before its recall, which so sees every charge made to it.
-        let mut abandoned = self.tree.occupied(0).filter(|level| level.is_abandoned());
-        let found = abandoned.find(|level| {
-            self.freeze_and_recall(registry, *level, Busy::Wait);
-            if level.node.held() == 0 {
-                // No block is left, so no free can be in flight either (B5).
-                let leases = self.tree.lock(level.node).leases();
-                self.visit_leases(registry, *level, leases, Busy::Wait, |_, leases, seat| {
-                    self.settle(leases, seat);
-                });
-            }
-            self.thaw(*level, false);
-            self.tree.is_vacant(*level)
+    /// Adds up what the batches defer for `node`. It recalls only if one is flushed meanwhile, and
+    /// so might be counted twice or not at all.
+    pub(super) fn add_up(&self, ledger_lock: &Slots, node: NodeRef<'_, S>) -> Usage {
+        let flushed = || Usage { exact: node.usage_with(0), ..Usage::default() };
+        let flushes = match self.tree.lock(node).leases {
+            Some(all) if all.count > 0 => all.flushes,
+            _ => return flushed(),
+        };
+        let (mut deferred, mut highest): (isize, isize) = (0, 0);
+        self.visit_leases(ledger_lock, node, u32::MAX, IfLocked::Wait, |counter, leases, index| {
+            let Movement { net, high } = leases.counted.unflushed(index, counter.read());
+            let lease = leases.at(index);
+            deferred = deferred.wrapping_add(lease.deferred + net);
+            highest = highest.max(lease.high).max(lease.deferred + high);
         });
-        found.map(|level| level.slot)
+        let locked = self.tree.lock(node);
+        if locked.flushes() == flushes {
+            // The batches were read at different moments, so this may never have been the usage.
+            let may_hide_peak = node.usage_with(highest.max(deferred)) > node.peak();
+            return Usage { exact: node.usage_with(deferred), deferred, may_hide_peak };
+        }
+        drop(locked);
+        self.recall_once(ledger_lock, node, flushed)
     }
 }

@@ -20,7 +20,6 @@ mod pod_array;
 mod pool;
 mod source;
 mod table;
-mod waiters;
 
 pub use arena::Arena;
 pub use partition::Growth;

@@ -8,7 +8,7 @@ use allocator_api2::alloc::{AllocError, Allocator as AnyAllocator};
 use crate::alloc::Allocator;
 use crate::error::Error;
 use crate::platform::{Backend, Platform};
-use crate::scope::Storage;
+use crate::tracker::Storage;
 
 /// An allocator that the containers can use: an [`Allocator`], or any other in [`Untracked`].
 pub trait Source: Sealed {}

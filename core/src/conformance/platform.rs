@@ -5,7 +5,7 @@ use core::ptr;
 
 use super::{Violation, require};
 use crate::platform::{Context, Platform};
-use crate::scope::{Ledger, Storage, Tracker};
+use crate::tracker::{Ledger, Storage, Tracker};
 
 /// Checks the running context `rounds` times, and charges `tracker` in its scope.
 ///

@@ -20,7 +20,7 @@ pub unsafe trait Backend {
     /// for a layout never changes, never falls as the size rises, and is its own size class.
     fn usable_size(&self, layout: Layout) -> Option<usize>;
 
-    /// The same answer as [`usable_size`](Self::usable_size), or `None` where that would take a
+    /// The size class of a request, or `None` where [`usable_size`](Self::usable_size) would take a
     /// call. The allocator's fast path inlines this. `align` is a power of two, and `size` may be
     /// too large for a layout.
     #[inline]

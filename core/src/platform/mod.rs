@@ -6,7 +6,7 @@ mod context;
 use core::time::Duration;
 
 pub use backend::{Backend, Pages, Plain};
-pub use context::{Context, Gate, ScopeState};
+pub use context::{Context, Request, ScopeState};
 
 /// How the ledger finds out who is running. No method may unwind.
 ///
@@ -27,9 +27,6 @@ pub unsafe trait Platform: Sync + Sized {
     ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
     ///   The ledger takes its locks only inside `f`, except around a `fork`.
     /// - A context serves one ledger for as long as it exists.
-    /// - From the start of a scope to its end, a task is given the same context and never `None`,
-    ///   unless [`swap_scope`](crate::Ledger::swap_scope) or
-    ///   [`end_context`](crate::Ledger::end_context) first takes the scope out of that context.
     /// - Calls may nest.
     ///
     /// Pass `None` where there is no context yet, as in early boot. Scopes then have no effect,
@@ -54,16 +51,6 @@ pub unsafe trait Platform: Sync + Sized {
         core::hint::spin_loop();
     }
 
-    /// Has every running context pass a full memory barrier before this returns, as Linux's
-    /// `membarrier` does, or returns false. With it, idle contexts add nothing to the cost of
-    /// repeated refusals.
-    ///
-    /// It is called under a lock, so it must not allocate, or wait for a context that may be
-    /// waiting with interrupts masked. A kernel therefore leaves it out.
-    fn barrier(&self) -> bool {
-        false
-    }
-
     /// The time on a clock that never goes back, if there is one. Without it, work that was
     /// cancelled is never found to be stuck. No lock is held, and it is not called to charge.
     fn now(&self) -> Option<Duration> {
@@ -80,7 +67,7 @@ pub unsafe trait Platform: Sync + Sized {
 
     /// Whether the running context may take a batch, asked until the answer is yes. A context
     /// that can end arranges here for [`Ledger::end_context`](crate::Ledger::end_context) to be
-    /// called then. No lock is held, and this may allocate.
+    /// called then. No lock is held. It may allocate: those blocks are the root's, and are forced.
     fn adopt_context(&self) -> bool {
         true
     }

@@ -2,24 +2,25 @@
 
 use core::cmp::Reverse;
 use core::ops::Deref;
-use core::{fmt, iter};
+use core::{fmt, iter, mem};
 
 use heap::format;
-use heap::string::{String, ToString};
+use heap::string::String;
 use heap::vec::Vec;
 
 use super::Snapshot;
-use super::table::{listed, share};
+use super::table::{Share, listed};
 use crate::error::Error;
 use crate::platform::Platform;
-use crate::scope::{Storage, Tracker};
-use crate::text::{Bytes, Escaped};
+use crate::text::{Bytes, Column, Escaped};
+use crate::tracker::{Storage, Tracker};
 
 /// A tracker that has bytes of its own.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// The names from the root down, as they were given, joined by `/`.
+    /// The names from the root down, as they were given, joined by `/`. Dropped children that are
+    /// no longer known by name make one holder, such as `root/acme/(4096 trackers)`.
     pub path: String,
     /// Its own bytes, without its descendants'.
     pub bytes: usize,
@@ -72,6 +73,10 @@ impl Snapshot {
         for child in self.children.iter().filter(|child| child.used > 0) {
             child.list_holders(format!("{path}/{}", child.name), holders);
         }
+        if self.unnamed_bytes > 0 {
+            let path = format!("{path}/({} trackers)", self.unnamed);
+            holders.push(Holder { path, bytes: self.unnamed_bytes, dropped: true });
+        }
         let bytes = self.own();
         holders.extend((bytes > 0).then_some(Holder { path, bytes, dropped: self.dropped }));
     }
@@ -92,17 +97,15 @@ impl fmt::Display for Holders {
         }
         let sum = |all: &[Holder]| all.iter().map(|it| it.bytes).fold(0, usize::saturating_add);
         let (shown, cut) = self.split_at(listed(f).min(self.len()));
-        let shown = shown.iter().map(|holder| {
+        let (whole, mut separator) = (sum(self), "");
+        let mut line = |bytes: usize, label: fmt::Arguments<'_>| {
+            let (size, share) = (Column(11, Bytes(bytes)), Column(6, Share(bytes, whole)));
+            write!(f, "{}{size}  {share}  {label}", mem::replace(&mut separator, "\n"))
+        };
+        for holder in shown {
             let note = if holder.dropped { " (dropped)" } else { "" };
-            (holder.bytes, format!("{}{note}", Escaped(&holder.path)))
-        });
-        let rest = (!cut.is_empty()).then(|| (sum(cut), format!("({} more)", cut.len())));
-        let whole = sum(self);
-        for (index, (bytes, label)) in shown.chain(rest).enumerate() {
-            let newline = if index == 0 { "" } else { "\n" };
-            let (size, share) = (Bytes(bytes).to_string(), share(bytes, whole));
-            write!(f, "{newline}{size:>11}  {share:>6}  {label}")?;
+            line(holder.bytes, format_args!("{}{note}", Escaped(&holder.path)))?;
         }
-        Ok(())
+        if cut.is_empty() { Ok(()) } else { line(sum(cut), format_args!("({} more)", cut.len())) }
     }
 }

@@ -11,10 +11,11 @@ const VERSION: u32 = 1;
 /// The top tracker's fields, with the format's `version` and the whole's figures in front.
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Snapshot", 3 + TRACKER_FIELDS)?;
+        let mut object = serializer.serialize_struct("Snapshot", 4 + TRACKER_FIELDS)?;
         object.serialize_field("version", &VERSION)?;
         object.serialize_field("deferred", &self.deferred)?;
         object.serialize_field("resident", &self.resident)?;
+        object.serialize_field("overhead", &self.overhead)?;
         tracker_fields(self, &mut object)?;
         object.end()
     }
@@ -52,7 +53,7 @@ impl Events {
     }
 }
 
-const TRACKER_FIELDS: usize = 8;
+const TRACKER_FIELDS: usize = 10;
 
 fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
     object.serialize_field("name", &tracker.name)?;
@@ -62,5 +63,7 @@ fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Res
     object.serialize_field("refusals", &tracker.refusals)?;
     object.serialize_field("dropped", &tracker.dropped)?;
     object.serialize_field("totals", &Events::of(tracker))?;
+    object.serialize_field("unnamed", &tracker.unnamed)?;
+    object.serialize_field("unnamed_bytes", &tracker.unnamed_bytes)?;
     object.serialize_field("children", &Children(&tracker.children))
 }

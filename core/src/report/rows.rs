@@ -3,18 +3,18 @@
 use core::fmt;
 
 use crate::platform::Platform;
-use crate::scope::{Storage, Tracker};
 use crate::text::Name;
-use crate::tree::{ROOT, reported};
+use crate::tracker::{Storage, Tracker};
+use crate::tree::{NodeRef, ROOT, Tree, Walk};
 
 /// One tracker's figures at one moment.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Row {
     name: Name,
-    /// The tracker's slot. A later tracker may get the same one.
+    /// The number in the tracker's [`Tag`](crate::Tag). A later tracker may get the same one.
     pub id: u32,
-    /// The parent's slot, or `None` for the root.
+    /// The parent's id, or `None` for the root.
     pub parent: Option<u32>,
     /// How many levels it is below the root.
     pub depth: usize,
@@ -28,15 +28,35 @@ pub struct Row {
     pub refusals: usize,
     /// Whether all of its handles are gone.
     pub dropped: bool,
-    /// Above the parent's, unless the parent's slot was reused between the two readings.
-    #[cfg(feature = "alloc")]
-    pub(super) serial: usize,
 }
 
 impl Row {
     /// The tracker's name.
     pub fn name(&self) -> &str {
         self.name.as_str()
+    }
+
+    /// The row of a tracker, unless it was dropped and has neither bytes nor children.
+    ///
+    /// # Safety
+    /// The node is kept in place meanwhile (T3).
+    pub(super) unsafe fn of<P: Platform, S: Storage>(
+        tree: &Tree<P, S>,
+        node: NodeRef<'_, S>,
+    ) -> Option<Self> {
+        let (used, dropped) = (node.usage_with(0), node.slot != ROOT && !node.has_handles());
+        (!dropped || used > 0 || node.has_children()).then(|| Self {
+            // SAFETY: the caller keeps the node in place.
+            name: Name::of(unsafe { tree.name(node) }),
+            id: node.id(),
+            parent: tree.parent(&node).map(NodeRef::id),
+            depth: node.depth as usize,
+            used,
+            peak: node.peak().max(used),
+            limit: node.stated_limit(),
+            refusals: node.refusals(),
+            dropped,
+        })
     }
 }
 
@@ -53,18 +73,22 @@ impl fmt::Debug for Row {
 
 /// The iterator of [`Tracker::rows`].
 pub struct Rows<'l, P: Platform, S: Storage> {
+    /// The top, until its row has been yielded.
+    first: Option<NodeRef<'l, S>>,
+    rest: Walk<'l, P, S>,
     top: Tracker<'l, P, S>,
-    next_slot: u32,
 }
 
 impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
-    /// The figures of this tracker and its descendants, in the order of their slots. Trackers
-    /// that were dropped and hold nothing are left out, unless they have children.
+    /// The figures of this tracker and its descendants: each before its children, and the newest
+    /// sibling first. Trackers that were dropped and hold nothing are left out, unless they have
+    /// children. So are those that have shrunk to records, whose bytes are in their parent's row.
     ///
     /// It [flushes](crate::Ledger::flush) first, and holds no lock between rows.
     pub fn rows(&self) -> Rows<'l, P, S> {
         self.ledger.flush();
-        Rows { top: self.clone(), next_slot: ROOT }
+        let rest = self.tree().descendants(self.node(), usize::MAX);
+        Rows { first: Some(self.node()), rest, top: self.clone() }
     }
 }
 
@@ -72,29 +96,8 @@ impl<P: Platform, S: Storage> Iterator for Rows<'_, P, S> {
     type Item = Row;
 
     fn next(&mut self) -> Option<Row> {
-        let tree = self.top.tree();
-        let row = self.top.ledger.books.locked(|_| {
-            let level = tree.occupied(self.next_slot).find(|level| {
-                !(level.is_abandoned() && level.node.used() <= 0)
-                    && tree.is_within(level.slot, self.top.slot)
-            })?;
-            let node = level.node;
-            Some(Row {
-                // SAFETY: slots are reused only under this lock (T3).
-                name: Name::of(unsafe { tree.name(level.slot) }),
-                id: level.slot,
-                parent: (level.slot != ROOT).then(|| node.place().parent),
-                depth: level.depth as usize,
-                used: reported(node.used()),
-                peak: reported(node.peak().max(node.used())),
-                limit: node.stated_limit(),
-                refusals: node.refusals(),
-                dropped: level.slot != ROOT && !node.has_handles(),
-                #[cfg(feature = "alloc")]
-                serial: node.serial(),
-            })
-        })?;
-        self.next_slot = row.id + 1;
-        Some(row)
+        let mut nodes = self.first.take().into_iter().chain(&mut self.rest);
+        // SAFETY: the handle keeps the top in place, and the walk each node that it yields (T3).
+        nodes.find_map(|node| unsafe { Row::of(self.top.tree(), node) })
     }
 }

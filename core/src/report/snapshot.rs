@@ -3,13 +3,13 @@
 use core::cmp::Reverse;
 
 use heap::string::String;
-use heap::vec;
 use heap::vec::Vec;
 
 use super::Row;
 use crate::platform::Platform;
-use crate::scope::{Ledger, Storage, Tracker};
-use crate::tree::Totals;
+use crate::sync::{Optional, Relaxed};
+use crate::tracker::{Ledger, Storage, Tracker};
+use crate::tree::{Extras, NodeRef, Totals, Tree, reported};
 
 /// The figures of a tracker and its descendants.
 ///
@@ -34,13 +34,33 @@ pub struct Snapshot {
     pub totals: Totals,
     /// Its children, largest first.
     pub children: Vec<Snapshot>,
+    /// How many more of its children were dropped, still own bytes and are no longer known by name.
+    pub unnamed: usize,
+    /// The bytes that those own.
+    pub unnamed_bytes: usize,
+    /// A number that rises with each tracker built, and so tells apart two of one name. It is 0 in
+    /// [`Fixed`](crate::Fixed) storage.
+    pub serial: usize,
     /// What all threads had [deferred](Tracker::deferred) just before, which `used` includes.
     /// Only the top tracker has it.
     pub deferred: Option<isize>,
     /// The memory that is really in use, to print beside `used`. The core cannot tell, so it is
     /// for the caller to set, as `heapledger::report::snapshot` does.
     pub resident: Option<usize>,
-    pub(super) is_root: bool,
+    /// The ledger's [own memory](Ledger::overhead). Only the root has it.
+    pub overhead: Option<usize>,
+    /// The lines that dropped children of one name share, largest first. They are worked out here
+    /// so that printing allocates nothing, and so works in a tracker that is full.
+    pub(super) shared_lines: Vec<SharedLine>,
+    /// Whether this tracker is on one of its parent's.
+    pub(super) is_on_shared_line: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct SharedLine {
+    pub name: String,
+    pub trackers: usize,
+    pub used: usize,
 }
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
@@ -55,66 +75,86 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Copies the figures of this tracker and its descendants. They are exact if the ledger is at
     /// rest. The copy's own memory is the root's, and is never refused.
     pub fn snapshot(&self) -> Snapshot {
-        let deferred = Some(self.deferred());
-        self.ledger.reporting(|| {
-            let mut rows: Vec<Row> = self.rows().collect();
-            let totals = self.totals_by_slot(&rows);
-            rows.sort_unstable_by_key(|row| row.parent);
-            let top = rows.iter().find(|row| row.id == self.slot);
-            let top = top.expect("a tracker with a handle has a row");
-            Snapshot { deferred, ..Snapshot::of(top, &rows, &totals) }
-        })
+        self.snapshot_to_depth(usize::MAX)
     }
 
-    /// The totals of all `rows`, which are in the order of their slots. They are read at once,
-    /// because reusing a slot moves its counts to the parent, and a counter must not seem to fall.
-    fn totals_by_slot(&self, rows: &[Row]) -> Vec<Totals> {
-        let tree = self.tree();
-        let mut sums = vec![Totals::default(); rows.last().map_or(0, |row| row.id as usize + 1)];
-        self.ledger.books.locked(|_| {
-            let all = tree.occupied(0).map(|level| (level.slot, level.node.totals()));
-            for (slot, totals) in all.filter(|(_, totals)| *totals != Totals::default()) {
-                for level in tree.path(slot) {
-                    if let Some(sum) = sums.get_mut(level.slot as usize) {
-                        *sum += totals;
-                    }
-                }
-            }
-        });
-        sums
+    /// Copies the figures of this tracker and of `levels` beneath it, and visits no deeper tracker.
+    /// The bytes of those count as the [own](Snapshot::own) bytes of the deepest that are copied.
+    pub fn snapshot_to_depth(&self, levels: usize) -> Snapshot {
+        let (ledger, deferred) = (self.ledger, Some(self.deferred()));
+        let overhead = (self.depth() == 0).then(|| ledger.overhead());
+        ledger.flush();
+        // SAFETY: this handle keeps the node in place (T3).
+        let top = ledger.reporting(|| unsafe { Snapshot::of(self.tree(), self.node(), levels) });
+        Snapshot { deferred, overhead, ..top.expect("a tracker with a handle has a row") }
     }
 }
 
 impl Snapshot {
-    /// `rows` are sorted by parent.
-    fn of(row: &Row, rows: &[Row], totals: &[Totals]) -> Self {
-        let first = rows.partition_point(|other| other.parent < Some(row.id));
-        let mut children: Vec<Self> = rows[first..]
-            .iter()
-            .take_while(|child| child.parent == Some(row.id))
-            .filter(|child| child.depth == row.depth + 1 && child.serial >= row.serial)
-            .map(|child| Self::of(child, rows, totals))
-            .filter(|child| !child.dropped || child.used > 0 || !child.children.is_empty())
-            .collect();
-        children.sort_by(|a, b| (Reverse(a.used), &a.name).cmp(&(Reverse(b.used), &b.name)));
-        Self {
+    /// The snapshot of a tracker, unless it was dropped and nothing is left in it.
+    ///
+    /// # Safety
+    /// The node is kept in place meanwhile (T3).
+    unsafe fn of<P: Platform, S: Storage>(
+        tree: &Tree<P, S>,
+        node: NodeRef<'_, S>,
+        levels: usize,
+    ) -> Option<Self> {
+        // SAFETY: the caller keeps the node in place.
+        let row = unsafe { Row::of(tree, node) }?;
+        let walk = tree.descendants(node, levels.min(1));
+        // SAFETY: the walk keeps each child in place until it yields the next.
+        let mut children: Vec<Self> =
+            walk.filter_map(|child| unsafe { Self::of(tree, child, levels - 1) }).collect();
+        if row.dropped && row.used == 0 && children.is_empty() && levels > 0 {
+            return None;
+        }
+        let shared_lines = share_lines(&mut children);
+        children.sort_unstable_by(|a, b| {
+            (Reverse(a.used), &a.name, a.serial).cmp(&(Reverse(b.used), &b.name, b.serial))
+        });
+        let unnamed = node.unnamed.get().filter(|_| levels > 0);
+        Some(Self {
             name: row.name().into(),
             used: row.used,
             peak: row.peak,
             limit: row.limit,
             refusals: row.refusals,
             dropped: row.dropped,
-            totals: totals[row.id as usize],
+            totals: tree.totals(node),
             children,
+            unnamed: unnamed.map_or(0, |unnamed| unnamed.count.load(Relaxed) as usize),
+            unnamed_bytes: unnamed.map_or(0, |unnamed| reported(unnamed.bytes.load(Relaxed))),
+            serial: node.extras.full().map_or(0, |full| full.serial.load(Relaxed)),
             deferred: None,
             resident: None,
-            is_root: row.parent.is_none(),
-        }
+            overhead: None,
+            shared_lines,
+            is_on_shared_line: false,
+        })
     }
 
     /// The bytes that were charged to this tracker itself, and not to a descendant. The root's
     /// are those that belong to no scope.
     pub fn own(&self) -> usize {
-        self.children.iter().fold(self.used, |own, child| own.saturating_sub(child.used))
+        let named = self.used.saturating_sub(self.unnamed_bytes);
+        self.children.iter().fold(named, |own, child| own.saturating_sub(child.used))
     }
+}
+
+/// A server leaves many finished requests that own a few bytes each. Those of one name share a line.
+fn share_lines(children: &mut [Snapshot]) -> Vec<SharedLine> {
+    let mut dropped: Vec<&mut Snapshot> =
+        children.iter_mut().filter(|child| child.dropped && child.children.is_empty()).collect();
+    dropped.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    let groups = dropped.chunk_by_mut(|a, b| a.name == b.name).filter(|group| group.len() > 1);
+    let mut lines: Vec<SharedLine> = groups
+        .map(|group| {
+            group.iter_mut().for_each(|child| child.is_on_shared_line = true);
+            let used = group.iter().map(|child| child.used).fold(0, usize::saturating_add);
+            SharedLine { name: group[0].name.clone(), trackers: group.len(), used }
+        })
+        .collect();
+    lines.sort_by_key(|line| Reverse(line.used));
+    lines
 }

@@ -1,70 +1,74 @@
 //! What one operation does to each tracker on a path.
 
-use super::{Extras, Level, Node, ROOT, Rooted, Tree};
+use super::{NodeRef, Tables, Tree};
 use crate::platform::Platform;
 
-/// A signed number of bytes for each tracker from `slot` up to the root.
+/// A signed number of bytes for each tracker from `id` up to the root.
+///
+/// A block that grows in another tracker's scope moves there. The ancestors that its old and its
+/// new owner share see only the growth, and the new owner's other trackers get the old bytes too.
 #[derive(Clone, Copy)]
 pub struct Change {
-    pub slot: u32,
+    pub id: u32,
+    /// What every tracker on the path gets.
     pub bytes: isize,
-    /// When a block moves, this many levels from the root down already count it.
-    shared_levels: u32,
-    /// What those levels get in place of `bytes`.
-    shared_bytes: isize,
-    /// The slot of the nearest of them.
-    common: u32,
+    /// What the trackers at `moved_from_depth` and deeper get besides.
+    pub moved: isize,
+    pub moved_from_depth: u32,
 }
 
 impl Change {
-    /// The same `bytes` at every level.
+    /// The same `bytes` for every tracker on the path.
     #[inline(always)]
-    pub fn uniform(slot: u32, bytes: isize) -> Self {
-        Self { slot, bytes, shared_levels: 0, shared_bytes: 0, common: 0 }
-    }
-
-    #[inline(always)]
-    pub fn is_uniform(&self) -> bool {
-        self.shared_levels == 0
+    pub fn uniform(id: u32, bytes: isize) -> Self {
+        Self { id, bytes, moved: 0, moved_from_depth: 0 }
     }
 
     #[inline(always)]
     pub fn at(&self, depth: u32) -> isize {
-        if depth < self.shared_levels { self.shared_bytes } else { self.bytes }
-    }
-
-    /// What every level gets.
-    #[inline(always)]
-    pub fn everywhere(&self) -> isize {
-        self.at(0)
-    }
-
-    /// The nearest shared level, and what the levels beneath it get besides.
-    #[inline(always)]
-    pub fn apart(&self) -> Option<(u32, isize)> {
-        (!self.is_uniform()).then_some((self.common, self.bytes - self.shared_bytes))
+        if depth < self.moved_from_depth { self.bytes } else { self.bytes.wrapping_add(self.moved) }
     }
 }
 
-impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
-    /// Each tracker that `change` alters, leaf first, with its amount.
+/// The bytes that a block or a charge already counts as, and its owner.
+#[derive(Clone, Copy)]
+pub struct OldBlock {
+    pub owner: u32,
+    pub bytes: isize,
+}
+
+impl<P: Platform, S: Tables> Tree<P, S> {
+    /// Each node that `change` alters, leaf first, with its amount.
     #[inline(always)]
-    pub fn steps(&self, change: Change) -> impl Iterator<Item = (Level<'_, X>, isize)> {
-        self.path(change.slot)
-            .map(move |level| (level, change.at(level.depth)))
+    pub fn steps(&self, change: Change) -> impl Iterator<Item = (NodeRef<'_, S>, isize)> {
+        self.path(change.id)
+            .map(move |node| (node, change.at(node.depth)))
             .filter(|(_, bytes)| *bytes != 0)
     }
 
-    /// The charge, and the credit if any, that turn `old` bytes of `from` into `new` bytes of
-    /// `to`. Common ancestors see only the difference, which must not be negative.
-    pub fn transfer(&self, from: u32, old: isize, to: u32, new: isize) -> (Change, Option<Change>) {
-        if from == to {
-            return (Change::uniform(to, new - old), None);
+    /// The change that charges `growth` to the tracker `id`, and brings the `old` bytes along.
+    #[inline(always)]
+    pub fn growth(&self, id: u32, growth: isize, old: Option<OldBlock>) -> Change {
+        let change = Change::uniform(id, growth);
+        old.filter(|old| old.owner != id).map_or(change, |old| Change {
+            moved: old.bytes,
+            moved_from_depth: self.shared_depth(old.owner, id) + 1,
+            ..change
+        })
+    }
+
+    /// The depth of the deepest tracker that both `one` and `other` are in. Each has a charged byte
+    /// or a handle, so its ancestors stay as they are (T3).
+    #[inline(always)]
+    fn shared_depth(&self, mut one: u32, mut other: u32) -> u32 {
+        let (mut depth, mut other_depth) = (self.place_of(one).depth, self.place_of(other).depth);
+        while one != other && depth > 0 {
+            if depth < other_depth {
+                (other, other_depth) = (self.place_of(other).parent, other_depth - 1);
+            } else {
+                (one, depth) = (self.place_of(one).parent, depth - 1);
+            }
         }
-        let common = self.path(to).find(|level| self.is_within(from, level.slot));
-        let (shared_levels, common) = common.map_or((1, ROOT), |it| (it.depth + 1, it.slot));
-        let charge =
-            Change { slot: to, bytes: new, shared_levels, shared_bytes: new - old, common };
-        (charge, Some(Change { slot: from, bytes: -old, shared_bytes: 0, ..charge }))
+        depth
     }
 }

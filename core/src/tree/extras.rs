@@ -1,27 +1,30 @@
-//! What a tracker stores besides its counters: little in firmware, and more where there are batches.
+//! What a node stores besides its counters: little in firmware, and more where there are batches.
 
 use core::ops::Deref;
 
-use super::entry::Lending;
-use super::node::Bound;
-use super::table::{Absent, Table};
-use super::totals::Inherited;
+use super::links::LinkWord;
+use super::node::{Bound, Settings};
+use super::totals::AtomicTotals;
 use super::work::Work;
 use crate::sync::{
-    AtomicBool, AtomicIsize, AtomicUsize, CacheLine, Empty, Lock, OneLine, Relaxed, Shared,
-    impl_empty,
+    AtomicBool, AtomicIsize, AtomicU16, AtomicU32, AtomicUsize, CacheLine, Empty, OneLine,
+    Optional, Present, Relaxed, Shared, impl_empty,
 };
 use crate::text::Name;
 
-/// The part of a tracker that depends on the kind of ledger.
+/// The part of a node that depends on the kind of ledger.
 pub trait Extras: Empty + Send + Sync + 'static {
-    /// What the name is given as.
+    /// Whether this is [`Full`].
+    const IS_FULL: bool;
+    /// What a name is given as.
     type Name<'n>: Deref<Target = str> + Copy;
-    /// Types with the alignments of the tracker, and of its counters.
-    type Align: Empty + Send + Sync;
-    type Line: Empty + Send + Sync;
-    /// It has one item if there are batches.
-    type Lending: Table<Item = Lock<Lending>> + Send;
+    /// What a link to another node is stored in.
+    type Link: LinkWord;
+    /// Types with the alignments of a node, and of its counters.
+    type NodeAlign: Empty + Send + Sync;
+    type CountersAlign: Empty + Send + Sync;
+    /// A field that only a ledger with [`Full`] extras has.
+    type IfFull<T: Empty + Send + Sync>: Optional<T>;
 
     fn full(&self) -> Option<&Full>;
 
@@ -41,12 +44,14 @@ pub struct Lean {
 impl_empty!([] Lean { name });
 
 impl Extras for Lean {
+    const IS_FULL: bool = false;
     type Name<'n> = &'static str;
-    type Align = ();
-    type Line = ();
-    type Lending = Absent<Lock<Lending>>;
+    type Link = AtomicU16;
+    type NodeAlign = ();
+    type CountersAlign = ();
+    type IfFull<T: Empty + Send + Sync> = ();
 
-    #[inline]
+    #[inline(always)]
     fn full(&self) -> Option<&Full> {
         None
     }
@@ -62,58 +67,84 @@ impl Extras for Lean {
     }
 }
 
-/// The extras of a ledger with batches. What is seldom written comes first.
+/// The extras of a ledger with batches. What descendants read comes first, and is seldom written.
 #[repr(C)]
 pub struct Full {
     /// One more than the tracker's own cap, or 0 for the default.
     pub(super) cap: AtomicIsize,
     pub(super) limit: Bound,
-    pub(super) ceiling: Bound,
-    /// Whether `held` is above the bound. It spares descendants a look at the counters' line.
-    pub(super) overdrawn: AtomicBool,
-    /// Whether `allocations` is kept.
-    pub counting: AtomicBool,
-    /// In the root: whether the ledger has a sampler.
-    pub sampled: AtomicBool,
+    /// Whether `held` is above the bound. It spares descendants a read of the counters' cache line.
+    pub(super) is_overdrawn: AtomicBool,
+    watch: IfSample,
     name: Shared<Name>,
-    pub(super) serial: AtomicUsize,
+    /// Rises with each tracker built, and so tells apart two that had the same slot.
+    pub serial: AtomicUsize,
+    pub(super) totals: AtomicTotals,
+    work: IfArbiter,
+}
+impl_empty!([] Full { cap, limit, is_overdrawn, watch, name, serial, totals, work });
+
+// A leaf that is off takes no room in a node.
+#[cfg(feature = "arbiter")]
+type IfArbiter = Present<Work>;
+#[cfg(not(feature = "arbiter"))]
+type IfArbiter = ();
+#[cfg(feature = "sample")]
+type IfSample = Present<Watch>;
+#[cfg(not(feature = "sample"))]
+type IfSample = ();
+
+/// What sampling and counting keep for one tracker.
+pub struct Watch {
+    /// Whether `allocations` is kept.
+    pub is_counting: AtomicBool,
+    /// In the root: whether the ledger has a sampler.
+    pub is_sampled: AtomicBool,
     pub allocations: AtomicUsize,
     /// The last step of the peak that a sampler was told of.
     pub reported_peak: AtomicUsize,
-    pub(super) forced_past_limit: AtomicUsize,
-    pub(super) inherited: Inherited,
-    pub work: Work,
 }
-impl_empty!([] Full {
-    cap, limit, ceiling, overdrawn, counting, sampled, allocations, reported_peak, forced_past_limit,
-    inherited, serial, work, name
-});
+impl_empty!([] Watch { is_counting, is_sampled, allocations, reported_peak });
 
 impl Full {
-    #[inline]
-    pub fn is_counting(&self) -> bool {
-        self.counting.load(Relaxed)
+    #[inline(always)]
+    pub fn watch(&self) -> Option<&Watch> {
+        self.watch.get()
     }
 
-    #[inline]
-    pub fn is_sampled(&self) -> bool {
-        self.sampled.load(Relaxed)
+    #[inline(always)]
+    pub fn work(&self) -> Option<&Work> {
+        self.work.get()
     }
 
-    /// Whether something needs to see each allocation in the tracker.
-    #[inline]
-    pub(super) fn is_watched(&self) -> bool {
-        self.is_counting() || self.is_sampled()
+    /// [`Self::work`], for the code that exists only where that does.
+    #[cfg(feature = "arbiter")]
+    pub fn arbiter_work(&self) -> &Work {
+        &self.work.0
+    }
+
+    /// Forgets the slot's last tracker, and takes the settings of a new one.
+    pub(super) fn reset(&self, serial: usize, settings: &Settings) {
+        self.serial.store(serial, Relaxed);
+        self.totals.reset();
+        self.work().inspect(|work| work.reset(settings.work));
+        if let Some(watch) = self.watch() {
+            watch.is_counting.store(false, Relaxed);
+            watch.allocations.store(0, Relaxed);
+            watch.reported_peak.store(0, Relaxed);
+        }
     }
 }
 
 impl Extras for Full {
+    const IS_FULL: bool = true;
     type Name<'n> = &'n str;
-    type Align = CacheLine;
-    type Line = OneLine;
-    type Lending = [Lock<Lending>; 1];
+    type Link = AtomicU32;
+    type NodeAlign = CacheLine;
+    type CountersAlign = OneLine;
+    type IfFull<T: Empty + Send + Sync> = Present<T>;
 
-    #[inline]
+    #[inline(always)]
     fn full(&self) -> Option<&Full> {
         Some(self)
     }

@@ -1,68 +1,64 @@
-//! The tracker tree. Each tracker is an independent counter of its whole subtree.
+//! The tracker tree. Each tracker has a [`Node`], which counts its whole subtree.
+//!
+//! A tracker is known by its *id*, which is what an owner tag holds. Its node lies in a *slot* of
+//! the table. The two are the same number, unless the ledger has [owner records](records).
 //!
 //! Rules, which the layers above cite by number:
 //!
-//! - **T1.** Locks are taken in this order: the ledger's, one batch's, then trackers' from the
-//!   leaf up. A tracker's lock is taken only under one of the other two.
-//! - **T2.** A tracker's counters change only through an [`Entry`]. Trackers without locks of
-//!   their own belong to a ledger without batches, so the ledger's lock covers them.
-//! - **T3.** A slot keeps its name and its parent while it has a handle, a child, a lease or a
-//!   charged byte. They change only in [`Tree::occupy`], under the ledger's lock.
+//! - **T1.** Locks are taken in this order: the ledger's, one batch's, nodes' from the leaf up, and
+//!   the free records'. The last two are taken only under one of the first two, so a `fork` that
+//!   holds those finds no update half made.
+//! - **T2.** A node's counters change only through a [`LockedNode`]. In a ledger without batches,
+//!   nodes have no locks of their own, and the ledger's covers them.
+//! - **T3.** A node keeps its id, name and parent while it has a handle, a child, a lease, a pin or
+//!   a walk on it. They change only under the ledger's lock. An id keeps its parent while it has
+//!   a charged byte.
 
 mod change;
-mod entry;
+mod counters;
 mod extras;
 #[cfg(feature = "testing")]
 mod faults;
+mod links;
 mod node;
+mod records;
 mod slots;
 mod table;
 mod totals;
+mod walk;
+#[cfg_attr(not(feature = "arbiter"), allow(dead_code))]
 pub mod work;
 
-use core::marker::PhantomData;
+use core::ops::Deref;
 
-pub use change::Change;
-pub use entry::{Entry, Verdict};
+pub use change::{Change, OldBlock};
+pub use counters::{CAPACITY, Fit, LockedNode, Refusal, countable, reported};
 pub use extras::{Extras, Full, Lean};
 #[cfg(feature = "testing")]
 pub use faults::Faults;
 pub use node::{Node, Settings};
-pub use slots::Hand;
-pub use table::{Absent, Chunks, Rooted, Table};
+pub use records::{NoRecords, Record, Records};
+pub use slots::Slots;
+pub use table::{Chunks, RealTable, Table, Zeroed};
 pub use totals::Totals;
+pub use walk::Walk;
 
-use self::node::Place;
-use crate::platform::Platform;
-use crate::sync::impl_empty;
+use self::records::FreeRecords;
+use crate::platform::{Context, Platform};
+use crate::sync::{Guard, Lock, empty, impl_empty};
 use crate::text::Path;
 
 /// How many levels of trackers there can be below the root. It bounds the time under a lock.
 pub const MAX_DEPTH: usize = if cfg!(loom) { 3 } else { 15 };
 
-/// The root's slot.
+/// The root's id, and its slot.
 pub const ROOT: u32 = 0;
 
-/// The greatest number of slots. A slot's number shares a word with a depth.
-pub const MAX_SLOTS: usize = 1 << 24;
-
-/// The most that a tracker admits, and the limit of one that has none. The rest of the range
-/// absorbs forced charges and allowances.
-pub const CAPACITY: isize = isize::MAX - isize::MAX / 8;
-
-/// A size as the counters hold it, or `None` if they cannot.
-#[inline]
-pub fn countable(bytes: usize) -> Option<isize> {
-    (bytes <= CAPACITY as usize).then_some(bytes as isize)
-}
-
-/// A counter as it is reported. Deferred frees can make one negative for a while (promise 1).
-#[inline]
-pub fn reported(bytes: isize) -> usize {
-    bytes.max(0) as usize
-}
+/// The greatest number of ids, and of slots. Either shares a 32-bit word with a depth.
+pub const MAX_IDS: usize = 1 << 24;
 
 /// A hash in which every bit of `value` stirs every bit of the result: SplitMix64's finaliser.
+#[cfg(any(feature = "sample", feature = "testing"))]
 #[inline]
 pub fn scatter(value: usize) -> u32 {
     let mut bits = value as u64;
@@ -71,156 +67,175 @@ pub fn scatter(value: usize) -> u32 {
     (bits >> 32) as u32
 }
 
-/// One tracker on a path.
-pub struct Level<'t, X: Extras> {
-    pub slot: u32,
-    pub depth: u32,
-    pub node: &'t Node<X>,
+/// The tables that hold a tree.
+pub trait Tables: Sized + 'static {
+    type Extras: Extras;
+    type Nodes: RealTable<Item = Node<Self>>;
+    type Records: Records;
 }
 
-impl<X: Extras> Clone for Level<'_, X> {
+/// A node, with its slot and its depth.
+pub struct NodeRef<'t, S: Tables> {
+    pub slot: u32,
+    pub depth: u32,
+    pub node: &'t Node<S>,
+}
+
+impl<S: Tables> NodeRef<'_, S> {
+    #[inline(always)]
+    pub fn id(self) -> u32 {
+        self.node.own_id().unwrap_or(self.slot)
+    }
+}
+
+impl<S: Tables> Deref for NodeRef<'_, S> {
+    type Target = Node<S>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Node<S> {
+        self.node
+    }
+}
+
+impl<S: Tables> Clone for NodeRef<'_, S> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<X: Extras> Copy for Level<'_, X> {}
+impl<S: Tables> Copy for NodeRef<'_, S> {}
 
-/// The table of trackers.
-pub struct Tree<P, T> {
-    nodes: T,
-    platform: PhantomData<fn() -> P>,
+/// The trackers, the ledger's lock and the platform.
+#[repr(C)]
+pub struct Tree<P, S: Tables> {
+    pub platform: P,
+    /// The ledger's lock.
+    slots: Lock<Slots>,
+    nodes: S::Nodes,
+    records: S::Records,
+    free_records: <S::Records as Records>::IfAny<Lock<FreeRecords>>,
 }
-impl_empty!([P, T: Table] Tree<P, T> { nodes, platform });
+impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
+    platform: P::NEW,
+    slots: empty!(),
+    nodes: empty!(),
+    records: empty!(),
+    free_records: empty!(),
+});
 
 /// The iterator of [`Tree::path`].
-pub struct Ascent<'t, P, T> {
-    tree: &'t Tree<P, T>,
-    slot: u32,
-    ended: bool,
+pub struct Ancestors<'t, P, S: Tables> {
+    tree: &'t Tree<P, S>,
+    next_slot: u32,
+    has_ended: bool,
 }
 
-impl<'t, P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Iterator for Ascent<'t, P, T> {
-    type Item = Level<'t, X>;
+impl<'t, P: Platform, S: Tables> Iterator for Ancestors<'t, P, S> {
+    type Item = NodeRef<'t, S>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.ended {
+        if self.has_ended {
             return None;
         }
-        let (slot, node) = (self.slot, self.tree.node(self.slot));
+        let (slot, node) = (self.next_slot, self.tree.node_in(self.next_slot));
         let place = node.place();
-        (self.slot, self.ended) = (place.parent, place.depth == 0);
-        Some(Level { slot, depth: place.depth, node })
+        (self.next_slot, self.has_ended) = (place.parent, place.depth == 0);
+        Some(NodeRef { slot, depth: place.depth, node })
     }
 }
 
-impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
-    /// The node in `slot`. A number that the ledger never gave out stands for the root, so that
-    /// a corrupt tag cannot reach outside the table.
+impl<P: Platform, S: Tables> Tree<P, S> {
+    /// The node in `slot`. A number beyond the table stands for the root, so that a damaged tag
+    /// cannot reach outside it.
     #[inline(always)]
-    pub fn node(&self, slot: u32) -> &Node<X> {
-        self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.root())
-    }
-
-    /// `slot`, or the root if it has never held a tracker. A lease on such a slot would take the
-    /// root's seat, and be settled with whichever tracker came to be there.
-    #[inline]
-    pub fn or_root(&self, slot: u32) -> u32 {
-        if self.node(slot).place().depth == 0 { ROOT } else { slot }
-    }
-
-    /// The parent of a node in a table that does not grow, and its slot.
-    #[inline(always)]
-    pub fn above(&self, node: &Node<X>) -> Option<(u32, &Node<X>)> {
-        let Place { parent, depth } = node.place();
-        let above = self.nodes.get(parent as usize).or(T::GROWS.then(|| self.nodes.root()));
-        // SAFETY: a place only ever names a slot of the table, all of which exist from the start.
-        (depth > 0).then(|| (parent, unsafe { above.unwrap_unchecked() }))
+    pub fn node_in(&self, slot: u32) -> &Node<S> {
+        self.nodes.get(slot as usize).unwrap_or_else(|| self.nodes.first())
     }
 
     #[inline(always)]
-    pub fn level(&self, slot: u32) -> Level<'_, X> {
-        let node = self.node(slot);
-        Level { slot, depth: node.place().depth, node }
+    pub fn at_slot(&self, slot: u32) -> NodeRef<'_, S> {
+        let node = self.node_in(slot);
+        NodeRef { slot, depth: node.place().depth, node }
     }
 
-    /// The same for a tracker that may not be in the cache, and is about to be locked. Reading a
-    /// counter now has both of its lines fetched at once.
+    /// The node of the tracker `id`, which the caller keeps in place (T3).
     #[inline(always)]
-    pub fn cold_level(&self, slot: u32) -> Level<'_, X> {
-        self.node(slot).held();
-        self.level(slot)
+    pub fn node(&self, id: u32) -> NodeRef<'_, S> {
+        self.at_slot(self.slot_of(id))
     }
 
-    /// The tracker in `slot`, then its ancestors.
+    /// [`Self::node`] without the read of its depth.
+    #[inline(always)]
+    pub fn node_of(&self, id: u32) -> &Node<S> {
+        self.node_in(self.slot_of(id))
+    }
+
+    #[inline(always)]
+    pub fn root(&self) -> NodeRef<'_, S> {
+        NodeRef { slot: ROOT, depth: 0, node: self.nodes.first() }
+    }
+
+    #[inline(always)]
+    pub fn parent(&self, node: &Node<S>) -> Option<NodeRef<'_, S>> {
+        let place = node.place();
+        let depth = place.depth.checked_sub(1)?;
+        let parent = self.nodes.get(place.parent as usize);
+        let parent = parent.or(S::Nodes::GROWS.then(|| self.nodes.first()));
+        // SAFETY: a parent's slot is always one of the table's, and a table that does not grow has
+        // all of them from the start. Firmware has no flash to spare for the test.
+        Some(NodeRef { slot: place.parent, depth, node: unsafe { parent.unwrap_unchecked() } })
+    }
+
+    /// The node of the tracker `id`, and then its ancestors'.
     ///
-    /// The way up is read before each tracker is yielded, because crediting its last byte frees
-    /// its slot for reuse (T3).
+    /// A node's parent is read before the node is yielded, because crediting its last byte lets
+    /// its slot be reused.
     #[inline(always)]
-    pub fn path(&self, slot: u32) -> Ascent<'_, P, T> {
-        Ascent { tree: self, slot, ended: false }
+    pub fn path(&self, id: u32) -> Ancestors<'_, P, S> {
+        self.path_from_slot(self.slot_of(id))
     }
 
-    /// Adds a handle. The caller already keeps the slot from being reused (T3).
-    #[inline(never)]
-    pub fn retain(&self, slot: u32) {
-        self.node(slot).retain();
+    #[inline(always)]
+    pub fn path_from_slot(&self, slot: u32) -> Ancestors<'_, P, S> {
+        Ancestors { tree: self, next_slot: slot, has_ended: false }
     }
 
-    #[inline(never)]
-    pub fn release(&self, slot: u32) {
-        self.node(slot).release();
+    /// Whether `node` is `top` or lies beneath it.
+    pub fn is_within(&self, node: NodeRef<'_, S>, top: NodeRef<'_, S>) -> bool {
+        self.path_from_slot(node.slot).any(|above| above.slot == top.slot)
     }
 
-    /// Whether `slot` is `ancestor` or lies beneath it.
-    pub fn is_within(&self, slot: u32, ancestor: u32) -> bool {
-        self.path(slot).any(|level| level.slot == ancestor)
-    }
-
-    /// Every slot that has held a tracker, from `first` on. The caller holds the ledger's lock.
-    pub fn occupied(&self, first: u32) -> impl Iterator<Item = Level<'_, X>> {
-        (first..self.len())
-            .map(|slot| self.level(slot))
-            .filter(|level| level.slot == ROOT || level.depth > 0)
-    }
-
-    pub fn len(&self) -> u32 {
-        self.nodes.len().min(MAX_SLOTS) as u32
-    }
-
-    /// Makes the table longer than `len`, if it can be.
-    pub fn grow(&self, len: u32) -> bool {
-        (len as usize) < MAX_SLOTS && self.nodes.grow(len as usize)
-    }
-
-    /// Locks one tracker's counters. The caller holds the ledger's lock or a batch's (T1).
+    /// Takes the ledger's lock. The caller is inside [`Platform::with_context`].
     #[inline]
-    pub fn lock<'t>(&self, node: &'t Node<X>) -> Entry<'t, X> {
-        Entry::lock(node, P::relax)
+    pub fn lock_ledger(&self) -> Guard<'_, Slots> {
+        if P::IS_EXCLUSIVE { self.slots.lock_uncontended() } else { self.slots.lock(P::relax) }
     }
 
-    /// Whether a global allocator may refuse a request of `size` in the scope of `slot`.
+    /// Takes the ledger's lock, unless [`Platform::with_context`] has shut everyone out already.
     #[inline(always)]
-    pub fn may_refuse(&self, mut slot: u32, size: usize) -> bool {
-        while size < self.node(slot).threshold() {
-            let Some(parent) = self.node(slot).place().above() else { return false };
-            slot = parent;
-        }
-        true
+    pub fn lock_ledger_if_shared(&self) -> Option<Guard<'_, Slots>> {
+        (!P::IS_EXCLUSIVE).then(|| self.lock_ledger())
+    }
+
+    #[inline(always)]
+    pub fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
+        self.platform.with_context(f)
     }
 
     /// # Safety
-    /// The slot is not reused meanwhile (T3).
-    pub unsafe fn name(&self, slot: u32) -> &str {
-        // SAFETY: only reuse writes a name, and the caller rules it out.
-        if slot == ROOT { "root" } else { unsafe { self.node(slot).extras.name() } }
+    /// The node keeps its name meanwhile (T3).
+    pub unsafe fn name<'t>(&self, node: NodeRef<'t, S>) -> &'t str {
+        // SAFETY: only building a tracker in this slot writes the name, which the caller rules out.
+        if node.slot == ROOT { "root" } else { unsafe { node.node.extras.name() } }
     }
 
+    /// The names from the root down to `node`.
+    ///
     /// # Safety
-    /// The slot is not reused meanwhile (T3).
-    pub unsafe fn path_text(&self, slot: u32) -> Path {
-        // SAFETY: the caller keeps the slot, and each slot keeps its parent (T3).
-        Path::from_leaf(self.path(slot).map(|level| unsafe { self.name(level.slot) }))
+    /// The node keeps its name and its parent meanwhile (T3).
+    pub unsafe fn path_text(&self, node: NodeRef<'_, S>) -> Path {
+        // SAFETY: the caller keeps the node in place, and each node keeps its parent (T3).
+        Path::from_leaf(self.path_from_slot(node.slot).map(|above| unsafe { self.name(above) }))
     }
 }

@@ -1,53 +1,54 @@
-//! What one slot of the table stores.
+//! What one slot of the table stores, and a tracker's settings.
 
-use super::CAPACITY;
-use super::extras::{Extras, Full};
-use super::work::WorkSettings;
+use super::counters::{CAPACITY, Counters, countable};
+use super::extras::Watch;
+use super::links::{END, LinkWord, Links};
+use super::records::Unnamed;
+use super::work::{Work, WorkSettings};
+use super::{Extras, Full, Records, Tables, Zeroed};
 use crate::error::Cause;
 use crate::sync::{
-    Acquire, AtomicIsize, AtomicPtr, AtomicU32, AtomicUsize, AtomicWord, Relaxed, Release, empty,
-    impl_empty,
+    Acquire, AtomicIsize, AtomicU32, AtomicWord, Optional, Relaxed, Release, empty, impl_empty,
 };
+use crate::wait_list::Waiters;
 
 /// The most that one batch defers for a tracker, unless the tracker sets its own cap.
 const DEFAULT_CAP: isize = 4 << 20;
 
-/// One tracker: 40 bytes on a 32-bit target, and its [`Extras`].
+type IfRecords<S, T> = <<S as Tables>::Records as Records>::IfAny<T>;
+
+/// One tracker.
 ///
-/// What is read for each descendant's sake comes first, and is seldom written. What each
-/// publication writes comes last, and fills one cache line.
+/// What descendants read comes first, and is seldom written. What each flush writes comes last,
+/// and has a cache line of its own.
 #[repr(C)]
-pub struct Node<X: Extras> {
-    align: [X::Align; 0],
-    /// The parent's slot, above 4 bits for the cause of cancellation and 4 of depth. Written under
-    /// the ledger's lock.
+pub struct Node<S: Tables> {
+    align: [<S::Extras as Extras>::NodeAlign; 0],
+    /// A packed [`Place`], and the cause of cancellation. Written under the ledger's lock.
     place: AtomicU32,
+    /// The tracker's id, where that is not its slot.
+    id: IfRecords<S, AtomicU32>,
     /// What refusable charges must fit under: the limit, or the root's ceiling if that is lower.
     bound: Bound,
     /// The complement of the refusal threshold, so that 0 means none.
     threshold: AtomicWord,
-    pub extras: X,
-    /// The number of children above [`MARKED`]. Written under the ledger's lock.
-    family: AtomicU32,
+    pub extras: S::Extras,
+    pub(super) links: Links<S::Extras>,
+    /// The children that have shrunk to records. Written under this node's lock.
+    pub unnamed: IfRecords<S, Unnamed>,
     pub(super) refusals: AtomicWord,
-    /// The first of the futures parked in this tracker, under its lock.
-    pub parked: AtomicPtr<()>,
+    /// The futures to wake when the tracker is cancelled. Its lock is this node's.
+    pub waiters: Waiters,
     pub faults: Injector,
-    line: [X::Line; 0],
-    /// The tracker's lock, if it has one.
-    pub(super) lending: X::Lending,
-    /// `used`, plus every lease's allowance and every reservation in flight. True usage is never
-    /// more, so whatever fits above this fits (promise 3).
-    pub(super) held: AtomicIsize,
-    /// The bytes that batches have published. Negative while frees are ahead of their charges.
-    pub(super) used: AtomicIsize,
-    pub(super) peak: AtomicIsize,
-    handles: AtomicUsize,
+    pub(super) counters: Counters<S::Extras>,
 }
-impl_empty!([X: Extras] Node<X> {
-    align, place, bound, threshold, extras, family, refusals, parked, faults, line, lending, held,
-    used, peak, handles
+impl_empty!([S: Tables] Node<S> {
+    align, place, id, bound, threshold, extras, links, unnamed, refusals, waiters, faults, counters
 });
+
+// SAFETY: with `Full` extras, every field is an integer, a flag, a raw pointer, an unlocked spin
+// lock or an array of bytes, and starts as 0.
+unsafe impl<S: Tables<Extras = Full>> Zeroed for Node<S> {}
 
 #[cfg(feature = "testing")]
 type Injector = super::faults::Injector;
@@ -55,39 +56,41 @@ type Injector = super::faults::Injector;
 type Injector = ();
 
 /// A number of bytes, stored as [`CAPACITY`] less that number, so that 0 means no bound.
-pub(super) struct Bound(AtomicIsize);
+pub struct Bound(AtomicIsize);
 impl_empty!([] Bound = Self(empty!()));
 
 impl Bound {
     #[inline]
-    fn get(&self) -> isize {
+    pub(super) fn get(&self) -> isize {
         CAPACITY - self.0.load(Relaxed)
     }
 
-    fn set(&self, bytes: Option<usize>) {
-        self.0.store(CAPACITY - bytes.and_then(super::countable).unwrap_or(CAPACITY), Relaxed);
+    pub(super) fn set(&self, bytes: Option<usize>) {
+        self.0.store(CAPACITY - bytes.and_then(countable).unwrap_or(CAPACITY), Relaxed);
     }
 }
 
-const DEPTH: u32 = 0xf;
-const CAUSE_SHIFT: u32 = 4;
-const CAUSE: u32 = 0xf << CAUSE_SHIFT;
-
-const MARKED: u32 = 1;
-const CHILD: u32 = 2;
-
-/// Where a tracker hangs in the tree. The root and slots that were never used have depth 0.
+/// Where a tracker hangs in the tree. The root and vacant slots have depth 0.
 #[derive(Clone, Copy)]
 pub struct Place {
+    /// In a node, the parent's slot. In an owner record, the parent's id.
     pub parent: u32,
     pub depth: u32,
 }
 
 impl Place {
-    /// The parent's slot, or `None` for the root.
+    pub const NOWHERE: Self = Self { parent: 0, depth: 0 };
+    /// The parent takes the top 24 bits and the depth the bottom 4, which leaves these.
+    const CAUSE: u32 = 0xf0;
+
     #[inline(always)]
-    pub fn above(self) -> Option<u32> {
-        (self.depth > 0).then_some(self.parent)
+    pub fn unpack(word: u32) -> Self {
+        Self { parent: word >> 8, depth: word & 0xf }
+    }
+
+    #[inline(always)]
+    pub fn pack(self) -> u32 {
+        self.parent << 8 | self.depth
     }
 }
 
@@ -100,30 +103,26 @@ pub struct Settings {
     pub work: WorkSettings,
 }
 
-impl<X: Extras> Node<X> {
-    #[inline]
+impl<S: Tables> Node<S> {
+    #[inline(always)]
     pub fn place(&self) -> Place {
-        let word = self.place.load(Relaxed);
-        Place { parent: word >> 8, depth: word & DEPTH }
+        Place::unpack(self.place.load(Relaxed))
     }
 
-    #[inline]
-    pub fn used(&self) -> isize {
-        self.used.load(Relaxed)
+    /// Moves the node, and clears its cause of cancellation.
+    #[inline(always)]
+    pub(super) fn set_place(&self, place: Place) {
+        self.place.store(place.pack(), Relaxed);
     }
 
-    #[inline]
-    pub fn held(&self) -> isize {
-        self.held.load(Relaxed)
+    /// The tracker's id, or `None` in a ledger whose ids are slots.
+    #[inline(always)]
+    pub(super) fn own_id(&self) -> Option<u32> {
+        self.id.get().map(|id| id.load(Relaxed))
     }
 
-    #[inline]
-    pub fn peak(&self) -> isize {
-        self.peak.load(Relaxed)
-    }
-
-    pub fn refusals(&self) -> usize {
-        self.refusals.load(Relaxed)
+    pub(super) fn set_id(&self, new: u32) {
+        self.id.get().inspect(|id| id.store(new, Relaxed));
     }
 
     /// The limit, or [`CAPACITY`].
@@ -132,39 +131,34 @@ impl<X: Extras> Node<X> {
         self.extras.full().map_or(&self.bound, |full| &full.limit).get()
     }
 
-    #[inline]
-    pub fn bound(&self) -> isize {
-        self.bound.get()
-    }
-
     pub fn stated_limit(&self) -> Option<usize> {
         let limit = self.limit();
         (limit < CAPACITY).then_some(limit as usize)
     }
 
-    /// Whether forced charges or a lower limit have left the allowances without cover, so that
-    /// they do not prove that a charge fits.
     #[inline]
-    pub fn is_overdrawn(&self) -> bool {
-        let flag = self.extras.full().map(|full| full.overdrawn.load(Relaxed));
-        flag.unwrap_or_else(|| self.held() > self.bound())
+    pub fn bound(&self) -> isize {
+        self.bound.get()
     }
 
-    /// Follows a change to `held` or the bound, under the tracker's lock.
+    pub fn set_limit(&self, limit: Option<usize>) {
+        self.extras.full().map_or(&self.bound, |full| &full.limit).set(limit);
+        self.update_bound();
+    }
+
+    /// Sets a second bound, which only refusable charges heed. Only an arbiter has a use for it.
+    pub fn set_ceiling(&self, ceiling: Option<usize>) {
+        self.work().inspect(|work| work.ceiling.set(ceiling));
+        self.update_bound();
+    }
+
     #[inline]
-    pub(super) fn update_overdrawn(&self) {
-        if let Some(full) = self.extras.full()
-            && let overdrawn = self.held() > self.bound()
-            && overdrawn != full.overdrawn.load(Relaxed)
-        {
-            full.overdrawn.store(overdrawn, Relaxed);
+    fn update_bound(&self) {
+        if let Some(full) = self.extras.full() {
+            let ceiling = full.work().map_or(CAPACITY, |work| work.ceiling.get());
+            self.bound.set(Some(full.limit.get().min(ceiling) as usize));
+            self.update_overdrawn();
         }
-    }
-
-    /// What is left under the bound if every allowance is spent.
-    #[inline]
-    pub fn room(&self) -> isize {
-        self.bound().saturating_sub(self.held())
     }
 
     /// The most that one lease may defer, in either direction (promise 5).
@@ -176,133 +170,74 @@ impl<X: Extras> Node<X> {
         }
     }
 
+    pub fn set_cap(&self, cap: Option<usize>) {
+        // The greatest cap keeps a lease's arithmetic inside the range above `CAPACITY`.
+        let stored = cap.map_or(0, |cap| cap.min(isize::MAX as usize >> 8) as isize + 1);
+        self.extras.full().inspect(|full| full.cap.store(stored, Relaxed));
+    }
+
+    /// The least size of a global allocator's request that may be refused here.
     #[inline]
     pub fn threshold(&self) -> usize {
         !self.threshold.load(Relaxed)
-    }
-
-    pub fn set_limit(&self, limit: Option<usize>) {
-        match self.extras.full() {
-            Some(full) => self.set_either_bound(full, &full.limit, limit),
-            None => self.bound.set(limit),
-        }
-    }
-
-    /// Sets a second bound, which only refusable charges heed. [`Lean`] trackers have none.
-    pub fn set_ceiling(&self, ceiling: Option<usize>) {
-        if let Some(full) = self.extras.full() {
-            self.set_either_bound(full, &full.ceiling, ceiling);
-        }
-    }
-
-    fn set_either_bound(&self, full: &Full, which: &Bound, bytes: Option<usize>) {
-        which.set(bytes);
-        self.bound.set(Some(full.limit.get().min(full.ceiling.get()) as usize));
-        self.update_overdrawn();
-    }
-
-    /// Whether allocations of less than `size` in this tracker may skip all but the counter.
-    #[inline]
-    pub fn allows_inline(&self, size: usize) -> bool {
-        self.threshold() >= size && !self.extras.full().is_some_and(Full::is_watched)
-    }
-
-    pub fn set_cap(&self, cap: Option<usize>) {
-        // The bound keeps a lease's arithmetic inside the range above `CAPACITY`.
-        let stored = cap.map_or(0, |cap| cap.min(isize::MAX as usize >> 8) as isize + 1);
-        if let Some(full) = self.extras.full() {
-            full.cap.store(stored, Relaxed);
-        }
     }
 
     pub fn set_threshold(&self, threshold: Option<usize>) {
         self.threshold.store(!threshold.unwrap_or(usize::MAX), Relaxed);
     }
 
-    /// Rises with each tracker built, so a child's is above its parent's. 0 in [`Lean`] trackers.
-    #[cfg(feature = "alloc")]
-    pub fn serial(&self) -> usize {
-        self.extras.full().map_or(0, |full| full.serial.load(Relaxed))
+    /// What the victim rule knows of the tracker, in a ledger that has an arbiter's settings.
+    #[inline(always)]
+    pub fn work(&self) -> Option<&Work> {
+        self.extras.full()?.work()
     }
 
-    /// Starts a new tracker in a vacant slot, with one handle.
-    pub(super) fn reset(&self, place: Place, settings: Settings) {
-        self.place.store(place.parent << 8 | place.depth, Relaxed);
-        self.family.store(0, Relaxed);
-        self.handles.store(1, Relaxed);
-        self.set_limit(settings.limit);
-        self.set_cap(settings.cap);
-        self.set_threshold(settings.threshold);
-        if let Some(full) = self.extras.full() {
-            full.work.reset(settings.work);
-            full.counting.store(false, Relaxed);
-            for count in [&full.allocations, &full.reported_peak, &full.forced_past_limit] {
-                count.store(0, Relaxed);
-            }
-        }
-        #[cfg(feature = "testing")]
-        self.faults.set(super::Faults::Off);
+    /// What sampling keeps for the tracker, in a ledger that can sample.
+    #[inline(always)]
+    pub fn watch(&self) -> Option<&Watch> {
+        self.extras.full()?.watch()
     }
 
+    /// Adds a handle. The caller already keeps the node in place (T3).
     #[inline]
     pub fn retain(&self) {
         // Forgotten handles must not wrap the count. Past the middle of its range, it sticks.
-        if self.handles.fetch_add(1, Relaxed) > usize::MAX / 2 {
-            self.handles.store(usize::MAX / 4 * 3, Relaxed);
+        if self.counters.handles.fetch_add(1, Relaxed) > usize::MAX / 2 {
+            self.counters.handles.store(usize::MAX / 4 * 3, Relaxed);
         }
     }
 
+    /// Removes a handle, and returns whether it was the last.
     #[inline]
-    pub fn release(&self) {
+    #[must_use]
+    pub fn release(&self) -> bool {
         // Release: partner of the Acquire in `has_handles`.
-        self.handles.fetch_sub(1, Release);
+        self.counters.handles.fetch_sub(1, Release) == 1
     }
 
     pub fn has_handles(&self) -> bool {
         // Acquire: partner of the Release in `release`. Whoever reuses the slot comes after every
         // read of its name, and sees every charge that was made through a handle.
-        self.handles.load(Acquire) != 0
+        self.counters.handles.load(Acquire) != 0
     }
 
+    /// Without the ledger's lock, the answer may be out of date.
     pub fn has_children(&self) -> bool {
-        self.family.load(Relaxed) >= CHILD
-    }
-
-    pub(super) fn add_child(&self) {
-        self.update_family(|family| family.wrapping_add(CHILD));
-    }
-
-    pub(super) fn remove_child(&self) {
-        self.update_family(|family| family.wrapping_sub(CHILD));
+        self.links.first_child.get() != END
     }
 
     /// Why this tracker itself was cancelled, if it was.
     #[inline]
     pub fn cause(&self) -> Option<Cause> {
-        match self.place.load(Relaxed) & CAUSE {
+        match self.place.load(Relaxed) & Place::CAUSE {
             0 => None,
-            bits => Cause::from_code(bits >> CAUSE_SHIFT),
+            bits => Cause::from_code(bits >> Place::CAUSE.trailing_zeros()),
         }
     }
 
-    /// Cancels the tracker. The first cause stays. The caller holds the ledger's lock.
-    pub fn cancel(&self, cause: Cause) {
-        let word = self.place.load(Relaxed);
-        if word & CAUSE == 0 {
-            self.place.store(word | (cause as u32) << CAUSE_SHIFT, Relaxed);
-        }
-    }
-
-    /// A scratch bit for whoever holds the ledger's lock.
-    pub fn is_marked(&self) -> bool {
-        self.family.load(Relaxed) & MARKED != 0
-    }
-
-    pub fn set_marked(&self, marked: bool) {
-        self.update_family(|family| if marked { family | MARKED } else { family & !MARKED });
-    }
-
-    fn update_family(&self, update: impl FnOnce(u32) -> u32) {
-        self.family.store(update(self.family.load(Relaxed)), Relaxed);
+    /// Records why the tracker is cancelled. The caller holds the ledger's lock.
+    pub(super) fn set_cause(&self, cause: Cause) {
+        let bits = (cause as u32) << Place::CAUSE.trailing_zeros();
+        self.place.store(self.place().pack() | bits, Relaxed);
     }
 }

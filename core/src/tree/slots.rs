@@ -1,87 +1,187 @@
-//! Finding a slot for a new tracker (promise 8).
+//! Giving a slot to a new tracker, and taking it back from a dropped one (promise 8).
 //!
-//! Nothing is done when a tracker's last handle or last block goes, so neither path pays for
-//! reuse. Instead a hand sweeps the table when a tracker is built. A table grows when a lap finds
-//! less than a quarter of it vacant, which makes the cost constant on average.
+//! A tracker whose last handle goes may still have leases on it, or blocks. So it joins a queue,
+//! and whoever drops a tracker reviews the two at the front. One that nothing refers to vacates its
+//! slot. One that only has blocks shrinks to a record if the queue is long or the table is full.
+//! Any other goes to the back. Each step takes constant time, and a free has no part in it.
 
+use super::links::{END, LinkWord};
 use super::node::Place;
-use super::{Extras, Level, Node, ROOT, Rooted, Settings, Tree};
+use super::{Extras, MAX_IDS, NodeRef, ROOT, Settings, Table, Tables, Tree};
 use crate::platform::Platform;
-use crate::sync::{Relaxed, impl_empty};
+use crate::sync::{Optional, Relaxed, impl_empty};
 
-/// The state of the sweep, under the ledger's lock.
-pub struct Hand {
-    /// The slot last looked at.
-    slot: u32,
-    found_this_lap: u32,
+/// Up to this many dropped trackers keep their nodes, so that reports can name them.
+const NAMED_DROPPED: u32 = if cfg!(loom) { 0 } else { 2048 };
+
+/// What the ledger's lock guards.
+pub struct Slots {
+    /// The greatest slot that was ever used. Those above it have never been touched.
+    last_used: u32,
+    /// The slot that was vacated last, or [`END`].
+    first_vacant: u32,
+    /// The queue of dropped trackers.
+    first_dropped: u32,
+    last_dropped: u32,
+    dropped: u32,
+    /// How many victims have been chosen, so that a search can tell that it raced with another.
+    pub victims: u32,
     built: usize,
 }
-impl_empty!([] Hand { slot, found_this_lap, built });
+impl_empty!([] Slots { last_used, first_vacant, first_dropped, last_dropped, dropped, victims, built });
 
-impl<X: Extras> Level<'_, X> {
-    /// Whether only blocks and leases can still refer to this slot. Under the ledger's lock,
-    /// that stays so.
-    pub fn is_abandoned(&self) -> bool {
-        self.slot != ROOT && !self.node.has_children() && !self.node.has_handles()
+impl Slots {
+    /// How many dropped trackers are waiting to vacate their slots.
+    pub fn dropped(&self) -> u32 {
+        self.dropped
+    }
+
+    /// The serial number of the newest tracker.
+    #[cfg(feature = "arbiter")]
+    pub fn built(&self) -> usize {
+        self.built
     }
 }
 
-impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
-    /// The next slot that nothing refers to. With `rather_grow`, gives up after a poor lap.
-    pub fn sweep(&self, hand: &mut Hand, rather_grow: bool) -> Option<u32> {
-        let len = self.len();
-        for _ in 1..len {
-            if hand.slot + 1 >= len {
-                if T::GROWS && rather_grow && hand.found_this_lap < len / 4 {
-                    return None;
-                }
-                (hand.slot, hand.found_this_lap) = (ROOT, 0);
-            }
-            hand.slot += 1;
-            if self.is_vacant(self.level(hand.slot)) {
-                hand.found_this_lap += u32::from(T::GROWS);
-                return Some(hand.slot);
-            }
-        }
-        None
+impl<P: Platform, S: Tables> Tree<P, S> {
+    /// Every node that is in the tree. It is for work that has the whole ledger to itself anyway.
+    #[cfg(any(feature = "audit", not(loom)))]
+    pub fn occupied<'t>(
+        &'t self,
+        slots: &Slots,
+    ) -> impl Iterator<Item = NodeRef<'t, S>> + use<'t, P, S> {
+        let nodes = (ROOT..=slots.last_used).map(|slot| self.at_slot(slot));
+        nodes.filter(|node| node.slot == ROOT || node.depth > 0)
     }
 
-    pub fn is_vacant(&self, level: Level<'_, X>) -> bool {
-        // The first test spares most slots the lock. A zero proves nothing while a lease may hold
-        // the charges that match published frees.
-        level.node.held() == 0 && level.is_abandoned() && {
-            let entry = self.lock(level.node);
-            entry.leases() == 0 && entry.node.held() == 0
-        }
+    /// How many slots were ever used, the root's included.
+    #[cfg(feature = "audit")]
+    pub fn slots_used(&self, slots: &Slots) -> usize {
+        slots.last_used as usize + 1
     }
 
-    /// Starts a tracker with one handle.
-    ///
-    /// # Safety
-    /// The slot was found vacant under the ledger's lock, which the caller still holds.
-    pub unsafe fn occupy(
+    /// The memory that the nodes and records in use take outside the ledger's own value.
+    pub fn mapped_bytes(&self, slots: &Slots) -> usize {
+        self.nodes.mapped_bytes(slots.last_used as usize + 1) + self.mapped_record_bytes()
+    }
+
+    /// Whether a new tracker could only have a dropped one's slot, in a table that does not grow.
+    pub fn is_full(&self, slots: &Slots) -> bool {
+        !S::Nodes::GROWS
+            && slots.first_vacant == END
+            && slots.last_used as usize + 1 >= self.nodes.len()
+    }
+
+    /// Starts a tracker with one handle, and returns its id. The caller has a handle on `parent`.
+    #[inline(always)]
+    pub fn build(
         &self,
-        hand: &mut Hand,
-        slot: u32,
-        parent: Level<'_, X>,
-        name: X::Name<'_>,
-        settings: Settings,
-    ) {
-        let node = self.node(slot);
-        let old = node.place();
-        if old.depth > 0 {
-            self.node(old.parent).remove_child();
-            node.bequeath(self.node(old.parent));
-        }
-        parent.node.add_child();
-        node.reset(Place { parent: parent.slot, depth: parent.depth + 1 }, settings);
-        self.lock(node).reset();
-        // SAFETY: a name is read through a handle on the slot or a descendant, of which a vacant
-        // slot has none, or under the ledger's lock.
+        slots: &mut Slots,
+        parent: NodeRef<'_, S>,
+        name: <S::Extras as Extras>::Name<'_>,
+        settings: &Settings,
+    ) -> Option<u32> {
+        let node = self.take_slot(slots)?;
+        node.set_place(Place { parent: parent.slot, depth: parent.depth + 1 });
+        self.place_record(node, Some(parent));
+        self.link(parent, node);
+        node.links.is_waiting.store(false, Relaxed);
+        node.counters.handles.store(1, Relaxed);
+        node.set_limit(settings.limit);
+        node.set_cap(settings.cap);
+        node.set_threshold(settings.threshold);
+        #[cfg(feature = "testing")]
+        node.faults.set(super::Faults::Off);
+        // SAFETY: a name is read only while its node is kept in place (T3), and this one was vacant.
         unsafe { node.extras.set_name(name) };
         if let Some(full) = node.extras.full() {
-            hand.built = hand.built.wrapping_add(1);
-            full.serial.store(hand.built, Relaxed);
+            slots.built = slots.built.wrapping_add(1);
+            full.reset(slots.built, settings);
         }
+        Some(node.id())
+    }
+
+    #[inline(always)]
+    fn take_slot(&self, slots: &mut Slots) -> Option<NodeRef<'_, S>> {
+        let is_new = slots.first_vacant == END;
+        let slot = if is_new { slots.last_used + 1 } else { slots.first_vacant };
+        let node = self.nodes.get_or_grow(slot as usize);
+        let node = node.filter(|_| !S::Nodes::GROWS || (slot as usize) < MAX_IDS)?;
+        let node = NodeRef { slot, depth: 0, node };
+        if is_new {
+            self.give_new_id(node)?;
+            slots.last_used = slot;
+        }
+        slots.first_vacant = node.links.next_waiting.get();
+        Some(node)
+    }
+
+    /// Puts a node at the back of the queue of dropped trackers, unless it is there or is vacant.
+    ///
+    /// Its last handle went before the caller took the lock, so by now the slot may have another
+    /// tracker. That does no harm, since [`Self::try_vacate`] looks at the handles again.
+    #[inline(never)]
+    pub fn enqueue_dropped(&self, slots: &mut Slots, slot: u32) {
+        let links = &self.node_in(slot).links;
+        if slot == ROOT || links.is_waiting.load(Relaxed) {
+            return;
+        }
+        links.is_waiting.store(true, Relaxed);
+        match slots.dropped {
+            0 => slots.first_dropped = slot,
+            _ => self.node_in(slots.last_dropped).links.next_waiting.set(slot),
+        }
+        (slots.last_dropped, slots.dropped) = (slot, slots.dropped + 1);
+    }
+
+    /// Reviews the tracker at the front of the queue, which `prepare` is shown first. With
+    /// `needs_slot`, it shrinks however short the queue is.
+    #[inline(always)]
+    pub fn review_dropped(
+        &self,
+        slots: &mut Slots,
+        needs_slot: bool,
+        prepare: impl FnOnce(&Slots, NodeRef<'_, S>),
+    ) {
+        let Some(behind) = slots.dropped.checked_sub(1) else { return };
+        let node = self.at_slot(slots.first_dropped);
+        (slots.first_dropped, slots.dropped) = (node.links.next_waiting.get(), behind);
+        node.links.is_waiting.store(false, Relaxed);
+        // Such a node joins the queue again when its last handle or its last child goes.
+        if node.has_children() || node.has_handles() {
+            return;
+        }
+        prepare(slots, node);
+        let next_in_line = self.try_vacate(slots, node, needs_slot || behind + 1 > NAMED_DROPPED);
+        self.enqueue_dropped(slots, next_in_line.unwrap_or(node.slot));
+    }
+
+    /// Takes a node without handles or children out of the tree, if nothing else keeps it in place
+    /// (T3). Returns its parent's slot if that should now be reviewed, or else the root's.
+    #[inline(always)]
+    fn try_vacate(&self, slots: &mut Slots, node: NodeRef<'_, S>, may_shrink: bool) -> Option<u32> {
+        // This test spares most nodes the lock.
+        if node.links.walks.get() > 0 || (node.held() > 0 && !may_shrink) {
+            return None;
+        }
+        let (parent, mut locked) = (self.parent(&node)?, self.lock(node));
+        // A zero proves nothing while a lease may hold the charges that match flushed frees.
+        if locked.leases.as_ref().is_some_and(|leases| leases.count > 0 || leases.pins > 0) {
+            return None;
+        }
+        if node.held() > 0 {
+            (may_shrink && node.set_aside() == 0).then(|| self.shrink(&locked, parent))??;
+        }
+        locked.clear();
+        node.unnamed.get().inspect(|unnamed| unnamed.clear());
+        node.set_place(Place::NOWHERE);
+        self.place_record(node, None);
+        drop(locked);
+
+        self.unlink(parent, node);
+        node.links.is_waiting.store(true, Relaxed);
+        node.links.next_waiting.set(slots.first_vacant);
+        slots.first_vacant = node.slot;
+        Some(if parent.has_children() || parent.has_handles() { ROOT } else { parent.slot })
     }
 }

@@ -5,82 +5,43 @@ use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
 
 use crate::platform::Pages;
-use crate::sync::{Acquire, AtomicPtr, Empty, Relaxed, Release, empty, impl_empty};
+use crate::sync::{Acquire, AtomicPtr, Empty, Relaxed, Release, impl_empty};
 
 /// Items that are read without a lock, and that live as long as the table.
 pub trait Table: Empty + Sync {
     type Item;
-    /// Whether the table can ever hold an item.
-    const EXISTS: bool;
     const GROWS: bool;
 
     fn len(&self) -> usize;
 
     fn get(&self, index: usize) -> Option<&Self::Item>;
 
-    /// Makes the table longer than `len`, if it can be.
-    fn grow(&self, _len: usize) -> bool {
-        false
+    /// The item at `index`, after growing the table if that is needed and can be done.
+    fn get_or_grow(&self, index: usize) -> Option<&Self::Item> {
+        self.get(index)
     }
+
+    /// The memory outside the table's own value that its first `count` items take.
+    fn mapped_bytes(&self, _count: usize) -> usize {
+        0
+    }
+}
+
+/// A table that can hold items, which [`NoRecords`](super::NoRecords) cannot.
+pub trait RealTable: Table {
+    /// The first item. It does not compile for a table that starts with none.
+    fn first(&self) -> &Self::Item;
 
     /// The cheapest way back to an item that stays valid if the table moves.
     fn key(&self, index: usize) -> Option<NonNull<()>>;
 
     /// # Safety
     /// `key` came from this table.
-    unsafe fn by_key(&self, key: NonNull<()>) -> Option<&Self::Item>;
-}
-
-/// A table that has its first item from the start.
-pub trait Rooted: Table {
-    fn root(&self) -> &Self::Item;
-}
-
-impl<T: Empty + Sync, const N: usize> Rooted for [T; N] {
-    #[inline]
-    fn root(&self) -> &T {
-        const { assert!(N > 0, "a ledger needs a slot for its root") };
-        &self[0]
-    }
-}
-
-impl<T: Empty + Sync, M: Pages, const INLINE: usize> Rooted for Chunks<T, M, INLINE> {
-    #[inline]
-    fn root(&self) -> &T {
-        self.inline.root()
-    }
-}
-
-/// No table. Unlike an empty array, it does not ask for its items' alignment.
-pub struct Absent<T>(PhantomData<T>);
-impl_empty!([T] Absent<T> = Self(PhantomData));
-
-impl<T: Sync> Table for Absent<T> {
-    type Item = T;
-    const EXISTS: bool = false;
-    const GROWS: bool = false;
-
-    fn len(&self) -> usize {
-        0
-    }
-
-    fn get(&self, _: usize) -> Option<&T> {
-        None
-    }
-
-    fn key(&self, _: usize) -> Option<NonNull<()>> {
-        None
-    }
-
-    #[inline]
-    unsafe fn by_key(&self, _: NonNull<()>) -> Option<&T> {
-        None
-    }
+    unsafe fn by_key(&self, key: NonNull<()>) -> &Self::Item;
 }
 
 impl<T: Empty + Sync, const N: usize> Table for [T; N] {
     type Item = T;
-    const EXISTS: bool = N > 0;
     const GROWS: bool = false;
 
     #[inline]
@@ -92,6 +53,14 @@ impl<T: Empty + Sync, const N: usize> Table for [T; N] {
     fn get(&self, index: usize) -> Option<&T> {
         self.as_slice().get(index)
     }
+}
+
+impl<T: Empty + Sync, const N: usize> RealTable for [T; N] {
+    #[inline]
+    fn first(&self) -> &T {
+        const { assert!(N > 0, "a ledger needs a slot for its root") };
+        &self[0]
+    }
 
     /// One more than the item's offset.
     fn key(&self, index: usize) -> Option<NonNull<()>> {
@@ -100,15 +69,21 @@ impl<T: Empty + Sync, const N: usize> Table for [T; N] {
     }
 
     #[inline]
-    unsafe fn by_key(&self, key: NonNull<()>) -> Option<&T> {
+    unsafe fn by_key(&self, key: NonNull<()>) -> &T {
         // SAFETY: the key is one more than the offset of one of the items.
         unsafe {
             let item = self.as_ptr().byte_add(key.addr().get() - 1);
             core::hint::assert_unchecked(!item.is_null());
-            Some(&*item)
+            &*item
         }
     }
 }
+
+/// An item that a table can grow by without writing it, so that only the pages in use take memory.
+///
+/// # Safety
+/// All zero bits are a valid value, and equal its [`Empty`] one.
+pub unsafe trait Zeroed: Empty + Sync {}
 
 const FIRST_CHUNK: usize = 16;
 const CHUNKS: usize = 21;
@@ -116,7 +91,7 @@ const CHUNKS: usize = 21;
 /// A table that grows by chunks, each twice the last. Its first `INLINE` items need no memory.
 pub struct Chunks<T, M: Pages, const INLINE: usize> {
     inline: [T; INLINE],
-    /// Filled from the front, and never changed after that.
+    /// Each is null until it is mapped, and never changes after that.
     chunks: [AtomicPtr<T>; CHUNKS],
     pages: PhantomData<fn() -> M>,
 }
@@ -135,7 +110,7 @@ impl<T, M: Pages, const INLINE: usize> Chunks<T, M, INLINE> {
 
     #[inline]
     fn chunk(&self, chunk: usize) -> Option<NonNull<T>> {
-        // Acquire: partner of the Release in `grow`, after which the items are initialised.
+        // Acquire: partner of the Release in `map_chunk`, after which the items are initialised.
         NonNull::new(self.chunks.as_slice().get(chunk)?.load(Acquire))
     }
 
@@ -144,13 +119,32 @@ impl<T, M: Pages, const INLINE: usize> Chunks<T, M, INLINE> {
     }
 }
 
-impl<T: Empty + Sync, M: Pages, const INLINE: usize> Table for Chunks<T, M, INLINE> {
+impl<T: Zeroed, M: Pages, const INLINE: usize> Chunks<T, M, INLINE> {
+    #[cold]
+    fn map_chunk(&self, chunk: usize) -> Option<()> {
+        let (place, layout) = (self.chunks.as_slice().get(chunk)?, Self::layout(chunk)?);
+        let items = NonNull::new(M::map(layout))?.cast::<T>();
+        // Zero bits are not one of loom's atomics.
+        #[cfg(loom)]
+        for offset in 0..FIRST_CHUNK << chunk {
+            // SAFETY: the memory is ours, and has room for this many items.
+            unsafe { items.add(offset).write(T::empty()) };
+        }
+        // Release: partner of the Acquire in `chunk`.
+        if place.compare_exchange(ptr::null_mut(), items.as_ptr(), Release, Relaxed).is_err() {
+            // SAFETY: another thread mapped the chunk first, so nothing has seen this memory.
+            unsafe { M::unmap(items.as_ptr().cast(), layout) };
+        }
+        Some(())
+    }
+}
+
+impl<T: Zeroed, M: Pages, const INLINE: usize> Table for Chunks<T, M, INLINE> {
     type Item = T;
-    const EXISTS: bool = true;
     const GROWS: bool = true;
 
     fn len(&self) -> usize {
-        let chunks = (0..CHUNKS).take_while(|chunk| self.chunk(*chunk).is_some()).count();
+        let chunks = (0..CHUNKS).rfind(|chunk| self.chunk(*chunk).is_some()).map_or(0, |at| at + 1);
         INLINE + (FIRST_CHUNK << chunks) - FIRST_CHUNK
     }
 
@@ -163,25 +157,20 @@ impl<T: Empty + Sync, M: Pages, const INLINE: usize> Table for Chunks<T, M, INLI
         })
     }
 
-    fn grow(&self, len: usize) -> bool {
-        let (chunk, _) = Self::locate(len);
-        let (Some(place), Some(layout)) = (self.chunks.as_slice().get(chunk), Self::layout(chunk))
-        else {
-            return false;
-        };
-        let items = M::map(layout).cast::<T>();
-        if !items.is_null() {
-            for offset in 0..FIRST_CHUNK << chunk {
-                // SAFETY: the memory is ours, and has room for this many items.
-                unsafe { items.add(offset).write(empty!()) };
-            }
-            // Release: partner of the Acquire in `chunk`.
-            if place.compare_exchange(ptr::null_mut(), items, Release, Relaxed).is_err() {
-                // SAFETY: another thread grew the table first, so nothing has seen this memory.
-                unsafe { M::unmap(items.cast(), layout) };
-            }
-        }
-        self.chunk(chunk).is_some()
+    fn get_or_grow(&self, index: usize) -> Option<&T> {
+        self.get(index)
+            .or_else(|| self.map_chunk(Self::locate(index).0).and_then(|()| self.get(index)))
+    }
+
+    fn mapped_bytes(&self, count: usize) -> usize {
+        count.saturating_sub(INLINE) * size_of::<T>()
+    }
+}
+
+impl<T: Zeroed, M: Pages, const INLINE: usize> RealTable for Chunks<T, M, INLINE> {
+    #[inline]
+    fn first(&self) -> &T {
+        RealTable::first(&self.inline)
     }
 
     /// The item's address.
@@ -191,9 +180,9 @@ impl<T: Empty + Sync, M: Pages, const INLINE: usize> Table for Chunks<T, M, INLI
     }
 
     #[inline]
-    unsafe fn by_key(&self, key: NonNull<()>) -> Option<&T> {
+    unsafe fn by_key(&self, key: NonNull<()>) -> &T {
         // SAFETY: the key is the address of an item in a chunk.
-        Some(unsafe { key.cast().as_ref() })
+        unsafe { key.cast().as_ref() }
     }
 }
 
@@ -201,7 +190,7 @@ impl<T, M: Pages, const INLINE: usize> Drop for Chunks<T, M, INLINE> {
     fn drop(&mut self) {
         for chunk in 0..CHUNKS {
             if let (Some(items), Some(layout)) = (self.chunk(chunk), Self::layout(chunk)) {
-                // SAFETY: `grow` mapped it with this layout, and no borrow of the table is left.
+                // SAFETY: it was mapped with this layout, and no borrow of the table is left.
                 unsafe { M::unmap(items.as_ptr().cast(), layout) };
             }
         }

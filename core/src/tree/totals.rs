@@ -1,8 +1,9 @@
-//! Counts of events that outlast the trackers they happened to.
+//! Counts of events, which outlast the trackers that they happened to.
 
 use core::ops::AddAssign;
 
-use super::{Extras, Node, Rooted, Tree};
+use super::{Extras, NodeRef, Slots, Tables, Tree};
+use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::{AtomicUsize, Relaxed, impl_empty};
 
@@ -15,7 +16,7 @@ pub struct Totals {
     /// Trackers that were cancelled.
     pub cancellations: usize,
     /// How far forced charges have taken usage past a limit, summed over every occasion and
-    /// limit. It is counted as batches publish.
+    /// limit. It is counted as batches are flushed.
     pub forced_past_limit: usize,
 }
 
@@ -28,58 +29,68 @@ impl AddAssign for Totals {
     }
 }
 
-impl Totals {
-    fn plus(mut self, other: Self) -> Self {
-        self += other;
-        self
+/// A node's [`Totals`]. An event is added to every ancestor as it happens, so that reading them
+/// visits no descendant. They guard nothing else, so they need no ordering.
+pub struct AtomicTotals {
+    pub refusals: AtomicUsize,
+    pub cancellations: AtomicUsize,
+    pub forced_past_limit: AtomicUsize,
+}
+impl_empty!([] AtomicTotals { refusals, cancellations, forced_past_limit });
+
+impl AtomicTotals {
+    fn counts(&self) -> [&AtomicUsize; 3] {
+        [&self.refusals, &self.cancellations, &self.forced_past_limit]
+    }
+
+    pub(super) fn reset(&self) {
+        self.counts().iter().for_each(|count| count.store(0, Relaxed));
     }
 }
 
-/// The totals of the descendants whose slots were reused, under the ledger's lock.
-pub struct Inherited([AtomicUsize; 3]);
-impl_empty!([] Inherited = Self(crate::sync::empty!()));
-
-impl Inherited {
-    fn get(&self) -> Totals {
-        let [refusals, cancellations, forced_past_limit] =
-            self.0.each_ref().map(|n| n.load(Relaxed));
-        Totals { refusals, cancellations, forced_past_limit }
-    }
-
-    fn set(&self, totals: Totals) {
-        let counts = [totals.refusals, totals.cancellations, totals.forced_past_limit];
-        self.0.iter().zip(counts).for_each(|(place, count)| place.store(count, Relaxed));
-    }
-}
-
-impl<X: Extras> Node<X> {
-    /// The events of this slot's tracker, and those that it inherited.
-    pub fn totals(&self) -> Totals {
-        let full = self.extras.full();
-        let own = Totals {
-            refusals: self.refusals(),
-            cancellations: self.cause().is_some().into(),
-            forced_past_limit: full.map_or(0, |full| full.forced_past_limit.load(Relaxed)),
-        };
-        full.map_or(own, |full| own.plus(full.inherited.get()))
-    }
-
-    /// Hands the totals to the parent, before the slot is reused.
-    pub(super) fn bequeath(&self, parent: &Self) {
-        if let (Some(own), Some(heir)) = (self.extras.full(), parent.extras.full())
-            && let totals = self.totals()
-            && totals != Totals::default()
-        {
-            heir.inherited.set(heir.inherited.get().plus(totals));
-            own.inherited.set(Totals::default());
+impl<P: Platform, S: Tables> Tree<P, S> {
+    /// Adds `events` to one of the totals of the node in `slot`, and of its ancestors.
+    #[inline(always)]
+    pub(super) fn count_events(
+        &self,
+        slot: u32,
+        which: fn(&AtomicTotals) -> &AtomicUsize,
+        events: usize,
+    ) {
+        if S::Extras::IS_FULL && events > 0 {
+            self.add_to_totals(slot, which, events);
         }
     }
-}
 
-impl<P: Platform, X: Extras, T: Rooted<Item = Node<X>>> Tree<P, T> {
-    /// The totals at and beneath `slot`. The caller holds the ledger's lock.
-    pub fn totals(&self, slot: u32) -> Totals {
-        let within = self.occupied(0).filter(|level| self.is_within(level.slot, slot));
-        within.fold(Totals::default(), |sum, level| sum.plus(level.node.totals()))
+    #[cold]
+    fn add_to_totals(&self, slot: u32, which: fn(&AtomicTotals) -> &AtomicUsize, events: usize) {
+        for full in self.path_from_slot(slot).filter_map(|at| at.node.extras.full()) {
+            _ = which(&full.totals)
+                .fetch_update(Relaxed, Relaxed, |sum| Some(sum.saturating_add(events)));
+        }
+    }
+
+    /// Cancels a tracker and counts that, unless it is cancelled already. Returns whether it was not.
+    pub fn cancel(&self, _ledger_lock: &Slots, node: NodeRef<'_, S>, cause: Cause) -> bool {
+        let is_new = node.cause().is_none();
+        if is_new {
+            node.set_cause(cause);
+            self.count_events(node.slot, |totals| &totals.cancellations, 1);
+        }
+        is_new
+    }
+
+    /// The events at and beneath `top`. Firmware stores no totals, and adds up its present trackers.
+    pub fn totals(&self, top: NodeRef<'_, S>) -> Totals {
+        if let Some(full) = top.extras.full() {
+            let [refusals, cancellations, forced_past_limit] =
+                full.totals.counts().map(|count| count.load(Relaxed));
+            return Totals { refusals, cancellations, forced_past_limit };
+        }
+        self.subtree(top).fold(Totals::default(), |mut sum, node| {
+            let cancellations = node.cause().is_some().into();
+            sum += Totals { refusals: node.refusals(), cancellations, ..Totals::default() };
+            sum
+        })
     }
 }

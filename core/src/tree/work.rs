@@ -1,8 +1,10 @@
-//! What the victim rule knows about a tracker. Firmware does not store it.
+//! What the full victim rule knows about a tracker. Only a ledger with batches and the feature
+//! `arbiter` stores it.
 
 use core::time::Duration;
 
-use super::{Extras, Node, ROOT, reported};
+use super::node::Bound;
+use super::{ROOT, reported};
 use crate::error::Grounds;
 use crate::sync::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Relaxed, impl_empty};
 
@@ -24,43 +26,36 @@ pub struct WorkSettings {
     pub floor: usize,
 }
 
-/// Every field is read and written under the ledger's lock. Those that a search needs of every
-/// tracker come first, so that they share a cache line or two.
-#[repr(C)]
+/// A search reads and writes these without a lock, and decides under the ledger's lock.
 pub struct Work {
     kind: AtomicU32,
     protected: AtomicBool,
-    /// During a search: whether protected work lives beneath it.
-    pub shelters: AtomicBool,
     /// `usize::MAX` if there is none.
     soft_limit: AtomicUsize,
     floor: AtomicUsize,
+    /// In the root: how far real memory lets refusable charges go.
+    pub(super) ceiling: Bound,
     pub link: HeapLink,
 
     pub cancelled_at: Moment,
     /// What it held when the rule chose it, or 0.
     pub chosen_with: AtomicIsize,
-    /// The next in the list of victims that the arbiter has yet to report, and owns a handle on.
-    /// The list starts and ends at the root.
-    pub unreported: AtomicU32,
+    /// The bytes that cancelled work beneath it is about to free, as of the last search.
+    pub unwinding: AtomicIsize,
 
     /// The slot last cancelled because this tracker was over its limit.
     pub victim: AtomicU32,
-    /// When a search beneath this tracker last found no victim.
+    /// When a search beneath this tracker last found no victim, and how many trackers it visited.
     pub searched_at: Moment,
-
-    /// During a search: the bytes that cancelled work beneath it is about to free.
-    pub unwinding: AtomicIsize,
-    /// The next in the last search's list of parents and cancelled trackers, which starts and ends
-    /// at the root. The next search clears their values by it, so it outlasts a slot's reuse.
-    pub next_notable: AtomicU32,
+    pub searched: AtomicU32,
 }
 impl_empty!([] Work {
-    kind, protected, soft_limit, floor, cancelled_at, chosen_with, unreported, victim, searched_at,
-    unwinding, next_notable, shelters, link
+    kind, protected, soft_limit, floor, ceiling, link, cancelled_at, chosen_with, unwinding, victim,
+    searched_at, searched
 });
 
-/// A tracker's place among the candidates of a search, which so need no memory of their own.
+/// A tracker's place among an arbiter's candidates, which so need no memory of their own. Building
+/// a tracker in the slot leaves it alone, since the arbiter may be following it.
 #[repr(C)]
 pub struct HeapLink {
     pub class: AtomicUsize,
@@ -78,14 +73,9 @@ impl Work {
         self.floor.store(settings.floor, Relaxed);
         self.cancelled_at.set(None);
         self.chosen_with.store(0, Relaxed);
+        self.unwinding.store(0, Relaxed);
         self.victim.store(ROOT, Relaxed);
         self.searched_at.set(None);
-    }
-
-    /// Brings what a search needs of every tracker into the cache.
-    #[inline]
-    pub fn touch(&self) -> u32 {
-        self.kind.load(Relaxed) ^ self.link.sibling.load(Relaxed)
     }
 
     #[inline]
@@ -100,6 +90,11 @@ impl Work {
     #[inline]
     pub fn is_protected(&self) -> bool {
         self.protected.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn has_floor(&self) -> bool {
+        self.floor.load(Relaxed) > 0
     }
 
     #[inline]
@@ -122,14 +117,6 @@ impl Work {
             (None, Kind::Load) => Grounds::LargestLoad { held },
             (None, _) => Grounds::Largest { held },
         })
-    }
-}
-
-impl<X: Extras> Node<X> {
-    /// `None` in [`Lean`](super::Lean) trackers.
-    #[inline]
-    pub fn work(&self) -> Option<&Work> {
-        self.extras.full().map(|full| &full.work)
     }
 }
 

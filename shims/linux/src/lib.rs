@@ -3,7 +3,6 @@
 
 #![cfg(target_os = "linux")]
 
-mod barrier;
 #[cfg(feature = "jemalloc")]
 mod jemalloc;
 mod loaded;
@@ -13,7 +12,6 @@ mod prefault;
 mod stay_loaded;
 mod threads;
 
-pub use barrier::{barrier, enable_barrier};
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use loaded::Loaded;

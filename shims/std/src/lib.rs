@@ -75,6 +75,8 @@ pub type Ledger = heapledger_core::Ledger<Process, Tables>;
 pub type Tracker = heapledger_core::Tracker<'static, Process, Tables>;
 /// A tracker that is yet to be built. See [`heapledger_core::Builder`] for its methods.
 pub type Builder<'name> = heapledger_core::Builder<'static, 'name, Process, Tables>;
+/// The iterator of [`Tracker::children`](heapledger_core::Tracker::children).
+pub type Children = heapledger_core::Children<'static, Process, Tables>;
 /// Bytes that are charged to a tracker until this is dropped.
 pub type Charge = heapledger_core::Charge<'static, Process, Tables>;
 /// The scope of a fiber that is not running. See [`heapledger_core::Ledger::swap_scope`].
@@ -139,12 +141,4 @@ pub fn carry<R>(f: impl FnOnce() -> R) -> impl FnOnce() -> R {
 /// ```
 pub fn is_installed() -> bool {
     root().scope(|| LEDGER.sees(|| drop(std::hint::black_box(Box::new(0u8)))))
-}
-
-/// Keeps idle threads from slowing repeated refusals, with Linux's `membarrier`. Returns whether
-/// that works here. A seccomp filter must allow the call, or answer it with an error.
-///
-/// Call it early: once there are other threads, it takes some milliseconds.
-pub fn enable_barrier() -> bool {
-    os::enable_barrier()
 }

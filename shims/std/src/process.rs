@@ -63,10 +63,6 @@ unsafe impl Platform for Process {
         os::relax(attempts);
     }
 
-    fn barrier(&self) -> bool {
-        os::barrier()
-    }
-
     fn now(&self) -> Option<Duration> {
         Some(os::now())
     }

@@ -47,19 +47,12 @@ pub fn report(contenders: &Contenders) {
             );
         }
     }
-    let crowds = [
-        ("", ["crowded", "crowded-recalls"]),
-        (", with `enable_barrier`", ["crowded-with-barrier", "crowded-recalls-with-barrier"]),
-    ];
-    for (how, names) in crowds {
-        for threads in [64, 1000] {
-            let cases = names.map(|name| ours(name, threads, 2_000_000 / threads, 9999));
-            let [time, recalls] = contenders.measure(cases);
-            let figures = format!("{}; {recalls:.0} recalls a million", in_t(time));
-            println!(
-                "| 1 GiB at 99.99%, {threads} threads that want more than the room{how} | {figures} |"
-            );
-        }
+    for threads in [64, 1000] {
+        let cases = ["crowded", "crowded-recalls"]
+            .map(|name| ours(name, threads, 2_000_000 / threads, 9999));
+        let [time, recalls] = contenders.measure(cases);
+        let figures = format!("{}; {recalls:.0} recalls a million", in_t(time));
+        println!("| 1 GiB at 99.99%, {threads} threads that want more than the room | {figures} |");
     }
     let [calm, own, shared] =
         contenders.measure([0, 1, 2].map(|by| ours("neighbour", 1, 4_000_000, by)));

@@ -30,6 +30,7 @@ impl<S: Kind> World<'_, S> {
                 assert!([charged, freed].iter().all(|side| (0..=budget as isize).contains(side)));
             }
         }
+        let mut live_children: Vec<(usize, Vec<_>)> = Vec::new();
         for index in 0..self.trackers.len() {
             let lag = self.lag_bound(index);
             let (real, node) = (&mut self.trackers[index], &self.model.0[index]);
@@ -42,12 +43,24 @@ impl<S: Kind> World<'_, S> {
             assert_eq!((handle.limit(), handle.refusals()), (node.limit, node.refusals));
             assert_eq!(handle.is_cancelled(), self.model.is_cancelled(index));
             if exactly {
+                live_children.push((index, handle.children().collect()));
                 assert_eq!(handle.used_exact(), node.used, "{handle:?}");
                 let is_exact = self.setup.threads == 1 || real.kept_to_its_scope;
                 let (peak, slack) =
                     (handle.peak(), if is_exact { 0 } else { 2 * real.greatest_lag });
                 assert!(peak.abs_diff(node.peak) <= slack, "{handle:?} has peak {peak}: {node:?}");
             }
+        }
+        for (parent, listed) in live_children {
+            let children = (0..self.trackers.len())
+                .rev()
+                .filter(|at| self.model.0[*at].parent == Some(parent));
+            let expected: Vec<_> =
+                children.filter_map(|at| self.trackers[at].handle.as_ref()).collect();
+            // The list also has the dropped children that still have children.
+            assert!(
+                listed.iter().filter(|child| expected.contains(child)).eq(expected.iter().copied())
+            );
         }
     }
 

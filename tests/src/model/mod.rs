@@ -8,7 +8,7 @@ mod ops;
 mod reference;
 mod world;
 
-use heapledger_core::{Backend, Batched, Fixed, Growing};
+use heapledger_core::{Backend, Batched, Fixed, Growing, Owners};
 pub use ops::{STEP_BYTES, describe};
 
 use self::ops::{Setup, StorageKind};
@@ -25,5 +25,9 @@ pub fn check(backend: impl Backend, input: &[u8]) {
         StorageKind::Growing => world::run::<Growing<SystemPages>>(&backend, setup, &steps),
         StorageKind::Batched => world::run::<Batched<8, 3, 2>>(&backend, setup, &steps),
         StorageKind::Fixed => world::run::<Fixed<8>>(&backend, setup, &steps),
+        StorageKind::BatchedWithOwners => {
+            world::run::<Batched<5, 3, 2, Owners<12>>>(&backend, setup, &steps)
+        }
+        StorageKind::FixedWithOwners => world::run::<Fixed<4, Owners<8>>>(&backend, setup, &steps),
     }
 }

@@ -10,6 +10,8 @@ pub enum StorageKind {
     Growing,
     Batched,
     Fixed,
+    BatchedWithOwners,
+    FixedWithOwners,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +24,12 @@ pub struct Setup {
     /// Whether exact figures are read after every step. Reading brings peaks up to date, so it
     /// could hide a mark that was lost.
     pub reads_every_step: bool,
-    pub has_barrier: bool,
+}
+
+impl Setup {
+    fn has_owners(&self) -> bool {
+        matches!(self.storage, StorageKind::BatchedWithOwners | StorageKind::FixedWithOwners)
+    }
 }
 
 /// A number of bytes.
@@ -50,6 +57,7 @@ pub enum Op {
     Free { block: usize },
     Charge { tracker: usize, bytes: Amount },
     MoveCharge { charge: usize, to: usize },
+    ResizeCharge { charge: usize, bytes: Amount },
     Credit { charge: usize },
     Enter { tracker: usize },
     Leave,
@@ -57,6 +65,7 @@ pub enum Op {
     Drop { tracker: usize },
     Cancel { tracker: usize },
     Checkpoint,
+    ResetPeak { tracker: usize },
     SetLimit { tracker: usize, above_usage: bool, limit: Option<usize> },
     SetCap { tracker: usize, cap: Option<usize> },
     SetThreshold { tracker: usize, size: Option<usize> },
@@ -103,18 +112,29 @@ fn pick<T: Copy>(byte: u8, choices: &[T]) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-fn decode_setup([storage, machine, budget, reads, barrier, ..]: [u8; STEP_BYTES]) -> Setup {
-    use StorageKind::{Batched, Fixed, Growing};
+fn decode_setup([storage, machine, budget, reads, ..]: [u8; STEP_BYTES]) -> Setup {
+    use StorageKind::{Batched, BatchedWithOwners, Fixed, FixedWithOwners, Growing};
     let machines = [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2), (4, 4), (16, 4), (10_000, 256)];
     let (threads, cpus) = pick(machine, &machines);
     let budgets = [None, None, Some((200, 16)), Some((4096, 256)), Some((1, 1)), Some((0, 64))];
     Setup {
-        storage: pick(storage, &[Growing, Growing, Growing, Batched, Fixed]),
+        storage: pick(
+            storage,
+            &[
+                Growing,
+                Growing,
+                Growing,
+                Batched,
+                Fixed,
+                BatchedWithOwners,
+                BatchedWithOwners,
+                FixedWithOwners,
+            ],
+        ),
         threads,
         cpus,
         budget: pick(budget, &budgets),
         reads_every_step: reads % 2 == 0,
-        has_barrier: barrier % 2 == 1,
     }
 }
 
@@ -138,6 +158,9 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
     let bound = (second % 4 != 0).then_some(number * pick(second as u8, &[1, 16, 64, 256, 1024]));
     let via = pick(flags >> 4, &[Via::Explicit(first), Via::Tagged, Via::Tagged, Via::Tagged]);
     let op = match kind {
+        // In a table with few slots, trackers come and go more often, so that they shrink.
+        ..10 if setup.has_owners() => Op::Create { parent: first, limit: bound, cap: None },
+        72..90 if setup.has_owners() => Op::Drop { tracker: first },
         ..72 => Op::Allocate {
             via: if flags >> 4 == 15 { Via::Untagged } else { via },
             size: amount,
@@ -146,7 +169,8 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
         },
         72..128 => Op::Free { block: first },
         128..144 => Op::Resize { block: first, size: amount },
-        144..164 => Op::Charge { tracker: first, bytes: amount },
+        144..148 => Op::ResizeCharge { charge: first, bytes: amount },
+        148..164 => Op::Charge { tracker: first, bytes: amount },
         164..178 => Op::Credit { charge: first },
         178..182 => Op::MoveCharge { charge: first, to: second },
         182..200 => Op::Enter { tracker: first },
@@ -161,6 +185,7 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
         241..243 => Op::SetThreshold { tracker: first, size: (flags >= 64).then_some(number) },
         243..248 => Op::Migrate { cpu: (flags >= 48).then_some(first % setup.cpus) },
         248 if flags >= 128 => Op::Cancel { tracker: first },
+        248 => Op::ResetPeak { tracker: first },
         249 => Op::EndContext,
         250..253 => Op::ResumeContext,
         253 => Op::Flush,

@@ -1,11 +1,11 @@
 //! A ledger on a simulated machine, and the model beside it. Each step is taken on both.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use heapledger_core::{Batched, Builder, Charge, Error, Fixed, Growing, MAX_DEPTH};
-use heapledger_core::{Scope, Storage, Tracked};
+use heapledger_core::{Owners, Scope, Storage, Tracked};
 
 use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
@@ -16,6 +16,8 @@ use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
 /// What the documentation says of a kind of storage.
 pub trait Kind: Storage + Sized {
     const SLOTS: usize;
+    /// How many trackers can own bytes, if dropped ones give up their slots.
+    const OWNERS: Option<usize>;
     const TAG: usize;
     /// The least size of a block without a tag.
     const UNTAGGED_FROM: usize;
@@ -28,9 +30,10 @@ pub trait Kind: Storage + Sized {
 }
 
 macro_rules! kind {
-    ($storage:ty, $slots:expr, $tag:expr, $untagged_from:expr, $defers:expr) => {
+    ($storage:ty, $slots:expr, $owners:expr, $tag:expr, $untagged_from:expr, $defers:expr) => {
         impl Kind for $storage {
             const SLOTS: usize = $slots;
+            const OWNERS: Option<usize> = $owners;
             const TAG: usize = $tag;
             const UNTAGGED_FROM: usize = $untagged_from;
             const DEFERS: bool = $defers;
@@ -44,9 +47,11 @@ macro_rules! kind {
         }
     };
 }
-kind!(Growing<SystemPages>, usize::MAX, 4, 4096, true);
-kind!(Batched<8, 3, 2>, 8, 1, usize::MAX, true);
-kind!(Fixed<8>, 8, 1, usize::MAX, false);
+kind!(Growing<SystemPages>, usize::MAX, Some(usize::MAX), 4, 4096, true);
+kind!(Batched<8, 3, 2>, 8, None, 1, usize::MAX, true);
+kind!(Fixed<8>, 8, None, 1, usize::MAX, false);
+kind!(Batched<5, 3, 2, Owners<12>>, 5, Some(12), 1, usize::MAX, true);
+kind!(Fixed<4, Owners<8>>, 4, Some(8), 1, usize::MAX, false);
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 
@@ -90,9 +95,6 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     let (ledger, fails) = (&*Box::<SimLedger<S>>::default(), &Cell::new(false));
     if let Some((per_cpu, buffer)) = setup.budget {
         ledger.set_budget(per_cpu, buffer);
-    }
-    if setup.has_barrier {
-        ledger.platform().offer_barrier();
     }
     let backend = Failing { backend, fails };
     let root =
@@ -178,6 +180,7 @@ impl<'l, S: Kind> World<'l, S> {
             Op::Free { block } => self.free(place, block),
             Op::Charge { tracker, bytes } => self.charge(step.refusable, place, tracker, bytes),
             Op::MoveCharge { charge, to } => self.move_charge(place, charge, to),
+            Op::ResizeCharge { charge, bytes } => self.resize_charge(place, charge, bytes),
             Op::Credit { charge } if !self.charges.is_empty() => {
                 let (holding, _) = self.charges.swap_remove(charge % self.charges.len());
                 self.replace(place, holding, Holding::NOTHING);
@@ -200,6 +203,11 @@ impl<'l, S: Kind> World<'l, S> {
                 self.model.0[index].cancelled = true;
             }
             Op::Checkpoint => self.checkpoint(place.scope),
+            Op::ResetPeak { tracker } => {
+                let (index, handle) = self.live(tracker);
+                handle.reset_peak();
+                self.model.0[index].peak = self.model.0[index].used;
+            }
             Op::SetLimit { tracker, above_usage, limit } => {
                 let (index, handle) = self.live(tracker);
                 let node = &mut self.model.0[index];
@@ -275,6 +283,19 @@ impl<'l, S: Kind> World<'l, S> {
         }
     }
 
+    fn resize_charge(&mut self, place: Place, charge: usize, amount: Amount) {
+        let Some(at) = charge.checked_rem(self.charges.len()) else { return };
+        let old = self.charges[at].0;
+        let new = Holding { bytes: self.bytes(amount, old.owner), ..old };
+        let expected = self.decide(place.refusals_on, old, new);
+        let outcome = self.charges[at].1.try_resize(new.bytes);
+        self.compare_decision(outcome.as_ref().err(), expected, false);
+        if outcome.is_ok() {
+            self.replace(place, old, new);
+            self.charges[at].0 = new;
+        }
+    }
+
     fn move_charge(&mut self, place: Place, charge: usize, to: usize) {
         let Some(at) = charge.checked_rem(self.charges.len()) else { return };
         let ((owner, handle), old) = (self.live(to), self.charges[at].0);
@@ -297,21 +318,13 @@ impl<'l, S: Kind> World<'l, S> {
         if let Some(cap) = cap {
             builder = builder.cap(cap);
         }
-        // A slot is needed by a handle or a byte, in it or beneath it (promise 8).
-        let mut needed = vec![false; self.trackers.len()];
-        for (index, real) in self.trackers.iter().enumerate() {
-            if real.handle.is_some() || self.model.0[index].used > 0 {
-                self.model.path(index).into_iter().for_each(|at| needed[at] = true);
-            }
-        }
-        let expected = if self.model.path(parent).len() > MAX_DEPTH {
-            Some(Error::TooDeep)
-        } else {
-            (needed.iter().filter(|needed| **needed).count() == S::SLOTS)
-                .then_some(Error::TableFull)
-        };
         let outcome = builder.build();
-        assert_eq!(outcome.as_ref().err(), expected.as_ref());
+        let is_too_deep = self.model.path(parent).len() > MAX_DEPTH;
+        match &outcome {
+            Ok(_) => assert!(!is_too_deep && !self.table_is_full().0),
+            Err(Error::TableFull) => assert!(!is_too_deep && self.table_is_full().1),
+            Err(error) => assert!(is_too_deep && *error == Error::TooDeep),
+        }
         if let Ok(handle) = outcome {
             self.model.0.push(Node { parent: Some(parent), limit, ..Node::default() });
             self.trackers.push(Real {
@@ -321,6 +334,21 @@ impl<'l, S: Kind> World<'l, S> {
                 greatest_lag: 0,
             });
         }
+    }
+
+    /// Whether `build` must find the table full, and whether it may (promise 8).
+    fn table_is_full(&self) -> (bool, bool) {
+        let count_with_ancestors = |is_needed: &dyn Fn(usize) -> bool| {
+            let needed = (0..self.trackers.len()).filter(|index| is_needed(*index));
+            needed.flat_map(|index| self.model.path(index)).collect::<HashSet<usize>>().len()
+        };
+        let is_live = |index: usize| self.trackers[index].handle.is_some();
+        let live = count_with_ancestors(&is_live);
+        let owners = count_with_ancestors(&|index| is_live(index) || self.model.0[index].used > 0);
+        let Some(most_owners) = S::OWNERS else { return (owners == S::SLOTS, owners == S::SLOTS) };
+        let must = live == S::SLOTS || owners == most_owners;
+        // A dropped tracker cannot shrink while another context's counter is still for it.
+        (must, must || (S::DEFERS && !self.actors.is_empty() && owners >= S::SLOTS))
     }
 
     /// Drops the last handle on a tracker. One that something else has a handle on stays.

@@ -84,19 +84,6 @@ fn a_child_process_has_exact_limits_though_other_threads_were_busy() {
     });
 }
 
-#[test]
-fn barriers_work_in_a_child_if_they_do_in_its_parent() {
-    drop(tracker(MIB).try_charge(1));
-    assert!(!heapledger_linux::barrier());
-    let works = heapledger::enable_barrier();
-    assert_eq!(heapledger_linux::barrier(), works);
-    // SAFETY: the query touches no memory.
-    let commands = unsafe { libc::syscall(libc::SYS_membarrier, libc::MEMBARRIER_CMD_QUERY, 0, 0) };
-    let private = libc::c_long::from(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED);
-    assert_eq!(works, commands > 0 && commands & private != 0);
-    assert_eq!(in_child(|| heapledger_linux::barrier() == works), 0);
-}
-
 fn fills_exactly(tracker: &Tracker) -> bool {
     let rest = tracker.try_charge(MIB - tracker.used_exact());
     rest.is_ok() && tracker.try_charge(1).is_err() && heapledger::root().snapshot().used >= MIB

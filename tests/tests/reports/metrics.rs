@@ -63,3 +63,22 @@ fn a_name_stays_text() {
     ];
     assert_eq!(scrape(3, "used_bytes", "names/"), expected);
 }
+
+#[test]
+fn a_series_that_stays_never_falls() {
+    let tenant = top("steady");
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Collector::to_depth(2)));
+    let refusals = || {
+        let mut page = String::new();
+        prometheus_text::encode(&mut page, &registry).unwrap();
+        let start = "heapledger_refusals_total{tracker=\"root/steady/twin\"} ";
+        page.lines().find_map(|line| line.strip_prefix(start)?.parse::<usize>().ok())
+    };
+    let [first, second] = [(); 2].map(|()| tenant.child("twin").limit(1).build().unwrap());
+    (0..5).for_each(|_| assert!(first.try_charge(2).is_err() && second.try_charge(2).is_err()));
+    assert_eq!(refusals(), Some(10));
+    drop(first);
+    second.try_charge(2).unwrap_err();
+    assert_eq!([refusals(), refusals()], [Some(11); 2]);
+}

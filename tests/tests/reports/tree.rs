@@ -24,7 +24,8 @@ fn the_tree_shows_every_byte_once() {
     });
 
     let mut snapshot = root.snapshot();
-    snapshot.resident = Some(10 * MIB);
+    assert_eq!(snapshot.overhead, Some(ledger.overhead()));
+    (snapshot.resident, snapshot.overhead) = (Some(10 * MIB), Some(20 * KIB));
     let expected = "       used         peak        limit   share  refusals  tracker
       8 MiB        8 MiB            -  100.0%         0  root
       6 MiB        6 MiB        8 MiB   75.0%         1  ├─ acme
@@ -37,6 +38,7 @@ fn the_tree_shows_every_byte_once() {
     511 KiB                              6.2%            └─ (1 more)
 dropped trackers that own bytes: 1, with 511 KiB
 untracked in threads until now, and included above: +1 KiB
+the ledger's own memory, not included above: 20 KiB
 tracked: 8 MiB, or 80.0% of 10 MiB resident";
     assert_eq!(format!("{snapshot:.2}"), expected);
     assert!(snapshot.to_string().contains("6.2%         0  └─ gone (dropped)\n"), "{snapshot}");
@@ -49,7 +51,7 @@ fn a_long_list_is_cut_short() {
     let _held: Vec<_> = (1..=30).map(child).collect();
     for text in [ledger.root().snapshot().to_string(), ledger.root().holders().to_string()] {
         assert_eq!(text.matches("query").count(), 10, "{text}");
-        let last = text.lines().last().unwrap();
+        let last = text.lines().rfind(|line| !line.starts_with("the ledger")).unwrap();
         assert!(last.ends_with("(20 more)") && last.contains(" 210 B "), "{text}");
     }
 }
@@ -109,10 +111,24 @@ fn json_has_the_documented_fields() {
     let expected = json!({
         "version": 1, "deferred": 0, "resident": null, "name": "root", "used": 12, "peak": 12,
         "limit": null, "refusals": 0, "dropped": false, "totals": totals,
+        "overhead": ledger.overhead(), "unnamed": 0, "unnamed_bytes": 0,
         "children": [{
             "name": "a\"\n", "used": 12, "peak": 12, "limit": 10, "refusals": 1, "dropped": false,
-            "totals": totals, "children": [],
+            "totals": totals, "unnamed": 0, "unnamed_bytes": 0, "children": [],
         }],
     });
     assert_eq!(serde_json::to_value(ledger.root().snapshot()).unwrap(), expected);
+}
+
+#[test]
+fn a_report_prints_in_a_full_tracker_with_a_threshold() {
+    use std::fmt::Write;
+    let tenant = crate::top("printed");
+    let request = |n: usize| tenant.child(["a", "b"][n % 2]).build().unwrap().scope(|| Box::new(n));
+    let (_kept, _live) = ((0..600).map(request).collect::<Vec<_>>(), tenant.child("live").build());
+    let full = heapledger::root().child("full").limit(0).refuse_from(0).build().unwrap();
+    let mut text = String::with_capacity(MIB);
+    full.scope(|| write!(text, "{}\n{}", tenant.snapshot(), tenant.holders())).unwrap();
+    assert!(text.contains("live") && text.contains("root/printed/"), "{text}");
+    assert_eq!((full.peak(), full.refusals()), (0, 0));
 }

@@ -1,8 +1,8 @@
 //! Bad input gets a typed error, and changes no figure.
 
-use std::alloc::Layout;
+use std::alloc::{GlobalAlloc, Layout};
 
-use heapledger_core::{Batched, Error, Fixed, MAX_DEPTH, MAX_NAME, Tag, Tracked};
+use heapledger_core::{Batched, Error, Fixed, MAX_DEPTH, MAX_NAME, Plain, Tag, Tracked};
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, Thread};
 
@@ -62,7 +62,7 @@ fn a_name_stays_text() {
     let escaped = r"a\nb\u{1b}[2J\u{202e}";
     assert_eq!(refuser(sly.try_charge(1)), format!("root/{escaped}"));
     let table = ledger.root().snapshot().to_string();
-    assert!(table.contains(escaped) && table.lines().count() == 3, "{table}");
+    assert!(table.contains(escaped) && table.lines().count() == 4, "{table}");
 }
 
 #[test]
@@ -78,4 +78,46 @@ fn a_tag_that_was_never_given_out_costs_no_slot_in_any_storage() {
     }
     check!(Fixed<2>);
     check!(Batched<2, 1, 1>);
+}
+
+/// Gives out an address with no memory behind it, for blocks that are never touched.
+struct Untouched;
+
+// SAFETY: it is not a real allocator, and bound allocators write no tag.
+unsafe impl GlobalAlloc for Untouched {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        std::ptr::without_provenance_mut(layout.align())
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
+
+/// On a 32-bit target these are ten blocks of 256 MiB.
+#[test]
+fn forced_charges_past_half_of_the_address_space_stay_over_the_limit() {
+    macro_rules! check {
+        ($ledger:expr) => {
+            let (ledger, size) = (&*$ledger, usize::MAX / 16 + 1);
+            let heap = Tracked::with(ledger, Plain(Untouched));
+            let query = ledger.root().child("query").limit(64 << 20).build().unwrap();
+            let (allocator, layout) = (heap.allocator(&query), Layout::array::<u8>(size).unwrap());
+            Thread::on(ledger, 0).run(|| {
+                let blocks = (1..=10).map(|count| {
+                    let block = allocator.try_allocate(layout).unwrap();
+                    assert_eq!(figures(&query), (count * size, count * size));
+                    let stop = query.scope(|| ledger.checkpoint());
+                    assert!(matches!(stop, Err(Error::OverLimit { used, .. }) if used == count * size));
+                    assert!(query.try_charge(1).is_err());
+                    block
+                });
+                for block in blocks.collect::<Vec<_>>() {
+                    // SAFETY: the block is this allocator's, and has this layout.
+                    unsafe { allocator.free(block, layout) };
+                }
+            });
+            assert_eq!(figures(&query), (0, 10 * size));
+        };
+    }
+    check!(Box::<SimLedger>::default());
+    check!(Box::<SimLedger<Fixed<2>>>::default());
 }

@@ -85,10 +85,10 @@ fn foreign_frees_are_deferred_like_any_others() {
 }
 
 #[test]
-fn a_run_of_foreign_frees_takes_the_seat_from_an_idle_focus() {
+fn a_run_of_foreign_frees_takes_the_lease_index_of_an_idle_counter() {
     let ledger: Box<SimLedger> = Box::default();
     let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
-    // Slots 16 apart have one seat.
+    // Slots 16 apart have one lease index.
     let queries: Vec<_> = (0..17).map(|_| child(&root, "query", None)).collect();
     let (owner, running) = (&queries[0], &queries[16]);
     let mut charges: Vec<_> = (0..300).map(|_| owner.charge(50).unwrap()).collect();
@@ -98,7 +98,8 @@ fn a_run_of_foreign_frees_takes_the_seat_from_an_idle_focus() {
             charges.truncate(charges.len() - 100);
         });
     };
-    assert_eq!(visits(&ledger, [&root, owner, running], work), [0, 3, 2]);
+    // Four of the owner's visits pin and unpin it, for the two frees that find no lease.
+    assert_eq!(visits(&ledger, [&root, owner, running], work), [0, 7, 2]);
 }
 
 #[test]
@@ -142,38 +143,6 @@ fn a_request_that_is_just_too_large_recalls_a_busy_neighbour_once() {
         assert!(refused.run(|| tenant.try_charge(GIB - MIB + 1)).is_err());
     }
     assert_eq!(ledger.audit().recalls(), 1);
-}
-
-/// The recalls of 100 requests that are each a byte too large, or of 100 checkpoints a byte over
-/// the limit, beside 8 threads that went idle with leases.
-fn recalls_beside_idle_threads(has_barrier: bool, by_checkpoints: bool) -> u64 {
-    let ledger: Box<SimLedger> = Box::default();
-    if has_barrier {
-        ledger.platform().offer_barrier();
-    }
-    let tenant = child(&ledger.root(), "tenant", Some(GIB));
-    let _held = tenant.charge(GIB - MIB).unwrap();
-    let idle: Vec<Thread> = (0..8).map(|cpu| Thread::on(&ledger, cpu)).collect();
-    idle.iter().for_each(|thread| thread.run(|| drop(tenant.charge(64))));
-    let _over = by_checkpoints.then(|| tenant.charge(MIB + 1));
-    Thread::on(&ledger, 0).run(|| {
-        for _ in 0..100 {
-            let check = || tenant.scope(|| ledger.checkpoint());
-            assert!(
-                if by_checkpoints { check() } else { tenant.try_charge(MIB + 1).map(drop) }
-                    .is_err()
-            );
-        }
-    });
-    ledger.audit().recalls()
-}
-
-#[test]
-fn with_a_barrier_idle_threads_are_recalled_once() {
-    for by_checkpoints in [false, true] {
-        assert_eq!(recalls_beside_idle_threads(true, by_checkpoints), 1);
-        assert_eq!(recalls_beside_idle_threads(false, by_checkpoints), 100);
-    }
 }
 
 #[test]

@@ -319,13 +319,13 @@ fn large_strict_blocks_are_deferred_up_to_the_cap() {
 }
 
 #[test]
-fn a_table_grows_only_while_it_is_mostly_full() {
+fn a_table_grows_only_while_it_is_full() {
     let ledger: Box<SimLedger> = Box::default();
     let mut live: Vec<_> = (0..100).map(|_| child(&ledger.root(), "request", None)).collect();
     for turn in 0..2000 {
         live[turn * 7 % 100] = child(&ledger.root(), "request", None);
     }
-    assert_eq!(ledger.audit().slots(), 128);
+    assert_eq!(ledger.audit().slots(), 1 + 100 + 1);
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod allocators;
 mod bad_input;
 mod budget;
 mod costs;
+mod dropped;
 mod edges;
 mod futures;
 mod growth;

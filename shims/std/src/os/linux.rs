@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger_linux::{ExitHook, on_fork, stay_loaded};
-pub use heapledger_linux::{Mmap as Pages, barrier, cpu_id, enable_barrier, now, relax};
+pub use heapledger_linux::{Mmap as Pages, cpu_id, now, relax};
 
 use crate::process::{LEDGER, Process, Tables};
 

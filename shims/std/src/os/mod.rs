@@ -16,5 +16,5 @@ mod hooks;
 )]
 mod local;
 
-pub use hooks::{Pages, barrier, cpu_id, enable_barrier, now, relax, watch_forks, watch_thread};
+pub use hooks::{Pages, cpu_id, now, relax, watch_forks, watch_thread};
 pub use local::this_thread;

@@ -35,14 +35,6 @@ pub fn relax(attempts: u32) {
     if attempts < 64 { std::hint::spin_loop() } else { std::thread::yield_now() }
 }
 
-pub fn enable_barrier() -> bool {
-    false
-}
-
-pub fn barrier() -> bool {
-    false
-}
-
 /// `std` has no way to hear of one.
 pub fn watch_forks() {}
 

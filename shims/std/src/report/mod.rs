@@ -22,8 +22,12 @@ use crate::Snapshot;
 
 /// The root's snapshot, with the process's resident memory on Linux if `/proc` can be read.
 pub fn snapshot() -> Snapshot {
+    snapshot_to_depth(usize::MAX)
+}
+
+fn snapshot_to_depth(levels: usize) -> Snapshot {
     let root = crate::root();
-    let mut snapshot = root.snapshot();
+    let mut snapshot = root.snapshot_to_depth(levels);
     snapshot.resident = root.scope(|| crate::without_refusals(resident));
     snapshot
 }

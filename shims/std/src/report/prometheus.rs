@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::fmt::{self, Write};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
@@ -28,23 +29,45 @@ use crate::{Snapshot, Totals};
 #[derive(Clone, Debug)]
 pub struct Collector {
     depth: usize,
+    /// The series of the last scrape, by path.
+    last: Arc<Mutex<BTreeMap<String, Series>>>,
 }
 
 impl Collector {
     /// A collector of the root and `depth` levels beneath it. Each tracker is a series, so stop
     /// above those that come and go. Their bytes and events count in their ancestors'.
     pub fn to_depth(depth: usize) -> Self {
-        Self { depth }
+        Self { depth, last: Arc::default() }
     }
 }
 
 /// The figures of the trackers that have one path. Prometheus rejects a series that is repeated.
+#[derive(Debug)]
 struct Series {
     used: usize,
     own: usize,
     peak: usize,
     limit: Option<usize>,
-    totals: Totals,
+    /// The events of each of those trackers, by its serial number.
+    events: BTreeMap<usize, Totals>,
+    /// The events of the trackers that have left the series, so that its counters never fall.
+    past_events: Totals,
+}
+
+impl Series {
+    fn totals(&self) -> Totals {
+        let mut sum = self.past_events;
+        self.events.values().for_each(|totals| sum += *totals);
+        sum
+    }
+
+    /// Takes over the events of the trackers that `last` had and this has not.
+    fn follow(&mut self, last: &Self) {
+        self.past_events = last.past_events;
+        for (_, totals) in last.events.iter().filter(|(it, _)| !self.events.contains_key(it)) {
+            self.past_events += *totals;
+        }
+    }
 }
 
 /// A name, a help text, a type, and the figure if a series has it.
@@ -61,22 +84,31 @@ const METRICS: [Metric; 7] = [
     ("heapledger_limit_bytes", "The tracker's own limit.",
         Gauge, |it| it.limit),
     ("heapledger_refusals", "Charges refused at and beneath the tracker.",
-        Counter, |it| Some(it.totals.refusals)),
+        Counter, |it| Some(it.totals().refusals)),
     ("heapledger_cancellations", "Trackers cancelled at and beneath the tracker.",
-        Counter, |it| Some(it.totals.cancellations)),
+        Counter, |it| Some(it.totals().cancellations)),
     ("heapledger_forced_past_limit_bytes", "Bytes forced past a limit at and beneath the tracker.",
-        Counter, |it| Some(it.totals.forced_past_limit)),
+        Counter, |it| Some(it.totals().forced_past_limit)),
 ];
 
 impl prometheus_client::collector::Collector for Collector {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let root = super::snapshot();
-        let mut all = BTreeMap::new();
-        gather(&root, root.name.clone(), self.depth, &mut all);
+        let mut all = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let root = super::snapshot_to_depth(self.depth);
+        // The series outlast the scrape, so they are not its scope's to pay for.
+        crate::root().scope(|| {
+            crate::without_refusals(|| {
+                let last = std::mem::take(&mut *all);
+                gather(&root, root.name.clone(), &mut all);
+                for (path, series) in all.iter_mut() {
+                    last.get(path).inspect(|last| series.follow(last));
+                }
+            });
+        });
 
         for (name, help, kind, figure) in METRICS {
             let mut metric = encoder.encode_descriptor(name, help, None, kind)?;
-            for (path, series) in &all {
+            for (path, series) in all.iter() {
                 let Some(value) = figure(series) else { continue };
                 let labels = [("tracker", path.as_str())];
                 let mut sample = metric.encode_family(&labels)?;
@@ -94,21 +126,22 @@ impl prometheus_client::collector::Collector for Collector {
         };
         let deferred = root.deferred.map(|bytes| bytes as i64);
         gauge("heapledger_deferred_bytes", "What all threads had yet to publish.", deferred)?;
+        let overhead = root.overhead.map(|bytes| bytes as i64);
+        gauge("heapledger_overhead_bytes", "The memory that the ledger itself takes.", overhead)?;
         let resident = root.resident.map(|bytes| bytes as i64);
         gauge("heapledger_resident_bytes", "The process's resident memory.", resident)
     }
 }
 
-fn gather(tracker: &Snapshot, path: String, depth: usize, all: &mut BTreeMap<String, Series>) {
-    if let Some(depth) = depth.checked_sub(1) {
-        for child in &tracker.children {
-            gather(child, format!("{path}/{}", Segment(&child.name)), depth, all);
-        }
+fn gather(tracker: &Snapshot, path: String, all: &mut BTreeMap<String, Series>) {
+    for child in &tracker.children {
+        gather(child, format!("{path}/{}", Segment(&child.name)), all);
     }
-    let Snapshot { used, peak, limit, totals, .. } = *tracker;
+    let Snapshot { used, peak, limit, totals, serial, .. } = *tracker;
     match all.entry(path) {
         Entry::Vacant(entry) => {
-            entry.insert(Series { used, own: tracker.own(), peak, limit, totals });
+            let (events, past_events) = (BTreeMap::from([(serial, totals)]), Totals::default());
+            entry.insert(Series { used, own: tracker.own(), peak, limit, events, past_events });
         }
         Entry::Occupied(entry) => {
             let series = entry.into_mut();
@@ -116,7 +149,7 @@ fn gather(tracker: &Snapshot, path: String, depth: usize, all: &mut BTreeMap<Str
             series.own = series.own.saturating_add(tracker.own());
             series.peak = series.peak.max(peak).max(series.used);
             series.limit = series.limit.zip(limit).map(|(one, other)| one.saturating_add(other));
-            series.totals += totals;
+            series.events.insert(serial, totals);
         }
     }
 }

@@ -18,10 +18,7 @@ fn main() {
     root.set_limit(Some(LIMIT));
     let tenant = child(&root);
     let in_query = |work: &mut dyn FnMut()| child(&tenant).scope(work);
-    let case = run.case.strip_suffix("-with-barrier").inspect(|_| {
-        assert!(heapledger::enable_barrier(), "this system has no barrier");
-    });
-    let figure = match case.unwrap_or(&run.case) {
+    let figure = match run.case.as_str() {
         "service" => scoped_service::per_request(&run, &mut || ()),
         "service-in-tenants" => scoped_service::in_tenants(&run),
         "service-without-scopes" => {

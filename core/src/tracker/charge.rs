@@ -1,0 +1,178 @@
+//! Charges for memory that no allocator of the ledger hands out.
+
+use core::{fmt, ptr};
+
+use super::{Growth, Ledger, NamedTracker, Storage, Tracker};
+use crate::error::Error;
+use crate::platform::Platform;
+use crate::tree::{CAPACITY, MAX_IDS, OldBlock, countable};
+
+/// Bytes that are charged to a tracker until this is dropped. See [`Tracker::try_charge`].
+#[must_use = "the bytes are credited when this is dropped"]
+pub struct Charge<'l, P: Platform, S: Storage> {
+    tracker: Tracker<'l, P, S>,
+    bytes: usize,
+}
+
+impl<'l, P: Platform, S: Storage> Charge<'l, P, S> {
+    /// How many bytes are charged.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The tracker that is charged.
+    pub fn tracker(&self) -> &Tracker<'l, P, S> {
+        &self.tracker
+    }
+
+    /// Makes it a charge of `bytes`, as when a mapping is resized. Only growth can be refused.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`]. The charge is then as it was.
+    pub fn try_resize(&mut self, bytes: usize) -> Result<(), Error> {
+        match bytes.checked_sub(self.bytes) {
+            Some(growth) => _ = self.tracker.charge_now(growth, true)?,
+            None => self.tracker.ledger.credit(Tag(self.tracker.id), self.bytes - bytes),
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    /// Moves all the bytes to `tracker`, such as a cache's, if they fit there.
+    ///
+    /// Ancestors that the two trackers share see no change, so they never refuse a move. A
+    /// tracker of another ledger shares none.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`]. Nothing has moved.
+    pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
+        self.tracker.hand_over(self.bytes, tracker)
+    }
+}
+
+impl<P: Platform, S: Storage> Drop for Charge<'_, P, S> {
+    #[inline]
+    fn drop(&mut self) {
+        self.tracker.ledger.credit(Tag(self.tracker.id), self.bytes);
+    }
+}
+
+impl<P: Platform, S: Storage> fmt::Debug for Charge<'_, P, S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let tracker = self.tracker.path();
+        f.debug_struct("Charge").field("tracker", &tracker).field("bytes", &self.bytes).finish()
+    }
+}
+
+/// The owner of a raw charge, to be stored beside the memory, as in a page frame's descriptor.
+///
+/// It converts to and from a `u32` that is less than the number of trackers or [`Owners`](crate::Owners)
+/// that the table has room for, and the root's is 0.
+/// It stays valid while any byte of the charge does, even if the tracker is dropped.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tag(u32);
+
+impl From<Tag> for u32 {
+    fn from(tag: Tag) -> Self {
+        tag.0
+    }
+}
+
+impl From<u32> for Tag {
+    fn from(bits: u32) -> Self {
+        Self(bits)
+    }
+}
+
+impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
+    /// Charges bytes that live elsewhere, such as a mapping or a device's buffer, if they fit
+    /// under every limit from here to the root.
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`].
+    #[inline]
+    pub fn try_charge(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
+        self.charge_now(bytes, true).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    /// Charges bytes that live elsewhere, whatever the limits are.
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`].
+    #[inline]
+    pub fn charge(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
+        self.charge_now(bytes, false).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    #[inline]
+    fn charge_now(&self, bytes: usize, is_refusable: bool) -> Result<Tag, Error> {
+        let (ledger, root) = (self.ledger, self.tree().root());
+        let growth =
+            Growth { requested: bytes, bytes: countable(bytes).ok_or(Error::TooLarge)?, old: None };
+        // No backend vouches for the size, so the counters' range must be checked here. A refusable
+        // charge is checked against it as against a limit.
+        let will_be_checked =
+            || is_refusable && ledger.with_context(|context| ledger.are_refusals_on(context));
+        if root.used() > CAPACITY - growth.bytes && !will_be_checked() {
+            return Err(Error::TooLarge);
+        }
+        if bytes > 0 {
+            self.charge_growth(growth, is_refusable)?;
+        }
+        // Two huge charges can pass that check together.
+        if growth.bytes > CAPACITY / 16 && root.used() > CAPACITY {
+            ledger.credit(Tag(self.id), bytes);
+            return Err(Error::TooLarge);
+        }
+        Ok(Tag(self.id))
+    }
+
+    #[inline(always)]
+    fn charge_growth(&self, growth: Growth, is_refusable: bool) -> Result<(), Error> {
+        let charged =
+            self.ledger.charge_at_once(NamedTracker { id: self.id, is_refusable }, growth);
+        charged.map(drop).map_err(|refusal| self.ledger.refusal_error(refusal))
+    }
+
+    /// Moves `bytes` that are charged to this tracker to `next`, and becomes a handle on `next`.
+    pub(crate) fn hand_over(&mut self, bytes: usize, next: &Self) -> Result<(), Error> {
+        let old = OldBlock { owner: self.id, bytes: countable(bytes).ok_or(Error::TooLarge)? };
+        if !ptr::eq(self.ledger, next.ledger) {
+            next.charge_now(bytes, true)?;
+            self.ledger.credit(Tag(self.id), bytes);
+        } else if bytes > 0 && self != next {
+            next.charge_growth(Growth { requested: bytes, bytes: 0, old: Some(old) }, true)?;
+        }
+        *self = next.clone();
+        Ok(())
+    }
+}
+
+impl<P: Platform, S: Storage> Ledger<P, S> {
+    /// Charges the current scope if the bytes fit, and returns the tag to [`credit`](Self::credit).
+    ///
+    /// # Errors
+    /// [`Error::Refused`] or [`Error::TooLarge`].
+    pub fn try_charge(&self, bytes: usize) -> Result<Tag, Error> {
+        self.current().charge_now(bytes, true)
+    }
+
+    /// Charges the current scope whatever the limits are, and returns the tag to
+    /// [`credit`](Self::credit).
+    ///
+    /// # Errors
+    /// [`Error::TooLarge`].
+    pub fn charge(&self, bytes: usize) -> Result<Tag, Error> {
+        self.current().charge_now(bytes, false)
+    }
+
+    /// Credits all or part of a raw charge, from any context. Crediting bytes that were not
+    /// charged under this tag makes the figures wrong.
+    #[inline]
+    pub fn credit(&self, tag: Tag, bytes: usize) {
+        if let Some(bytes @ 1..) = countable(bytes) {
+            // `u32::MAX` is reserved for a counter that is for nobody. `MAX_IDS` is no id either.
+            self.uncharge(tag.0.min(MAX_IDS as u32), bytes);
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! What a program holds: the ledger, handles on its trackers, scopes and charges.
+
+mod builder;
+mod charge;
+mod checkpoint;
+#[cfg(not(loom))]
+mod fork;
+mod future;
+mod handle;
+mod ledger;
+mod payer;
+mod refusable;
+mod scope;
+mod sequence;
+pub mod victim;
+
+pub use builder::Builder;
+pub use charge::{Charge, Tag};
+#[cfg(not(loom))]
+pub use fork::Fork;
+pub use future::{Run, Scoped};
+pub use handle::{Children, Tracker};
+pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
+pub use payer::{CurrentScope, NamedTracker, Payer};
+pub use scope::Scope;
+pub use sequence::Growth;

@@ -1,0 +1,72 @@
+//! Who is charged for a request, and whether it may be refused.
+
+use super::{Ledger, Storage};
+use crate::platform::{Context, Platform, ScopeState};
+use crate::tree::ROOT;
+
+/// What a [`Payer`] decides about one request.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// The tracker to charge.
+    pub id: u32,
+    pub is_refusable: bool,
+    /// It is the request that [`Ledger::refusable`] is asking about.
+    pub is_asked_about: bool,
+}
+
+/// A way to tell whose a request is.
+pub trait Payer: Copy {
+    fn terms<P: Platform, S: Storage>(
+        self,
+        ledger: &Ledger<P, S>,
+        context: Option<&Context>,
+        size: usize,
+    ) -> Terms;
+}
+
+/// The caller names the tracker, on which it has a handle, and says whether it can take a refusal.
+#[derive(Clone, Copy)]
+pub struct NamedTracker {
+    pub id: u32,
+    pub is_refusable: bool,
+}
+
+impl Payer for NamedTracker {
+    #[inline(always)]
+    fn terms<P: Platform, S: Storage>(
+        self,
+        ledger: &Ledger<P, S>,
+        context: Option<&Context>,
+        _: usize,
+    ) -> Terms {
+        let is_refusable = self.is_refusable && ledger.are_refusals_on(context);
+        Terms { id: self.id, is_refusable, is_asked_about: false }
+    }
+}
+
+/// A global allocator's request: the current scope's, or the root's unless `IS_TAGGED`. It is
+/// forced unless the scope is asking about it, or it reaches a tracker's threshold.
+#[derive(Clone, Copy)]
+pub struct CurrentScope<const IS_TAGGED: bool>;
+
+impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
+    #[inline(always)]
+    fn terms<P: Platform, S: Storage>(
+        self,
+        ledger: &Ledger<P, S>,
+        context: Option<&Context>,
+        size: usize,
+    ) -> Terms {
+        let scope = ledger.visible_scope(context);
+        let id = if IS_TAGGED { scope.id() } else { ROOT };
+        let is_asked_about =
+            scope.is_asking() && context.is_some_and(|it| size >= it.request.get().size);
+        let reaches_threshold = || {
+            ledger.tree().path(id).any(|node| size >= node.threshold())
+                && !ledger.platform().is_panicking()
+        };
+        let is_refusable =
+            !scope.has(ScopeState::REFUSALS_OFF) && (is_asked_about || reaches_threshold());
+        Terms { id, is_refusable, is_asked_about }
+    }
+}

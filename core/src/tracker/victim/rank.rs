@@ -1,0 +1,34 @@
+//! The order in which work is cancelled (V4).
+
+use crate::tree::work::{Kind, Work};
+
+/// Who goes first: the greatest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    /// From the top bit down: whether it holds 1% of the need, whether it is not a load, and its
+    /// ratio of usage to soft limit if that is above 1.
+    pub class: usize,
+    pub bytes: isize,
+}
+
+impl Rank {
+    const WORTHWHILE: usize = 1 << (usize::BITS - 1);
+    const CHEAP_TO_RETRY: usize = Self::WORTHWHILE >> 1;
+    const RATIO: usize = Self::CHEAP_TO_RETRY - 1;
+
+    #[inline]
+    pub(super) fn of(work: Option<&Work>, bytes: isize, need: isize) -> Self {
+        let soft_limit = work.and_then(|work| work.soft_limit_below(bytes));
+        let mut class = soft_limit.map_or(0, |soft_limit| {
+            let ratio = ((bytes as u128) << 16).checked_div(soft_limit as u128);
+            ratio.unwrap_or(u128::MAX).min(Self::RATIO as u128) as usize
+        });
+        if bytes.saturating_mul(100) >= need {
+            class |= Self::WORTHWHILE;
+        }
+        if work.is_none_or(|work| work.kind() != Kind::Load) {
+            class |= Self::CHEAP_TO_RETRY;
+        }
+        Self { class, bytes }
+    }
+}
