@@ -123,7 +123,11 @@ impl<T: Empty + Send + Sync> Optional<T> for Present<T> {
     }
 }
 
-impl<T> Optional<T> for () {
+/// An [`Optional`] field that is not.
+pub struct Absent;
+impl_empty!([] Absent = Self);
+
+impl<T> Optional<T> for Absent {
     #[inline(always)]
     fn get(&self) -> Option<&T> {
         None

@@ -7,7 +7,7 @@ use super::{Ledger, Storage, Tracker};
 use crate::charging::{Charging, Deferring};
 use crate::error::{Cause, Error};
 use crate::platform::Platform;
-use crate::tree::{NodeRef, ROOT, reported};
+use crate::tree::{LockedNode, NodeRef, ROOT, reported};
 use crate::wait_list::{Waiter, repeat_despite_panic};
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
@@ -41,11 +41,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let mut at = nodes.next();
         repeat_despite_panic(|| {
             let node = at?;
-            // SAFETY: this is under the node's lock, which is its list's.
-            let pop = |context: Option<&_>| {
-                self.charging.with_node(context, node, |_| unsafe { node.waiters.pop() })
-            };
-            match self.with_context(pop) {
+            // SAFETY: this is called under the node's lock, which is its list's.
+            let pop = |_: &mut LockedNode<'_, P, S>| unsafe { node.waiters.pop() };
+            match self.with_context(|context| self.charging.with_node(context, node, pop)) {
                 Some(waker) => waker.wake(),
                 None => at = nodes.next(),
             }

@@ -7,7 +7,7 @@ use super::node::{Bound, Settings};
 use super::totals::AtomicTotals;
 use super::work::Work;
 use crate::sync::{
-    AtomicBool, AtomicIsize, AtomicU16, AtomicU32, AtomicUsize, CacheLine, Empty, OneLine,
+    Absent, AtomicBool, AtomicIsize, AtomicU16, AtomicU32, AtomicUsize, CacheLine, Empty, OneLine,
     Optional, Present, Relaxed, Shared, impl_empty,
 };
 use crate::text::Name;
@@ -49,7 +49,7 @@ impl Extras for Lean {
     type Link = AtomicU16;
     type NodeAlign = ();
     type CountersAlign = ();
-    type IfFull<T: Empty + Send + Sync> = ();
+    type IfFull<T: Empty + Send + Sync> = Absent;
 
     #[inline(always)]
     fn full(&self) -> Option<&Full> {
@@ -88,11 +88,11 @@ impl_empty!([] Full { cap, limit, is_overdrawn, watch, name, serial, totals, wor
 #[cfg(feature = "arbiter")]
 type IfArbiter = Present<Work>;
 #[cfg(not(feature = "arbiter"))]
-type IfArbiter = ();
+type IfArbiter = Absent;
 #[cfg(feature = "sample")]
 type IfSample = Present<Watch>;
 #[cfg(not(feature = "sample"))]
-type IfSample = ();
+type IfSample = Absent;
 
 /// What sampling and counting keep for one tracker.
 pub struct Watch {

@@ -25,7 +25,7 @@ use super::links::END;
 use super::node::Place;
 use super::{Chunks, MAX_DEPTH, MAX_IDS, NodeRef, ROOT, Table, Tables, Tree, Zeroed};
 use crate::platform::{Pages, Platform};
-use crate::sync::{AtomicIsize, AtomicU32, Empty, Optional, Present, Relaxed, impl_empty};
+use crate::sync::{Absent, AtomicIsize, AtomicU32, Empty, Optional, Present, Relaxed, impl_empty};
 
 /// In place of a slot: the tracker has no node.
 const SHRUNK: u32 = u32::MAX;
@@ -80,7 +80,7 @@ impl Table for NoRecords {
 
 impl Records for NoRecords {
     const EXIST: bool = false;
-    type IfAny<T: Empty + Send + Sync> = ();
+    type IfAny<T: Empty + Send + Sync> = Absent;
 }
 
 impl<const N: usize> Records for [Record; N] {
