@@ -35,7 +35,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `class` is a size class.
     #[inline(always)]
     unsafe fn allocate_block(&self, requested: usize, class: Layout, zeroed: bool) -> Answer {
-        let growth = Growth { requested, bytes: bytes(class), old: None };
+        let growth = Growth::new(requested, bytes(class), OldBlock::NONE);
         // SAFETY: the contracts are the same, and the backend gives a block of this class or null.
         unsafe { self.grow_block(growth, class, || obtain(self.source(), class, zeroed)) }
     }
@@ -47,7 +47,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `block` is a new block of this class.
     #[inline(always)]
     unsafe fn adopt_block(&self, requested: usize, block: *mut u8, class: Layout) -> Answer {
-        let growth = Growth { requested, bytes: bytes(class), old: None };
+        let growth = Growth::new(requested, bytes(class), OldBlock::NONE);
         // SAFETY: the block is live, and has this class.
         unsafe {
             let charged = self.ledger().charge_at_once(self.payer(), growth);
@@ -86,11 +86,9 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         };
         let growth = bytes(new) - bytes(old);
         if growth > 0 {
-            let old = Some(OldBlock { owner, bytes: bytes(old) });
+            let old = OldBlock { owner, bytes: bytes(old) };
             // SAFETY: the contracts are the same.
-            return unsafe {
-                self.grow_block(Growth { requested, bytes: growth, old }, new, resize)
-            };
+            return unsafe { self.grow_block(Growth::new(requested, growth, old), new, resize) };
         }
         let shrunk = resize();
         if !shrunk.is_null() {

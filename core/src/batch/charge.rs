@@ -115,7 +115,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
 
     #[inline(never)]
     fn uncharge_without_batch(&self, owner: u32, bytes: isize, from_depth: u32) {
-        self.tree.uncharge_directly(owner, bytes, from_depth);
+        self.tree.uncharge_directly(self.tree.known_owner(owner), bytes, from_depth);
     }
 
     fn end_own_lease(&self, context: Option<&Context>, node: NodeRef<'_, S>) {

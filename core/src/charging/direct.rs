@@ -7,7 +7,7 @@
 use super::{Charging, Deferring};
 use crate::platform::{Context, Platform};
 use crate::sync::impl_empty;
-use crate::tree::{Change, Fit, NodeRef, Refusal, Tables, Tree};
+use crate::tree::{Change, NodeRef, Refusal, Tables, Tree};
 
 /// A tree with no batches.
 pub struct Direct<P, S: Tables> {
@@ -31,20 +31,20 @@ impl<P: Platform, S: Tables> Charging<P, S> for Direct<P, S> {
     #[inline(always)]
     fn reserve(&self, _: Option<&Context>, change: &Change) -> Result<(), Refusal> {
         let (tree, _ledger) = (&self.tree, self.tree.lock_ledger_if_shared());
-        let mut node = tree.node(change.id);
-        loop {
-            let (bytes, mut locked) = (change.at(node.depth), tree.lock(node));
-            // A move adds nothing to the ancestors that it shares, so they do not refuse it.
-            if let Fit::No(used) = locked.fit(bytes, node.bound(), true)
-                && bytes != 0
-            {
-                tree.add_change(change, node.depth + 1, -1, 0);
-                return Err(locked.refuse(bytes, used));
-            }
-            locked.add_held(bytes);
+        if change.moved != 0 {
+            tree.add_below(change.id, change.moved_from_depth, change.moved, 0);
+        }
+        let (mut node, bytes) = (tree.node(change.id), change.bytes);
+        while tree.lock(node).try_hold(bytes) {
             let Some(parent) = tree.parent(&node) else { return Ok(()) };
             node = parent;
         }
+        // A move adds nothing to the ancestors that it shares, so they do not refuse it.
+        let requested @ 1.. = change.at(node.depth) else { return Ok(()) };
+        // Holding the rest of the path too lets the whole of it be given back in one way.
+        tree.add_upwards(node.id(), bytes, 0);
+        tree.add_change(change, -1, 0);
+        Err(tree.lock(node).refuse(requested, node.held()))
     }
 
     #[inline(always)]
@@ -55,7 +55,7 @@ impl<P: Platform, S: Tables> Charging<P, S> for Direct<P, S> {
     #[inline(always)]
     fn cancel(&self, _: Option<&Context>, change: &Change) {
         let _ledger = self.tree.lock_ledger_if_shared();
-        self.tree.add_change(change, 0, -1, 0);
+        self.tree.add_change(change, -1, 0);
     }
 
     #[inline(always)]
@@ -69,36 +69,51 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline(always)]
     pub fn commit_directly(&self, change: &Change, was_reserved: bool) {
         let _ledger = self.lock_ledger_if_shared();
-        self.add_change(change, 0, isize::from(!was_reserved), 1);
+        self.add_change(change, isize::from(!was_reserved), 1);
     }
 
     /// [`Charging::uncharge`] without a batch. No tracker shrinks under the ledger's lock.
     #[inline(always)]
     pub fn uncharge_directly(&self, owner: u32, bytes: isize, from_depth: u32) {
         let _ledger = self.lock_ledger_if_shared();
-        let heir = self.known_owner(self.heir_of(owner));
+        let heir = self.heir_of(owner);
         self.uncharge_records(owner, self.node(heir), bytes);
-        self.add_upwards(heir, from_depth, -bytes, -bytes);
-    }
-
-    /// Adds `change` to the trackers at `from_depth` and deeper: `held` times to the one counter,
-    /// and `used` times to the other.
-    #[inline(never)]
-    fn add_change(&self, change: &Change, from_depth: u32, held: isize, used: isize) {
-        let &Change { id, bytes, moved, moved_from_depth } = change;
-        if moved != 0 {
-            self.add_upwards(id, from_depth.max(moved_from_depth), held * moved, used * moved);
+        match from_depth {
+            0 => self.add_upwards(heir, -bytes, -bytes),
+            _ => self.add_below(heir, from_depth, -bytes, -bytes),
         }
-        self.add_upwards(id, from_depth, held * bytes, used * bytes);
     }
 
-    /// Adds to the counters of the tracker `id`, and of its ancestors up to `from_depth`.
+    /// Adds `change` to the trackers on its path: `held` times to the one counter, and `used` times
+    /// to the other.
     #[inline(never)]
-    fn add_upwards(&self, id: u32, from_depth: u32, held: isize, used: isize) {
+    fn add_change(&self, change: &Change, held: isize, used: isize) {
+        self.add_upwards(change.id, held * change.bytes, used * change.bytes);
+        if change.moved != 0 {
+            self.add_below(
+                change.id,
+                change.moved_from_depth,
+                held * change.moved,
+                used * change.moved,
+            );
+        }
+    }
+
+    /// Adds to the counters of the tracker `id`, and of all its ancestors.
+    #[inline(never)]
+    fn add_upwards(&self, id: u32, held: isize, used: isize) {
         let mut next: Option<NodeRef<'_, S>> = Some(self.node(id));
-        while let Some(node) = next.filter(|node| node.depth >= from_depth) {
+        while let Some(node) = next {
             self.lock(node).add_directly(held, used);
             next = self.parent(&node);
+        }
+    }
+
+    /// Adds to the counters of the tracker `id` and its ancestors that are at `from_depth` or deeper.
+    #[inline(never)]
+    fn add_below(&self, id: u32, from_depth: u32, held: isize, used: isize) {
+        for node in self.path(id).take_while(|node| node.depth >= from_depth) {
+            self.lock(node).add_directly(held, used);
         }
     }
 }

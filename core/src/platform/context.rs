@@ -1,8 +1,8 @@
 //! What the ledger remembers about one thread or CPU.
 
 use core::cell::Cell;
-use core::fmt;
 use core::ptr::NonNull;
+use core::{fmt, mem};
 
 /// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
 ///
@@ -177,4 +177,15 @@ pub struct Request {
 
 impl Request {
     pub const NONE: Self = Self { size: 0, refuser: 0, used: 0, limit: 0 };
+
+    /// Swaps field by field, since the compiler takes a whole copy through the stack several times.
+    #[inline(always)]
+    pub fn swap_with(&mut self, place: &Cell<Self>) {
+        let mut other = place.get();
+        mem::swap(&mut self.size, &mut other.size);
+        mem::swap(&mut self.refuser, &mut other.refuser);
+        mem::swap(&mut self.used, &mut other.used);
+        mem::swap(&mut self.limit, &mut other.limit);
+        place.set(other);
+    }
 }

@@ -67,18 +67,18 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
         }
         // In a full table, each dropped tracker is reviewed once, in a turn of the lock of its own.
         let mut reviews: u32 = 0;
-        let mut most_dropped: u32 = 0;
+        let mut most_reviews: u32 = 0;
         loop {
             let id = ledger.locked(|slots| {
                 if reviews > 0 {
                     ledger.review_dropped(slots, true);
                 }
-                most_dropped = most_dropped.max(slots.dropped());
+                most_reviews = most_reviews.max(ledger.tree().reviews_for_all(slots));
                 ledger.tree().build(slots, parent, self.name, &self.settings)
             });
             match id {
                 Some(id) => return Ok(Tracker { ledger, id }),
-                None if reviews >= most_dropped => return Err(Error::TableFull),
+                None if reviews >= most_reviews => return Err(Error::TableFull),
                 None => reviews += 1,
             }
         }

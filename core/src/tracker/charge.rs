@@ -3,6 +3,7 @@
 use core::{fmt, ptr};
 
 use super::{Growth, Ledger, NamedTracker, Storage, Tracker};
+use crate::charging::Charging;
 use crate::error::Error;
 use crate::platform::Platform;
 use crate::tree::{CAPACITY, MAX_IDS, OldBlock, countable};
@@ -107,20 +108,19 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     #[inline]
     fn charge_now(&self, bytes: usize, is_refusable: bool) -> Result<Tag, Error> {
         let (ledger, root) = (self.ledger, self.tree().root());
-        let growth =
-            Growth { requested: bytes, bytes: countable(bytes).ok_or(Error::TooLarge)?, old: None };
+        let growth = countable(bytes).ok_or(Error::TooLarge)?;
         // No backend vouches for the size, so the counters' range must be checked here. A refusable
         // charge is checked against it as against a limit.
         let will_be_checked =
             || is_refusable && ledger.with_context(|context| ledger.are_refusals_on(context));
-        if root.used() > CAPACITY - growth.bytes && !will_be_checked() {
+        if root.used() > CAPACITY - growth && !will_be_checked() {
             return Err(Error::TooLarge);
         }
         if bytes > 0 {
-            self.charge_growth(growth, is_refusable)?;
+            self.charge_growth(Growth::new(bytes, growth, OldBlock::NONE), is_refusable)?;
         }
         // Two huge charges can pass that check together.
-        if growth.bytes > CAPACITY / 16 && root.used() > CAPACITY {
+        if growth > CAPACITY / 16 && root.used() > CAPACITY {
             ledger.credit(Tag(self.id), bytes);
             return Err(Error::TooLarge);
         }
@@ -141,7 +141,7 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
             next.charge_now(bytes, true)?;
             self.ledger.credit(Tag(self.id), bytes);
         } else if bytes > 0 && self != next {
-            next.charge_growth(Growth { requested: bytes, bytes: 0, old: Some(old) }, true)?;
+            next.charge_growth(Growth::new(bytes, 0, old), true)?;
         }
         *self = next.clone();
         Ok(())
@@ -171,8 +171,11 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline]
     pub fn credit(&self, tag: Tag, bytes: usize) {
         if let Some(bytes @ 1..) = countable(bytes) {
-            // `u32::MAX` is reserved for a counter that is for nobody. `MAX_IDS` is no id either.
-            self.uncharge(tag.0.min(MAX_IDS as u32), bytes);
+            // Batches look a tag up only on their slow path, and keep `u32::MAX` to mean nobody.
+            let is_batched = <S::Charging<P>>::HAS_FAST_PATHS;
+            let owner =
+                if is_batched { tag.0.min(MAX_IDS as u32) } else { self.tree().known_owner(tag.0) };
+            self.uncharge(owner, bytes);
         }
     }
 }

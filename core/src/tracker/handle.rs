@@ -44,18 +44,17 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(never)]
     fn release_child(&self, id: u32) {
         let (tree, slot) = (self.tree(), self.tree().slot_of(id));
-        if tree.node_in(slot).release() {
+        if tree.node_in(slot).release() && S::Extras::IS_FULL {
             self.drop_tracker(slot);
         }
     }
 
-    /// Queues a tracker whose last handle has gone. Reviewing two for each one keeps the queue
-    /// short. Firmware, which is short of flash, reviews only when its table is full.
+    /// Queues a tracker whose last handle has gone. Reviewing two for each one keeps the queue short.
     #[inline]
     fn drop_tracker(&self, slot: u32) {
         self.locked(|slots| {
             self.tree().enqueue_dropped(slots, slot);
-            for _ in 0..if S::Extras::IS_FULL { 2 } else { 0 } {
+            for _ in 0..2 {
                 self.review_dropped(slots, self.tree().is_full(slots));
             }
         });

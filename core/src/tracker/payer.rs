@@ -61,12 +61,9 @@ impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
         let id = if IS_TAGGED { scope.id() } else { ROOT };
         let is_asked_about =
             scope.is_asking() && context.is_some_and(|it| size >= it.request.get().size);
-        let reaches_threshold = || {
-            ledger.tree().path(id).any(|node| size >= node.threshold())
-                && !ledger.platform().is_panicking()
-        };
-        let is_refusable =
-            !scope.has(ScopeState::REFUSALS_OFF) && (is_asked_about || reaches_threshold());
+        let is_refusable = !scope.has(ScopeState::REFUSALS_OFF)
+            && (is_asked_about
+                || ledger.tree().reaches_threshold(id, size) && !ledger.platform().is_panicking());
         Terms { id, is_refusable, is_asked_about }
     }
 }

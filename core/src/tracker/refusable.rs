@@ -12,9 +12,7 @@ impl<P: Platform, S: Storage> Taken<'_, P, S> {
     /// Exchanges this request for the running context's.
     #[inline]
     fn swap(&mut self) {
-        self.0.with_context(|context| {
-            context.map(|context| self.1 = context.request.replace(self.1))
-        });
+        self.0.with_context(|context| context.map(|context| self.1.swap_with(&context.request)));
     }
 }
 

@@ -3,7 +3,6 @@
 //! Whatever holds a [`ScopeState`] owns a handle on its tracker: a context, a [`Scope`], or the
 //! frame of an inner scope. So a scope cannot dangle, wherever and whenever it ends.
 
-use core::cell::Cell;
 use core::mem::ManuallyDrop;
 use core::ptr;
 
@@ -92,7 +91,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                     let Some(context) = context else { return };
                     self.charging.switch(context, context.scope.get().id(), next.state.id());
                     next.state = context.scope.replace(next.state);
-                    context.request.swap(Cell::from_mut(&mut next.request));
+                    next.request.swap_with(&context.request);
                 },
             );
         }

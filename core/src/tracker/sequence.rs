@@ -14,38 +14,45 @@ use crate::charging::Charging;
 use crate::platform::{Context, Platform};
 use crate::tree::{Change, OldBlock, Refusal};
 
-/// What is asked of the ledger.
-#[derive(Clone, Copy)]
+/// What is asked of the ledger, and once that is decided, the charge.
 pub struct Growth {
     /// The size that the program asked for, which thresholds go by.
-    pub requested: usize,
-    /// What is added to the bytes of `old`.
-    pub bytes: isize,
-    pub old: Option<OldBlock>,
+    requested: usize,
+    /// Whose the bytes in `change.moved` are.
+    old_owner: u32,
+    change: Change,
+    is_refusable: bool,
 }
 
-/// A charge that may go ahead.
-struct Admitted {
-    change: Change,
-    was_refusable: bool,
+impl Growth {
+    /// A request of `requested` bytes, which adds `bytes` to those of `old`.
+    #[inline(always)]
+    pub fn new(requested: usize, bytes: isize, old: OldBlock) -> Self {
+        let change = Change { moved: old.bytes, ..Change::uniform(0, bytes) };
+        Self { requested, old_owner: old.owner, change, is_refusable: false }
+    }
 }
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Charges in one step, and returns the id of the tracker that was charged.
     #[inline(always)]
-    pub(crate) fn charge_at_once(&self, payer: impl Payer, growth: Growth) -> Result<u32, Refusal> {
+    pub(crate) fn charge_at_once(
+        &self,
+        payer: impl Payer,
+        mut growth: Growth,
+    ) -> Result<u32, Refusal> {
         self.with_context(
             // Out of line, it would load the change in wider pieces than were stored, and stall.
             #[inline(always)]
             |context| {
-                let try_charge = |change: &Change| self.charging.try_charge(context, change);
-                let Admitted { change, was_refusable } =
-                    self.admit(context, payer, &growth, try_charge)?;
-                if !was_refusable {
-                    self.charging.commit(context, &change, false);
+                self.admit(context, payer, &mut growth, |change| {
+                    self.charging.try_charge(context, change)
+                })?;
+                if !growth.is_refusable {
+                    self.charging.commit(context, &growth.change, false);
                 }
-                self.uncharge_old_owner(context, &change, growth.old);
-                Ok(change.id)
+                self.uncharge_old_owner(context, &growth);
+                Ok(growth.change.id)
             },
         )
     }
@@ -56,22 +63,44 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub(crate) fn charge_around(
         &self,
         payer: impl Payer,
-        growth: Growth,
+        mut growth: Growth,
         obtain: impl FnOnce() -> *mut u8,
     ) -> Result<(*mut u8, u32), Refusal> {
-        let Admitted { change, was_refusable } = self.with_context(|context| {
-            self.admit(context, payer, &growth, |change| self.charging.reserve(context, change))
-        })?;
+        let mut refusal: Option<Refusal> = None;
+        self.before_backend(payer, &mut growth, &mut refusal);
+        refusal.map_or(Ok(()), Err)?;
         let block = obtain();
+        self.after_backend(&growth, !block.is_null());
+        Ok((block, growth.change.id))
+    }
+
+    /// Both halves are out of line, so that firmware has one copy for allocating and resizing.
+    #[inline(never)]
+    fn before_backend(
+        &self,
+        payer: impl Payer,
+        growth: &mut Growth,
+        refusal: &mut Option<Refusal>,
+    ) {
         self.with_context(|context| {
-            if !block.is_null() {
-                self.charging.commit(context, &change, was_refusable);
-                self.uncharge_old_owner(context, &change, growth.old);
-            } else if was_refusable {
-                self.charging.cancel(context, &change);
+            if let Err(facts) =
+                self.admit(context, payer, growth, |change| self.charging.reserve(context, change))
+            {
+                *refusal = Some(facts);
             }
         });
-        Ok((block, change.id))
+    }
+
+    #[inline(never)]
+    fn after_backend(&self, growth: &Growth, has_block: bool) {
+        self.with_context(|context| {
+            if has_block {
+                self.charging.commit(context, &growth.change, growth.is_refusable);
+                self.uncharge_old_owner(context, growth);
+            } else if growth.is_refusable {
+                self.charging.cancel(context, &growth.change);
+            }
+        });
     }
 
     /// Credits `bytes` to `owner`, on which there need be no handle.
@@ -86,32 +115,30 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         &self,
         context: Option<&Context>,
         payer: impl Payer,
-        growth: &Growth,
+        growth: &mut Growth,
         take_room: impl FnOnce(&Change) -> Result<(), Refusal>,
-    ) -> Result<Admitted, Refusal> {
+    ) -> Result<(), Refusal> {
         let Terms { id, is_refusable, is_asked_about } =
             payer.terms(self, context, growth.requested);
-        let change = self.tree().growth(id, growth.bytes, growth.old);
+        growth.is_refusable = is_refusable;
+        self.tree().address(&mut growth.change, growth.old_owner, id);
+        let change = &growth.change;
         let outcome = match is_refusable {
-            true => self.injected_refusal(context, &change).map_or_else(|| take_room(&change), Err),
+            true => self.injected_refusal(context, change).map_or_else(|| take_room(change), Err),
             false => Ok(()),
         };
         if let Some(context) = context.filter(|_| is_asked_about) {
             self.answer(context, growth.requested, outcome.as_ref().err());
         }
-        outcome.map(|()| Admitted { change, was_refusable: is_refusable })
+        outcome
     }
 
     /// Takes a block that has moved off the trackers that only its old owner is in.
     #[inline(always)]
-    fn uncharge_old_owner(
-        &self,
-        context: Option<&Context>,
-        change: &Change,
-        old: Option<OldBlock>,
-    ) {
-        if let Some(old) = old.filter(|_| change.moved != 0) {
-            self.charging.uncharge(context, old.owner, old.bytes, change.moved_from_depth);
+    fn uncharge_old_owner(&self, context: Option<&Context>, growth: &Growth) {
+        let Change { moved, moved_from_depth, .. } = growth.change;
+        if moved != 0 {
+            self.charging.uncharge(context, growth.old_owner, moved, moved_from_depth);
         }
     }
 

@@ -37,6 +37,10 @@ pub struct OldBlock {
     pub bytes: isize,
 }
 
+impl OldBlock {
+    pub const NONE: Self = Self { owner: 0, bytes: 0 };
+}
+
 impl<P: Platform, S: Tables> Tree<P, S> {
     /// Each node that `change` alters, leaf first, with its amount.
     #[inline(always)]
@@ -46,15 +50,14 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             .filter(|(_, bytes)| *bytes != 0)
     }
 
-    /// The change that charges `growth` to the tracker `id`, and brings the `old` bytes along.
+    /// Makes `change` one for the tracker `id`, to which its `moved` bytes come from `old_owner`.
     #[inline(always)]
-    pub fn growth(&self, id: u32, growth: isize, old: Option<OldBlock>) -> Change {
-        let change = Change::uniform(id, growth);
-        old.filter(|old| old.owner != id).map_or(change, |old| Change {
-            moved: old.bytes,
-            moved_from_depth: self.shared_depth(old.owner, id) + 1,
-            ..change
-        })
+    pub fn address(&self, change: &mut Change, old_owner: u32, id: u32) {
+        change.id = id;
+        if change.moved != 0 {
+            change.moved_from_depth = self.shared_depth(old_owner, id) + 1;
+            change.moved *= isize::from(old_owner != id);
+        }
     }
 
     /// The depth of the deepest tracker that both `one` and `other` are in. Each has a charged byte

@@ -11,6 +11,7 @@
 //! Only a charge in between needs a recall.
 
 use super::{Extras, Node, NodeRef, Tables, Tree};
+use crate::hint::unlikely;
 use crate::platform::Platform;
 use crate::sync::{AtomicIsize, AtomicUsize, Guard, Lock, Optional, Relaxed, impl_empty};
 
@@ -212,6 +213,17 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
         }
     }
 
+    /// Sets room aside if there is that much under the bound, in a ledger without batches.
+    #[inline(always)]
+    pub fn try_hold(&mut self, bytes: isize) -> bool {
+        let held = self.node.counters.held.load(Relaxed);
+        let fits = held >= LOWEST && bytes <= self.node.bound().wrapping_sub(held);
+        if fits {
+            self.node.counters.held.store(held.wrapping_add(bytes), Relaxed);
+        }
+        fits
+    }
+
     /// Sets room aside, or gives it back if `bytes` is negative.
     #[inline(always)]
     pub fn add_held(&mut self, bytes: isize) {
@@ -228,8 +240,11 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
         let before = used.load(Relaxed);
         used.store(before.wrapping_add(bytes), Relaxed);
         let top = before.wrapping_add(high);
-        if top as usize > self.node.peak() && reported(top) > 0 {
-            peak.store(top, Relaxed);
+        if top as usize > self.node.peak() {
+            unlikely();
+            if reported(top) > 0 {
+                peak.store(top, Relaxed);
+            }
         }
         if S::Extras::IS_FULL && saturated(top) > self.node.limit() {
             let past_limit =
@@ -274,7 +289,9 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
     #[inline(always)]
     pub(super) fn clear(&mut self) {
         let Counters { held, used, peak, .. } = &self.node.counters;
-        [held, used, peak].iter().for_each(|counter| counter.store(0, Relaxed));
+        held.store(0, Relaxed);
+        used.store(0, Relaxed);
+        peak.store(0, Relaxed);
         self.node.refusals.store(0, Relaxed);
         if let Some(leases) = &mut self.leases {
             (leases.direct_operations, leases.has_been_near_limit) = (0, false);

@@ -2,7 +2,7 @@
 
 use super::{Extras, NodeRef, ROOT, Tables, Tree};
 use crate::platform::Platform;
-use crate::sync::{AtomicBool, AtomicU16, AtomicU32, Empty, Relaxed, impl_empty};
+use crate::sync::{AtomicBool, AtomicU16, AtomicU32, Empty, Optional, Relaxed, impl_empty};
 
 /// Ends a list. The root is in none, so its slot is free to mean that.
 pub const END: u32 = ROOT;
@@ -47,10 +47,23 @@ pub struct Links<X: Extras> {
     pub next_waiting: X::Link,
     /// How many walks have stopped at this node.
     pub walks: X::Link,
-    /// Whether the node is in that queue or that list.
-    pub is_waiting: AtomicBool,
+    /// Whether the node is in that queue or that list, in a ledger that has the queue.
+    is_waiting: X::IfFull<AtomicBool>,
 }
 impl_empty!([X: Extras] Links<X> { first_child, next, previous, next_waiting, walks, is_waiting });
+
+impl<X: Extras> Links<X> {
+    /// Whether there is a queue of dropped trackers, and the node can join it.
+    #[inline(always)]
+    pub fn may_wait(&self) -> bool {
+        self.is_waiting.get().is_some_and(|is_waiting| !is_waiting.load(Relaxed))
+    }
+
+    #[inline(always)]
+    pub fn set_waiting(&self, now: bool) {
+        self.is_waiting.get().inspect(|is_waiting| is_waiting.store(now, Relaxed));
+    }
+}
 
 impl<P: Platform, S: Tables> Tree<P, S> {
     /// Puts a node first among its parent's children, so that a walk under way never meets it, and

@@ -201,6 +201,18 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         Ancestors { tree: self, next_slot: slot, has_ended: false }
     }
 
+    /// Whether a global allocator's request of `size` reaches the refusal threshold of the tracker
+    /// `id`, or of an ancestor.
+    #[inline(always)]
+    pub fn reaches_threshold(&self, id: u32, size: usize) -> bool {
+        let mut node = self.node_of(id);
+        while size < node.threshold() {
+            let Some(parent) = self.parent(node) else { return false };
+            node = parent.node;
+        }
+        true
+    }
+
     /// Whether `node` is `top` or lies beneath it.
     pub fn is_within(&self, node: NodeRef<'_, S>, top: NodeRef<'_, S>) -> bool {
         self.path_from_slot(node.slot).any(|above| above.slot == top.slot)

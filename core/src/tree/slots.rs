@@ -4,10 +4,12 @@
 //! and whoever drops a tracker reviews the two at the front. One that nothing refers to vacates its
 //! slot. One that only has blocks shrinks to a record if the queue is long or the table is full.
 //! Any other goes to the back. Each step takes constant time, and a free has no part in it.
+//!
+//! Firmware has no flash to spare for the queue. When its table is full, it reviews each slot in turn.
 
 use super::links::{END, LinkWord};
 use super::node::Place;
-use super::{Extras, MAX_IDS, NodeRef, ROOT, Settings, Table, Tables, Tree};
+use super::{Extras, MAX_IDS, NodeRef, ROOT, Records, Settings, Table, Tables, Tree};
 use crate::platform::Platform;
 use crate::sync::{Optional, Relaxed, impl_empty};
 
@@ -20,7 +22,7 @@ pub struct Slots {
     last_used: u32,
     /// The slot that was vacated last, or [`END`].
     first_vacant: u32,
-    /// The queue of dropped trackers.
+    /// The queue of dropped trackers. In firmware, `first_dropped` is the slot reviewed last.
     first_dropped: u32,
     last_dropped: u32,
     dropped: u32,
@@ -30,14 +32,9 @@ pub struct Slots {
 }
 impl_empty!([] Slots { last_used, first_vacant, first_dropped, last_dropped, dropped, victims, built });
 
+#[cfg(feature = "arbiter")]
 impl Slots {
-    /// How many dropped trackers are waiting to vacate their slots.
-    pub fn dropped(&self) -> u32 {
-        self.dropped
-    }
-
     /// The serial number of the newest tracker.
-    #[cfg(feature = "arbiter")]
     pub fn built(&self) -> usize {
         self.built
     }
@@ -72,6 +69,11 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             && slots.last_used as usize + 1 >= self.nodes.len()
     }
 
+    /// How many reviews it takes to have seen every dropped tracker.
+    pub fn reviews_for_all(&self, slots: &Slots) -> u32 {
+        if S::Extras::IS_FULL { slots.dropped } else { slots.last_used }
+    }
+
     /// Starts a tracker with one handle, and returns its id. The caller has a handle on `parent`.
     #[inline(always)]
     pub fn build(
@@ -85,7 +87,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         node.set_place(Place { parent: parent.slot, depth: parent.depth + 1 });
         self.place_record(node, Some(parent));
         self.link(parent, node);
-        node.links.is_waiting.store(false, Relaxed);
+        node.links.set_waiting(false);
         node.counters.handles.store(1, Relaxed);
         node.set_limit(settings.limit);
         node.set_cap(settings.cap);
@@ -120,18 +122,32 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     ///
     /// Its last handle went before the caller took the lock, so by now the slot may have another
     /// tracker. That does no harm, since [`Self::try_vacate`] looks at the handles again.
-    #[inline(never)]
+    #[inline]
     pub fn enqueue_dropped(&self, slots: &mut Slots, slot: u32) {
         let links = &self.node_in(slot).links;
-        if slot == ROOT || links.is_waiting.load(Relaxed) {
+        if slot == ROOT || !links.may_wait() {
             return;
         }
-        links.is_waiting.store(true, Relaxed);
+        links.set_waiting(true);
         match slots.dropped {
             0 => slots.first_dropped = slot,
             _ => self.node_in(slots.last_dropped).links.next_waiting.set(slot),
         }
         (slots.last_dropped, slots.dropped) = (slot, slots.dropped + 1);
+    }
+
+    #[inline(always)]
+    fn next_to_review(&self, slots: &mut Slots) -> Option<NodeRef<'_, S>> {
+        if !S::Extras::IS_FULL {
+            let last = slots.first_dropped;
+            slots.first_dropped = if last < slots.last_used { last + 1 } else { 1 };
+            return Some(self.at_slot(slots.first_dropped));
+        }
+        slots.dropped = slots.dropped.checked_sub(1)?;
+        let node = self.at_slot(slots.first_dropped);
+        slots.first_dropped = node.links.next_waiting.get();
+        node.links.set_waiting(false);
+        Some(node)
     }
 
     /// Reviews the tracker at the front of the queue, which `prepare` is shown first. With
@@ -143,16 +159,14 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         needs_slot: bool,
         prepare: impl FnOnce(&Slots, NodeRef<'_, S>),
     ) {
-        let Some(behind) = slots.dropped.checked_sub(1) else { return };
-        let node = self.at_slot(slots.first_dropped);
-        (slots.first_dropped, slots.dropped) = (node.links.next_waiting.get(), behind);
-        node.links.is_waiting.store(false, Relaxed);
+        let Some(node) = self.next_to_review(slots) else { return };
         // Such a node joins the queue again when its last handle or its last child goes.
         if node.has_children() || node.has_handles() {
             return;
         }
         prepare(slots, node);
-        let next_in_line = self.try_vacate(slots, node, needs_slot || behind + 1 > NAMED_DROPPED);
+        let next_in_line =
+            self.try_vacate(slots, node, needs_slot || slots.dropped >= NAMED_DROPPED);
         self.enqueue_dropped(slots, next_in_line.unwrap_or(node.slot));
     }
 
@@ -170,7 +184,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             return None;
         }
         if node.held() > 0 {
-            (may_shrink && node.set_aside() == 0).then(|| self.shrink(&locked, parent))??;
+            (S::Records::EXIST && may_shrink && node.set_aside() == 0)
+                .then(|| self.shrink(&locked, parent))??;
         }
         locked.clear();
         node.unnamed.get().inspect(|unnamed| unnamed.clear());
@@ -179,9 +194,10 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         drop(locked);
 
         self.unlink(parent, node);
-        node.links.is_waiting.store(true, Relaxed);
+        node.links.set_waiting(true);
         node.links.next_waiting.set(slots.first_vacant);
         slots.first_vacant = node.slot;
-        Some(if parent.has_children() || parent.has_handles() { ROOT } else { parent.slot })
+        let is_abandoned = S::Extras::IS_FULL && !parent.has_children() && !parent.has_handles();
+        Some(if is_abandoned { parent.slot } else { ROOT })
     }
 }
