@@ -88,7 +88,9 @@ pub use alloc::{Allocator, Tracked};
 #[cfg(feature = "audit")]
 pub use batch::Audit;
 pub use error::{Cause, Error, Grounds};
-pub use platform::{Backend, Context, Pages, Plain, Platform};
+pub use platform::{Backend, Context, Pages, Plain, Platform, Task};
+#[cfg(not(loom))]
+pub use platform::{CheckedTags, Padded};
 pub use report::*;
 #[cfg(feature = "sample")]
 pub use sample::{Observer, Sample, Sampler};
@@ -96,7 +98,9 @@ pub use storage::{Batched, Fixed, Growing, Owners};
 pub use text::{Bytes, MAX_NAME, Path};
 #[cfg(not(loom))]
 pub use tracker::Fork;
-pub use tracker::{Builder, Charge, Children, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker};
+pub use tracker::{
+    Builder, Charge, Children, LazyError, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker,
+};
 #[cfg(feature = "testing")]
 pub use tree::Faults;
 pub use tree::{MAX_DEPTH, Totals};

@@ -35,7 +35,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `class` is a size class.
     #[inline(always)]
     unsafe fn allocate_block(&self, requested: usize, class: Layout, zeroed: bool) -> Answer {
-        let growth = Growth::new(requested, bytes(class), OldBlock::NONE);
+        let growth = Growth::new(requested, bytes::<B>(class), OldBlock::NONE);
         // SAFETY: the contracts are the same, and the backend gives a block of this class or null.
         unsafe { self.grow_block(growth, class, || obtain(self.source(), class, zeroed)) }
     }
@@ -47,7 +47,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `block` is a new block of this class.
     #[inline(always)]
     unsafe fn adopt_block(&self, requested: usize, block: *mut u8, class: Layout) -> Answer {
-        let growth = Growth::new(requested, bytes(class), OldBlock::NONE);
+        let growth = Growth::new(requested, bytes::<B>(class), OldBlock::NONE);
         // SAFETY: the block is live, and has this class.
         unsafe {
             let charged = self.ledger().charge_at_once(self.payer(), growth);
@@ -72,7 +72,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         (old, new): (Layout, Layout),
         resize: impl FnOnce() -> *mut u8,
     ) -> Answer {
-        let ledger = self.ledger();
+        let (ledger, _deferred) = (self.ledger(), self.ledger().defer_kills());
         // SAFETY: the block is live. Its tag is read first, since resizing may cut it off.
         let owner = unsafe { self.owner(block, old) };
         // To a sampler the block is freed, and is live again if the backend fails.
@@ -84,9 +84,9 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
             }
             resized
         };
-        let growth = bytes(new) - bytes(old);
+        let growth = bytes::<B>(new) - bytes::<B>(old);
         if growth > 0 {
-            let old = OldBlock { owner, bytes: bytes(old) };
+            let old = OldBlock { owner, bytes: bytes::<B>(old) };
             // SAFETY: the contracts are the same.
             return unsafe { self.grow_block(Growth::new(requested, growth, old), new, resize) };
         }
@@ -111,6 +111,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         class: Layout,
         obtain: impl FnOnce() -> *mut u8,
     ) -> Answer {
+        let _deferred = self.ledger().defer_kills();
         let (block, owner) = self.ledger().charge_around(self.payer(), growth, obtain)?;
         if !block.is_null() {
             // SAFETY: the block is live, and has this class.
@@ -126,10 +127,11 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `block` is a live block of this allocator and class.
     #[inline(always)]
     unsafe fn free_block(&self, block: *mut u8, class: Layout) {
+        let _deferred = self.ledger().defer_kills();
         self.ledger().note_freed(block, class.size());
         // SAFETY: the contracts are the same.
         unsafe {
-            self.ledger().uncharge(self.owner(block, class), bytes(class));
+            self.ledger().uncharge(self.owner(block, class), bytes::<B>(class));
             self.source().free(block, class);
         }
     }

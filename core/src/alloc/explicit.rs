@@ -116,14 +116,15 @@ impl<'a, B: Backend, P: Platform, S: Storage> Allocator<'a, B, P, S> {
         self.explain(answer, new)
     }
 
-    /// Charges `tracker` from now on, and moves `bytes` to it: all that this allocator will free.
+    /// Charges `tracker` from now on, and moves to it all that this allocator will free: so many
+    /// `blocks`, whose classes add up to `bytes`.
     #[cfg(feature = "collections")]
     pub(crate) fn hand_over(
         &mut self,
-        bytes: usize,
+        (bytes, blocks): (usize, usize),
         tracker: &Tracker<'a, P, S>,
     ) -> Result<(), Error> {
-        self.tracker.hand_over(bytes, tracker)
+        self.tracker.hand_over(bytes + blocks * B::HEADER_BYTES, tracker)
     }
 
     /// The size class of a request. An empty request is its own.

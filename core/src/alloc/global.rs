@@ -77,11 +77,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
                 unlikely();
                 return Self::allocate_slowly(layout, zeroed, self);
             }
-            let Some(owner) = self.count_charge(bytes(class)) else {
+            let Some(owner) = self.count_charge(bytes::<B>(class)) else {
                 unlikely();
                 return Self::charge_slowly(block, layout, self);
             };
-            Self::set_tag(block, class.size(), owner);
+            self.set_tag(block, class, owner);
             block
         }
     }
@@ -112,7 +112,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let is_counted = self.ledger.with_context(
             #[inline(always)]
             |context| {
-                context.is_some_and(|context| charging.count_free(context, owner, bytes(class)))
+                context
+                    .is_some_and(|context| charging.count_free(context, owner, bytes::<B>(class)))
             },
         );
         if is_counted {
@@ -162,8 +163,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             }
             let grown = self.backend.resize(block, old, new.size());
             if !grown.is_null() {
-                Self::set_tag(grown, new.size(), owner);
-                let growth = Change::uniform(owner, bytes(new) - bytes(old));
+                self.set_tag(grown, new, owner);
+                let growth = Change::uniform(owner, bytes::<B>(new) - bytes::<B>(old));
                 self.ledger
                     .with_context(|context| self.ledger.charging.commit(context, &growth, false));
             }

@@ -22,7 +22,8 @@ use crate::batch::SMALL_BELOW;
 use crate::platform::Backend;
 use crate::tree::CAPACITY;
 
-/// The layout that the backend is given for `size` bytes. Its size is what the block counts as.
+/// The layout that the backend is given for `size` bytes. With the backend's header, its size is
+/// what the block counts as.
 #[inline(always)]
 fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layout> {
     let layout = |size: usize| {
@@ -35,16 +36,17 @@ fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layou
 
 /// The class of `size` bytes with the alignment of `like`, if it is small and known without a call.
 #[inline(always)]
-fn small_class(backend: &impl Backend, size: usize, like: Layout) -> Option<Layout> {
-    let usable = backend.usable_size_inline(size, like.align()).filter(|it| *it < SMALL_BELOW)?;
+fn small_class<B: Backend>(backend: &B, size: usize, like: Layout) -> Option<Layout> {
+    let is_small = |usable: &usize| *usable < SMALL_BELOW.saturating_sub(B::HEADER_BYTES);
+    let usable = backend.usable_size_inline(size, like.align()).filter(is_small)?;
     // SAFETY: the alignment is a layout's, and the size is small.
     Some(unsafe { Layout::from_size_align_unchecked(usable, like.align()) })
 }
 
 /// What a block of this size class counts as.
 #[inline(always)]
-fn bytes(class: Layout) -> isize {
-    class.size() as isize
+fn bytes<B: Backend>(class: Layout) -> isize {
+    (class.size() + B::HEADER_BYTES) as isize
 }
 
 /// A new block of a size class, or null.

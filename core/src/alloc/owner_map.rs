@@ -33,7 +33,7 @@ impl OwnerMap for () {
 }
 
 const PAGE_BITS: u32 = 12;
-/// Systems map above 2^48 only on request. Some put a pointer's own tag in its top byte.
+/// What one directory covers. A process has addresses above 2^48 only on request, but a kernel does.
 const ADDRESS_BITS: u32 = if cfg!(loom) {
     15
 } else if usize::BITS < 48 {
@@ -41,6 +41,7 @@ const ADDRESS_BITS: u32 = if cfg!(loom) {
 } else {
     48
 };
+/// Some systems put a pointer's own tag in its top byte.
 const ADDRESS_MASK: usize = (u64::MAX >> 8) as usize;
 const LEAF_BITS: u32 = if cfg!(loom) { 2 } else { 18 };
 const LEAVES: usize = 1 << (ADDRESS_BITS - PAGE_BITS - LEAF_BITS);
@@ -58,15 +59,19 @@ impl_empty!([] Leaf { owners, is_written });
 
 type Directory = [AtomicPtr<Leaf>; LEAVES];
 
+/// The directories of higher addresses, by the bits between [`ADDRESS_BITS`] and the top byte.
+type HighDirectories = [AtomicPtr<Directory>; if cfg!(loom) { 2 } else { 256 }];
+
 /// A two-level array that is mapped as it is needed. Only the pages that are written take memory:
 /// 4 bytes for each 4 KiB of address space that holds large blocks.
 pub struct PageOwners<M: Pages> {
     directory: AtomicPtr<Directory>,
+    high: AtomicPtr<HighDirectories>,
     /// Two threads may both count a page, which makes the figure a little high.
     written_pages: AtomicUsize,
     pages: PhantomData<fn() -> M>,
 }
-impl_empty!([M: Pages] PageOwners<M> { directory, written_pages, pages });
+impl_empty!([M: Pages] PageOwners<M> { directory, high, written_pages, pages });
 
 impl<M: Pages> PageOwners<M> {
     /// The array that `place` points to. With `create`, a missing one is mapped.
@@ -107,12 +112,22 @@ impl<M: Pages> PageOwners<M> {
         }
     }
 
+    #[cold]
+    fn high_directory(&self, index: usize, create: bool) -> Option<&AtomicPtr<Directory>> {
+        // SAFETY: the array holds atomics, for which zero bits are null.
+        unsafe { Self::array(&self.high, create) }?.get(index)
+    }
+
     #[inline]
     fn entry(&self, address: usize, create: bool) -> Option<&AtomicU32> {
         let page = (address & ADDRESS_MASK) >> PAGE_BITS;
+        let directory: &AtomicPtr<Directory> = match (page >> LEAF_BITS) / LEAVES {
+            0 => &self.directory,
+            high => self.high_directory(high, create)?,
+        };
         // SAFETY: both arrays hold atomics, for which zero bits are null or the root.
         let leaf = unsafe {
-            Self::array(Self::array(&self.directory, create)?.get(page >> LEAF_BITS)?, create)?
+            Self::array(Self::array(directory, create)?.get((page >> LEAF_BITS) % LEAVES)?, create)?
         };
         let index = page % leaf.owners.len();
         if let Some(is_written) = leaf.is_written.get(index / PAGE_ENTRIES)
@@ -146,13 +161,17 @@ impl<M: Pages> OwnerMap for PageOwners<M> {
 
 impl<M: Pages> Drop for PageOwners<M> {
     fn drop(&mut self) {
-        let directory = self.directory.load(Relaxed);
+        let high: *mut HighDirectories = self.high.load(Relaxed);
         // SAFETY: each array came from `install`, and no borrow of the map is left.
         unsafe {
-            for leaf in directory.as_ref().into_iter().flatten() {
-                Self::unmap(leaf.load(Relaxed));
+            for directory in high.as_ref().into_iter().flatten().chain([&self.directory]) {
+                let directory: *mut Directory = directory.load(Relaxed);
+                for leaf in directory.as_ref().into_iter().flatten() {
+                    Self::unmap(leaf.load(Relaxed));
+                }
+                Self::unmap(directory);
             }
-            Self::unmap(directory);
+            Self::unmap(high);
         }
     }
 }

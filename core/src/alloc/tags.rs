@@ -1,7 +1,8 @@
 //! Where a global allocator writes a block's owner down.
 //!
 //! A small block ends in a tag, in the last bytes of its size class, where a `free` that has only
-//! the pointer can find it too. A large one has an entry in the ledger's [`OwnerMap`].
+//! the pointer can find it too. A large one has an entry in the ledger's [`OwnerMap`]. A backend that
+//! [keeps owners](Backend::KEEPS_OWNERS) does so for every block, in place of both.
 
 use core::alloc::Layout;
 use core::ptr;
@@ -18,8 +19,10 @@ use crate::tracker::{CurrentScope, Ledger, OwnerMap, Payer, Storage};
 struct Unaligned<T>(T);
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
-    const TAG_BYTES: usize = if TAGGED { S::TAG_BYTES } else { 0 };
-    const LEAST_MAPPED: usize = if TAGGED { S::OwnerMap::LEAST_BLOCK } else { usize::MAX };
+    const WRITES_OWNERS: bool = TAGGED && !B::KEEPS_OWNERS;
+    const TAG_BYTES: usize = if Self::WRITES_OWNERS { S::TAG_BYTES } else { 0 };
+    const LEAST_MAPPED: usize =
+        if Self::WRITES_OWNERS { S::OwnerMap::LEAST_BLOCK } else { usize::MAX };
 
     /// The size class of a request, tag included.
     #[inline(always)]
@@ -73,14 +76,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     /// # Safety
-    /// `block` is the backend's pointer to a live block of `size` bytes, which is not mapped.
+    /// `block` is the backend's pointer to a live block of this class, which is not mapped.
     #[inline(always)]
-    pub(super) unsafe fn set_tag(block: *mut u8, size: usize, owner: u32) {
+    pub(super) unsafe fn set_tag(&self, block: *mut u8, class: Layout, owner: u32) {
         block.expose_provenance(); // See `whole_block`.
+        if TAGGED && B::KEEPS_OWNERS {
+            // SAFETY: the contracts are the same.
+            return unsafe { self.backend.set_owner(block, class, owner) };
+        }
         // SAFETY: the class has room for a tag after the bytes that were asked for. The write is
         // volatile, or the optimiser may take one just before a free for a dead store.
         unsafe {
-            let place = block.add(size - Self::TAG_BYTES);
+            let place = block.add(class.size() - Self::TAG_BYTES);
             match Self::TAG_BYTES {
                 0 => {}
                 1 => place.write_volatile(owner as u8),
@@ -122,6 +129,10 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Blocks<B, P, S>
         if Self::is_mapped(class) {
             return self.ledger.owner_map.get(block.addr());
         }
+        if TAGGED && B::KEEPS_OWNERS {
+            // SAFETY: the block is live, and `set_tag` has set its owner.
+            return unsafe { self.backend.owner(block, class) };
+        }
         let mut tag = [0; 4];
         // SAFETY: `set_tag` wrote these bytes, which lie beyond what the user may touch.
         unsafe {
@@ -135,11 +146,11 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Blocks<B, P, S>
     unsafe fn set_owner(&self, block: *mut u8, class: Layout, owner: u32) {
         if !Self::is_mapped(class) {
             // SAFETY: the block is live, and has this class.
-            return unsafe { Self::set_tag(block, class.size(), owner) };
+            return unsafe { self.set_tag(block, class, owner) };
         }
         block.expose_provenance(); // See `whole_block`.
         if !self.ledger.owner_map.set(block.addr(), owner) {
-            self.give_to_root(owner, bytes(class));
+            self.give_to_root(owner, bytes::<B>(class));
         }
     }
 }

@@ -48,6 +48,12 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     pub const unsafe fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
         const { assert!(S::TAG_BYTES == size_of_val(&NOBODY), "the ledger's tags are too narrow") };
         const { assert!(SMALL_BELOW <= S::OwnerMap::LEAST_BLOCK, "`free` looks for a tag") };
+        const {
+            assert!(
+                !B::KEEPS_OWNERS && B::HEADER_BYTES == 0,
+                "`free` goes by the tag and the class"
+            )
+        };
         Self { tracked: Tracked::with(ledger, backend), uncounted: empty!() }
     }
 

@@ -115,7 +115,9 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
 
     #[inline(never)]
     fn uncharge_without_batch(&self, owner: u32, bytes: isize, from_depth: u32) {
-        self.tree.uncharge_directly(self.tree.known_owner(owner), bytes, from_depth);
+        if !(self.is_suspect(owner, bytes) && self.is_impossible(owner, bytes)) {
+            self.tree.uncharge_directly(self.tree.known_owner(owner), bytes, from_depth);
+        }
     }
 
     fn end_own_lease(&self, context: Option<&Context>, node: NodeRef<'_, S>) {
@@ -197,23 +199,22 @@ impl<P: Platform, S: BatchTables> Deferring<P, S> for Batching<P, S> {
         self.recall_once(ledger_lock, node, f)
     }
 
-    fn recall_all(&self, ledger_lock: &Slots) {
-        for batch in self.started(ledger_lock) {
-            let mut leases = batch.leases.lock(P::relax);
-            for index in leases.taken {
-                self.recall_lease(&batch.counter, &mut leases, index);
-            }
-            self.withdraw(&mut leases.contribution);
+    fn recall_batch(&self, ledger_lock: &Slots, index: usize) -> bool {
+        let Some(batch) = self.started_at(ledger_lock, index) else { return false };
+        let mut leases = batch.leases.lock(P::relax);
+        for index in leases.taken {
+            self.recall_lease(&batch.counter, &mut leases, index);
         }
+        self.withdraw(&mut leases.contribution);
+        true
     }
 
     fn end_leases(&self, ledger_lock: &Slots, dropped: NodeRef<'_, S>) {
         self.end_dropped_leases(ledger_lock, dropped);
     }
 
-    fn set_budget(&self, ledger_lock: &Slots, per_cpu: usize, buffer: usize) {
+    fn set_budget(&self, _ledger_lock: &Slots, per_cpu: usize, buffer: usize) {
         self.budget.set(per_cpu, buffer);
-        self.recall_all(ledger_lock);
     }
 
     fn mapped_bytes(&self, ledger_lock: &Slots) -> usize {

@@ -23,14 +23,21 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         from_depth: u32,
     ) {
         let (tree, counter, mut leases) = (&self.tree, &own.counter, own.lock::<P>());
-        let is_in_lane = from_depth == 0
-            && !counter.is_for(owner)
-            && leases.end_lane(tree, counter)
-            && (leases
+        let may_open_lane =
+            from_depth == 0 && !counter.is_for(owner) && leases.end_lane(tree, counter);
+        if may_open_lane
+            && leases
                 .find_by_hint(owner)
                 .is_some_and(|key| leases.open_lane(counter, owner, key, bytes))
-                || leases.lease_and_open_lane(tree, counter, owner, bytes));
-        if !is_in_lane {
+        {
+            return;
+        }
+        if self.is_suspect(owner, bytes) {
+            drop(leases);
+            if !self.is_impossible(owner, bytes) {
+                self.uncharge_in_leases(own, own.lock::<P>(), owner, bytes, from_depth);
+            }
+        } else if !(may_open_lane && leases.lease_and_open_lane(tree, counter, owner, bytes)) {
             self.uncharge_in_leases(own, leases, owner, bytes, from_depth);
         }
     }

@@ -8,6 +8,12 @@ use super::{BatchTables, Batching, LeasesGuard, OwnBatch};
 use crate::platform::Platform;
 use crate::tree::{Change, LockedNode, NodeRef};
 
+/// Whether `bytes`, charged or freed, are more than the widest window on `node` from end to end.
+#[inline(always)]
+fn is_beyond_any_window<S: BatchTables>(node: NodeRef<'_, S>, bytes: isize) -> bool {
+    bytes.abs() > 2 * node.cap()
+}
+
 /// The owner's locked batch, with the counter flushed into the leases and at 0.
 /// [`LockedBatch::finish`] must follow, to open the counter for what the leases then hold.
 pub struct LockedBatch<'b, P: Platform, S: BatchTables> {
@@ -139,6 +145,10 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         was_reserved: bool,
         may_evict_count: bool,
     ) -> bool {
+        if is_beyond_any_window(node, bytes) {
+            self.lock_flushed(node).add_directly(if was_reserved { 0 } else { bytes }, bytes);
+            return false;
+        }
         let (tree, leases) = (&self.batching.tree, &mut *self.leases);
         let is_index_taken = leases.counted.count.leases.contains(LeaseKey::of(node).index())
             && !may_evict_count
@@ -168,6 +178,9 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         node: NodeRef<'b, S>,
         bytes: isize,
     ) -> Result<(), LockedNode<'b, P, S>> {
+        if is_beyond_any_window(node, bytes) && bytes <= node.room() {
+            return Err(self.lock_flushed(node));
+        }
         let (tree, leases) = (&self.batching.tree, &mut *self.leases);
         let is_covered = leases.find(node).is_some_and(|index| leases.at(index).covers(bytes));
         if is_covered && !node.is_overdrawn() {
@@ -182,6 +195,21 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
             leases.end_locked(&mut locked, index);
         }
         Err(locked)
+    }
+
+    /// Locks `node`, and flushes the lease on it, so that the peak sees things in order. The lease
+    /// stays, since ending it and taking it again would double the time that interrupts are masked.
+    #[inline(always)]
+    fn lock_flushed<'n>(&mut self, node: NodeRef<'n, S>) -> LockedNode<'n, P, S>
+    where
+        'b: 'n,
+    {
+        let mut locked = self.batching.tree.lock(node);
+        let lease = self.leases.find(node).map(|index| self.leases.at_mut(index));
+        if let Some(lease) = lease.filter(|lease| (lease.deferred, lease.high) != (0, 0)) {
+            lease.flush_and_keep_window(&mut locked);
+        }
+        locked
     }
 
     /// Turns part of a charge window into a reservation, which no recall can take back. The node's

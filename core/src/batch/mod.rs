@@ -30,6 +30,7 @@ mod budget;
 mod charge;
 mod counter;
 mod flush;
+mod impossible;
 mod lane;
 mod lease;
 mod lease_key;

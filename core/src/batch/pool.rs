@@ -101,6 +101,10 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         (0..self.pool.started.load(Relaxed) as usize).filter_map(|index| self.batches.get(index))
     }
 
+    pub(super) fn started_at(&self, _ledger_lock: &Slots, index: usize) -> Option<&Batch> {
+        self.batches.get(index).filter(|_| index < self.pool.started.load(Relaxed) as usize)
+    }
+
     /// The started batches, but for the one at `address`.
     #[cfg(not(loom))]
     pub(super) fn started_except(

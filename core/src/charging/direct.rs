@@ -7,7 +7,7 @@
 use super::{Charging, Deferring};
 use crate::platform::{Context, Platform};
 use crate::sync::impl_empty;
-use crate::tree::{Change, NodeRef, Refusal, Tables, Tree};
+use crate::tree::{Change, Extras, NodeRef, Refusal, Tables, Tree};
 
 /// A tree with no batches.
 pub struct Direct<P, S: Tables> {
@@ -77,6 +77,10 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     pub fn uncharge_directly(&self, owner: u32, bytes: isize, from_depth: u32) {
         let _ledger = self.lock_ledger_if_shared();
         let heir = self.heir_of(owner);
+        // With batches, only a recall can tell, and the caller has seen to that.
+        if !S::Extras::IS_FULL && bytes > self.most_owned(owner, self.node(heir)) {
+            return self.count_impossible_credit();
+        }
         self.uncharge_records(owner, self.node(heir), bytes);
         match from_depth {
             0 => self.add_upwards(heir, -bytes, -bytes),

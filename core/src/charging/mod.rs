@@ -116,8 +116,16 @@ pub trait Deferring<P: Platform, S: Tables>: Empty + Sync {
         f()
     }
 
+    /// Flushes every lease of the batch at `index`. Returns false if there is no such batch.
+    fn recall_batch(&self, _ledger_lock: &Slots, _index: usize) -> bool {
+        false
+    }
+
     /// Flushes every lease of every batch.
-    fn recall_all(&self, _ledger_lock: &Slots) {}
+    #[cfg(not(loom))]
+    fn recall_all(&self, ledger_lock: &Slots) {
+        (0..).find(|index| !self.recall_batch(ledger_lock, *index));
+    }
 
     /// Ends the leases on a dropped tracker, as far as that can be done without their owners.
     #[inline(always)]

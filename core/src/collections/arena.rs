@@ -201,7 +201,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Arena<Allocator<'l, B, P, S>> {
     /// # Errors
     /// As for [`Charge::move_to`](crate::Charge::move_to). Nothing has moved.
     pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
-        self.source.hand_over(self.allocated_bytes(), tracker)
+        self.source.hand_over((self.allocated_bytes(), self.chunks().count()), tracker)
     }
 }
 

@@ -274,7 +274,7 @@ impl<'l, T: Pod, B: Backend, P: Platform, S: Storage, const ALIGN: usize, const 
     /// # Errors
     /// As for [`Charge::move_to`](crate::Charge::move_to). Nothing has moved.
     pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
-        self.source.hand_over(self.block_size, tracker)
+        self.source.hand_over((self.block_size, (self.block_size > 0).into()), tracker)
     }
 }
 

@@ -132,7 +132,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> BlockPool<Allocator<'l, B, P, S>> 
     /// # Errors
     /// As for [`Charge::move_to`](crate::Charge::move_to). Nothing has moved.
     pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
-        self.source.hand_over(self.layout.size(), tracker)
+        self.source.hand_over((self.layout.size(), (self.layout.size() > 0).into()), tracker)
     }
 }
 

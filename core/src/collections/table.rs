@@ -255,7 +255,8 @@ impl<'l, K, V, B: Backend, P: Platform, S: Storage, H>
     /// # Errors
     /// As for [`Charge::move_to`](crate::Charge::move_to). Nothing has moved.
     pub fn move_to(&mut self, tracker: &Tracker<'l, P, S>) -> Result<(), Error> {
-        self.source.hand_over(self.allocated_bytes(), tracker)?;
+        let blocks: usize = self.partitions.iter().filter(|it| it.allocated_bytes() > 0).count();
+        self.source.hand_over((self.allocated_bytes(), blocks), tracker)?;
         self.partitions.iter_mut().for_each(|partition| partition.rebind(self.source.clone()));
         Ok(())
     }

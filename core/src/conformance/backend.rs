@@ -44,7 +44,7 @@ fn class(backend: &impl Backend, size: usize, align: usize) -> Result<Layout, Vi
 }
 
 /// Takes a block of the class `first`, and resizes it to `second`. A failure may leak it.
-fn check_block(backend: &impl Backend, first: Layout, second: Layout) -> Result<(), Violation> {
+fn check_block<B: Backend>(backend: &B, first: Layout, second: Layout) -> Result<(), Violation> {
     // SAFETY: both layouts are classes of one alignment. Each block is used only while it is live
     // and within its class, and only bytes that were written are read.
     unsafe {
@@ -72,6 +72,13 @@ fn check_block(backend: &impl Backend, first: Layout, second: Layout) -> Result<
             all_are(block, first.size().min(second.size()), 0x5a),
             "a resize keeps the contents",
         )?;
+        if B::KEEPS_OWNERS {
+            backend.set_owner(block, second, 1);
+            backend.set_owner(neighbour, first, 2);
+            block.write_bytes(0xa5, second.size());
+            let owners = (backend.owner(block, second), backend.owner(neighbour, first));
+            require(owners == (1, 2), "each block keeps its owner, outside its usable bytes")?;
+        }
         backend.free(neighbour, first);
         backend.free(block, second);
     }

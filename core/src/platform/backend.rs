@@ -16,6 +16,14 @@ pub unsafe trait Backend {
     /// Whether its blocks may come from `malloc`, which `heapledger-malloc` would count again.
     const MAY_CALL_MALLOC: bool = true;
 
+    /// What a block takes of the heap beyond its size class. It is charged with the block.
+    const HEADER_BYTES: usize = 0;
+
+    /// Whether it keeps each block's owner itself, as in a slab's descriptor or a side array. Blocks
+    /// then carry no tag, and so keep their size. It must implement [`set_owner`](Self::set_owner)
+    /// and [`owner`](Self::owner).
+    const KEEPS_OWNERS: bool = false;
+
     /// The size class of a request: at least its size, and `None` if there is none. The answer
     /// for a layout never changes, never falls as the size rises, and is its own size class.
     fn usable_size(&self, layout: Layout) -> Option<usize>;
@@ -35,6 +43,28 @@ pub unsafe trait Backend {
     unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
         let _ = block;
         None
+    }
+
+    /// Stores the owner of a block that is new or was just resized. It is less than the number of
+    /// trackers and dropped owners that the ledger has room for.
+    ///
+    /// # Safety
+    /// `block` is a live block of this backend, with this layout.
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) {
+        const { assert!(!Self::KEEPS_OWNERS, "a backend that keeps owners implements `set_owner`") };
+        let _ = (block, layout, owner);
+    }
+
+    /// What [`set_owner`](Self::set_owner) last stored for a block.
+    ///
+    /// # Safety
+    /// `block` is a live block of this backend with this layout, and has had its owner set.
+    #[inline(always)]
+    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
+        const { assert!(!Self::KEEPS_OWNERS, "a backend that keeps owners implements `owner`") };
+        let _ = (block, layout);
+        0
     }
 
     /// A new block, or null.

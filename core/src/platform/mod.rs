@@ -1,18 +1,24 @@
 //! The hooks that a port supplies: facts about the machine, and no policy.
 
+#[cfg(not(loom))]
+mod adapters;
 mod backend;
 mod context;
+mod task;
 
 use core::time::Duration;
 
+#[cfg(not(loom))]
+pub use adapters::{CheckedTags, Padded};
 pub use backend::{Backend, Pages, Plain};
 pub use context::{Context, Request, ScopeState};
+pub use task::{StackedHandle, Task};
 
 /// How the ledger finds out who is running. No method may unwind.
 ///
 /// # Safety
-/// [`with_context`](Self::with_context) must keep the rules stated there, and
-/// [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds.
+/// [`with_context`](Self::with_context) and [`running_task`](Self::running_task) must keep the rules
+/// stated there, and [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds.
 pub unsafe trait Platform: Sync + Sized {
     /// The platform of a new ledger, which stores it.
     const NEW: Self;
@@ -70,5 +76,35 @@ pub unsafe trait Platform: Sync + Sized {
     /// called then. No lock is held. It may allocate: those blocks are the root's, and are forced.
     fn adopt_context(&self) -> bool {
         true
+    }
+
+    /// Hears that the victim rule has chosen the tracker with this [`id`](crate::Tracker::id), so
+    /// that the port can wake or kill a task that is asleep and would reach no checkpoint.
+    ///
+    /// It is called from the checkpoint or the arbiter that chose, with no lock held and the
+    /// tracker kept. It may use the ledger, but kills are [deferred](Self::defer_kills).
+    #[inline]
+    fn notify_victim(&self, id: u32) {
+        let _ = id;
+    }
+
+    /// For a port that kills tasks at arbitrary points: keeps the running task from being killed
+    /// until the matching [`allow_kills`](Self::allow_kills), as by suspending the scheduler.
+    ///
+    /// Pairs nest, and may be made in a handler or inside [`with_context`](Self::with_context). The
+    /// backend and wakers are called between the two. It must not allocate or block.
+    #[inline(always)]
+    fn defer_kills(&self) {}
+
+    /// Ends one [`defer_kills`](Self::defer_kills).
+    #[inline(always)]
+    fn allow_kills(&self) {}
+
+    /// For such a port: the running task's [`Task`], to be given to
+    /// [`Ledger::reap`](crate::Ledger::reap) if it is killed. A handler gives that of the task that
+    /// it interrupted, or `None`. It serves one task, and stays in place for as long as that runs.
+    #[inline(always)]
+    fn running_task(&self) -> Option<&Task> {
+        None
     }
 }

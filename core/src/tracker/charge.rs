@@ -2,7 +2,9 @@
 
 use core::{fmt, ptr};
 
-use super::{Growth, Ledger, NamedTracker, Storage, Tracker};
+use super::lazy_error::Failure;
+use super::payer::RawCharge;
+use super::{Growth, LazyError, Ledger, NamedTracker, Payer, Storage, Tracker};
 use crate::charging::Charging;
 use crate::error::Error;
 use crate::platform::Platform;
@@ -107,31 +109,8 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
 
     #[inline]
     fn charge_now(&self, bytes: usize, is_refusable: bool) -> Result<Tag, Error> {
-        let (ledger, root) = (self.ledger, self.tree().root());
-        let growth = countable(bytes).ok_or(Error::TooLarge)?;
-        // No backend vouches for the size, so the counters' range must be checked here. A refusable
-        // charge is checked against it as against a limit.
-        let will_be_checked =
-            || is_refusable && ledger.with_context(|context| ledger.are_refusals_on(context));
-        if root.used() > CAPACITY - growth && !will_be_checked() {
-            return Err(Error::TooLarge);
-        }
-        if bytes > 0 {
-            self.charge_growth(Growth::new(bytes, growth, OldBlock::NONE), is_refusable)?;
-        }
-        // Two huge charges can pass that check together.
-        if growth > CAPACITY / 16 && root.used() > CAPACITY {
-            ledger.credit(Tag(self.id), bytes);
-            return Err(Error::TooLarge);
-        }
-        Ok(Tag(self.id))
-    }
-
-    #[inline(always)]
-    fn charge_growth(&self, growth: Growth, is_refusable: bool) -> Result<(), Error> {
-        let charged =
-            self.ledger.charge_at_once(NamedTracker { id: self.id, is_refusable }, growth);
-        charged.map(drop).map_err(|refusal| self.ledger.refusal_error(refusal))
+        let charged = self.ledger.charge_raw(NamedTracker { id: self.id, is_refusable }, bytes);
+        charged.map_err(|failure| self.ledger.error(failure))
     }
 
     /// Moves `bytes` that are charged to this tracker to `next`, and becomes a handle on `next`.
@@ -141,7 +120,11 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
             next.charge_now(bytes, true)?;
             self.ledger.credit(Tag(self.id), bytes);
         } else if bytes > 0 && self != next {
-            next.charge_growth(Growth::new(bytes, 0, old), true)?;
+            let growth: Growth = Growth::new(bytes, 0, old);
+            let charged = self
+                .ledger
+                .charge_at_once(NamedTracker { id: next.id, is_refusable: true }, growth);
+            charged.map_err(|refusal| self.ledger.refusal_error(refusal))?;
         }
         *self = next.clone();
         Ok(())
@@ -154,7 +137,21 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// # Errors
     /// [`Error::Refused`] or [`Error::TooLarge`].
     pub fn try_charge(&self, bytes: usize) -> Result<Tag, Error> {
-        self.current().charge_now(bytes, true)
+        let charged = self.charge_raw(RawCharge { is_refusable: true }, bytes);
+        charged.map_err(|failure| {
+            let _deferred = self.defer_kills();
+            Error::from(LazyError { keeper: self.current(), failure })
+        })
+    }
+
+    /// [`try_charge`](Self::try_charge) for a small stack: a refusal builds no path until it is printed.
+    ///
+    /// # Errors
+    /// As for `try_charge`.
+    #[inline]
+    pub fn try_charge_lazily(&self, bytes: usize) -> Result<Tag, LazyError<'_, P, S>> {
+        let charged = self.charge_raw(RawCharge { is_refusable: true }, bytes);
+        charged.map_err(|failure| LazyError { keeper: self.current(), failure })
     }
 
     /// Charges the current scope whatever the limits are, and returns the tag to
@@ -163,11 +160,34 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// # Errors
     /// [`Error::TooLarge`].
     pub fn charge(&self, bytes: usize) -> Result<Tag, Error> {
-        self.current().charge_now(bytes, false)
+        self.charge_raw(RawCharge { is_refusable: false }, bytes).map_err(|_| Error::TooLarge)
     }
 
-    /// Credits all or part of a raw charge, from any context. Crediting bytes that were not
-    /// charged under this tag makes the figures wrong.
+    #[inline(always)]
+    fn charge_raw(&self, payer: impl Payer, bytes: usize) -> Result<Tag, Failure> {
+        let (root, counted) = (self.tree().root(), countable(bytes).ok_or(Failure::TooLarge)?);
+        let terms = || self.with_context(|context| payer.terms(self, context, bytes));
+        // No backend vouches for the size, so the counters' range must be checked here. A refusable
+        // charge is checked against it as against a limit.
+        if root.used() > CAPACITY - counted && !terms().is_refusable {
+            return Err(Failure::TooLarge);
+        }
+        if bytes == 0 {
+            return Ok(Tag(terms().id));
+        }
+        let growth: Growth = Growth::new(bytes, counted, OldBlock::NONE);
+        let tag: Tag = Tag(self.charge_at_once(payer, growth).map_err(Failure::Refused)?);
+        // Two huge charges can pass that check together.
+        if counted > CAPACITY / 16 && root.used() > CAPACITY {
+            self.credit(tag, bytes);
+            return Err(Failure::TooLarge);
+        }
+        Ok(tag)
+    }
+
+    /// Credits all or part of a raw charge, from any context. A credit of more than the tag's
+    /// tracker holds is left out and [counted](Self::impossible_credits). Any other of bytes that were
+    /// not charged under this tag makes the figures wrong.
     #[inline]
     pub fn credit(&self, tag: Tag, bytes: usize) {
         if let Some(bytes @ 1..) = countable(bytes) {

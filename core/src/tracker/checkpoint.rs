@@ -21,6 +21,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// [`Error::Cancelled`] if the tracker or an ancestor is cancelled, and [`Error::OverLimit`]
     /// if the tracker is over its own limit now.
     pub fn checkpoint(&self) -> Result<(), Error> {
+        let _deferred = self.defer_kills();
         // A switch to the same scope flushes any forced charge that slipped past a recall.
         self.with_context(|context| {
             context.map(|context| self.charging.switch(context, ROOT, ROOT))
@@ -37,6 +38,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     /// Wakes the futures that wait in `cancelled` and its descendants. See [`Tracker::park`].
     pub(crate) fn wake_subtree(&self, cancelled: NodeRef<'_, S>) {
+        let _deferred = self.defer_kills();
         let mut nodes = self.tree().subtree(cancelled);
         let mut at = nodes.next();
         repeat_despite_panic(|| {
@@ -102,6 +104,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
 
     #[cold]
     fn check_closely(&self) -> Result<(), Error> {
+        let _deferred = self.ledger.defer_kills();
         self.check_cancelled()?;
         if let Some(used) = self.ledger.usage_over_limit(self.node()) {
             return Err(Error::OverLimit {

@@ -43,6 +43,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     #[inline(never)]
     fn release_child(&self, id: u32) {
+        let _deferred = self.defer_kills();
         let (tree, slot) = (self.tree(), self.tree().slot_of(id));
         if tree.node_in(slot).release() && S::Extras::IS_FULL {
             self.drop_tracker(slot);
@@ -161,6 +162,7 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     /// The events at and beneath this tracker since it was built.
     /// [`Fixed`](crate::Fixed) storage counts only the refusals and cancellations of present ones.
     pub fn totals(&self) -> Totals {
+        let _deferred = self.ledger.defer_kills();
         self.tree().totals(self.node())
     }
 

@@ -98,11 +98,16 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// each thread. The defaults are 8 MiB and 32 KiB. With `per_cpu` 0, only caps bound the lag.
     pub fn set_budget(&self, per_cpu: usize, buffer: usize) {
         self.locked(|lock| self.charging.set_budget(lock, per_cpu, buffer));
+        self.flush();
     }
 
     /// Adds what every context has deferred to the trackers, without waiting for any of them.
     pub fn flush(&self) {
-        self.locked(|lock| self.charging.recall_all(lock));
+        // One batch at a time, so that interrupts are not masked for longer with more CPUs.
+        let mut index: usize = 0;
+        while S::Extras::IS_FULL && self.locked(|lock| self.charging.recall_batch(lock, index)) {
+            index += 1;
+        }
     }
 
     /// The memory that the ledger itself takes, which no tracker is charged for: its own value, and

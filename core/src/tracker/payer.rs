@@ -44,6 +44,26 @@ impl Payer for NamedTracker {
     }
 }
 
+/// A raw charge for the current scope. The scope has a handle on its tracker, so none is taken.
+#[derive(Clone, Copy)]
+pub struct RawCharge {
+    pub is_refusable: bool,
+}
+
+impl Payer for RawCharge {
+    #[inline(always)]
+    fn terms<P: Platform, S: Storage>(
+        self,
+        ledger: &Ledger<P, S>,
+        context: Option<&Context>,
+        _: usize,
+    ) -> Terms {
+        let scope: ScopeState = ledger.visible_scope(context);
+        let is_refusable: bool = self.is_refusable && !scope.has(ScopeState::REFUSALS_OFF);
+        Terms { id: scope.id(), is_refusable, is_asked_about: false }
+    }
+}
+
 /// A global allocator's request: the current scope's, or the root's unless `IS_TAGGED`. It is
 /// forced unless the scope is asking about it, or it reaches a tracker's threshold.
 #[derive(Clone, Copy)]

@@ -1,6 +1,10 @@
 //! Letting a global allocator refuse one request, and finding out afterwards why it did.
 
-use super::{Ledger, Storage, Tracker};
+use core::mem::ManuallyDrop;
+
+use super::kills::KillsDeferred;
+use super::lazy_error::Failure;
+use super::{LazyError, Ledger, Storage, Tracker};
 use crate::error::Error;
 use crate::platform::{Context, Platform, Request};
 use crate::tree::{CAPACITY, Refusal, reported};
@@ -46,35 +50,63 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         at_least: usize,
         f: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, Error> {
-        let (result, request) = self.ask(at_least, f);
-        result.map_err(|_| {
-            let Some(Taken(_, Request { size, refuser, used, limit })) = request else {
-                return Error::TooLarge;
-            };
-            match refuser.checked_sub(1) {
-                Some(id) => {
-                    self.refusal_error(Refusal { id, requested: size as isize, used, limit })
-                }
-                None => Error::OutOfMemory { requested: size },
-            }
-        })
+        let deferred = self.defer_kills();
+        let (result, request) = self.ask(&deferred, at_least, f);
+        result.map_err(|_| self.failure_of(request).into())
+    }
+
+    /// [`refusable`](Self::refusable) for a small stack: a refusal builds no path until it is printed.
+    ///
+    /// # Errors
+    /// As for `refusable`.
+    pub fn refusable_lazily<T, E>(
+        &self,
+        at_least: usize,
+        f: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, LazyError<'_, P, S>> {
+        let deferred = self.defer_kills();
+        let (result, request) = self.ask(&deferred, at_least, f);
+        result.map_err(|_| self.failure_of(request))
+    }
+
+    /// Why the closure that was asked about failed, given its request if it made one.
+    #[inline]
+    fn failure_of(&self, request: Option<Taken<'_, P, S>>) -> LazyError<'_, P, S> {
+        let Some(Request { size, refuser, used, limit }) =
+            request.map(|it| ManuallyDrop::new(it).1)
+        else {
+            return LazyError { keeper: self.root(), failure: Failure::TooLarge };
+        };
+        let failure: Failure = match refuser.checked_sub(1) {
+            Some(id) => Failure::Refused(Refusal { id, requested: size as isize, used, limit }),
+            None => Failure::OutOfMemory { requested: size },
+        };
+        // The request's handle on its refuser becomes the error's.
+        LazyError { keeper: Tracker { ledger: self, id: refuser.saturating_sub(1) }, failure }
     }
 
     /// Whether an allocation that `f` makes reaches this ledger. With a `Box::new`, it tells
     /// whether the ledger's allocator is the global one.
     pub fn sees(&self, f: impl FnOnce()) -> bool {
-        self.without_refusals(|| self.ask(0, f)).1.is_some()
+        self.without_refusals(|| self.ask(&self.defer_kills(), 0, f).1.is_some())
     }
 
     /// Runs `f` in a scope that is asking. Returns its result, and the request if it was made.
     #[inline]
-    fn ask<R>(&self, at_least: usize, f: impl FnOnce() -> R) -> (R, Option<Taken<'_, P, S>>) {
+    fn ask<R>(
+        &self,
+        deferred: &KillsDeferred<'_, P>,
+        at_least: usize,
+        f: impl FnOnce() -> R,
+    ) -> (R, Option<Taken<'_, P, S>>) {
         let mut request = Taken(self, Request { size: at_least, ..Request::NONE });
         request.swap();
+        let outer_refuser: u32 = request.1.refuser.saturating_sub(1);
         let restore = Restore(&mut request);
         let was_made = || self.with_context(|context| !self.visible_scope(context).is_asking());
-        let (result, was_made) =
-            self.in_scope(None, |inner, _| inner.asking(true), || (f(), was_made()));
+        let (result, was_made) = deferred.except_in(outer_refuser, || {
+            self.in_scope(None, |inner, _| inner.asking(true), || (f(), was_made()))
+        });
         drop(restore);
         (result, was_made.then_some(request))
     }
@@ -104,7 +136,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         if limit == CAPACITY {
             return Error::TooLarge;
         }
-        let tracker = Tracker::path(&self.handle(id));
+        // SAFETY: the caller's handle keeps the refuser in place (T3).
+        let tracker = unsafe { self.tree().path_text(self.tree().node(id)) };
         let [requested, used, limit] = [requested, used, limit].map(reported);
         Error::Refused { tracker, requested, used, limit }
     }

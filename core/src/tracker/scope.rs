@@ -109,6 +109,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         adjust: impl FnOnce(ScopeState, Option<ScopeState>) -> ScopeState,
         f: impl FnOnce() -> R,
     ) -> R {
+        let deferred = self.defer_kills();
         let outer = self.with_context(|context| {
             let Some(context) = context else { return ScopeState::ROOT };
             let (outer, level) = (context.scope.get(), self.platform().interrupt_level());
@@ -128,7 +129,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             outer
         });
         let _frame = Frame { ledger: self, outer };
-        f()
+        deferred.except_in(outer.id(), f)
     }
 
     /// Runs `f` with refusals off: refusable charges are granted and counted, as forced ones are.

@@ -45,7 +45,7 @@ pub use walk::Walk;
 
 use self::records::FreeRecords;
 use crate::platform::{Context, Platform};
-use crate::sync::{Guard, Lock, empty, impl_empty};
+use crate::sync::{AtomicWord, Guard, Lock, Relaxed, empty, impl_empty};
 use crate::text::Path;
 
 /// How many levels of trackers there can be below the root. It bounds the time under a lock.
@@ -111,6 +111,8 @@ pub struct Tree<P, S: Tables> {
     pub platform: P,
     /// The ledger's lock.
     slots: Lock<Slots>,
+    /// Written under the ledger's lock.
+    impossible_credits: AtomicWord,
     nodes: S::Nodes,
     records: S::Records,
     free_records: <S::Records as Records>::IfAny<Lock<FreeRecords>>,
@@ -118,6 +120,7 @@ pub struct Tree<P, S: Tables> {
 impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
     platform: P::NEW,
     slots: empty!(),
+    impossible_credits: empty!(),
     nodes: empty!(),
     records: empty!(),
     free_records: empty!(),
@@ -216,6 +219,16 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     /// Whether `node` is `top` or lies beneath it.
     pub fn is_within(&self, node: NodeRef<'_, S>, top: NodeRef<'_, S>) -> bool {
         self.path_from_slot(node.slot).any(|above| above.slot == top.slot)
+    }
+
+    pub fn impossible_credits(&self) -> usize {
+        self.impossible_credits.load(Relaxed)
+    }
+
+    /// The caller holds the ledger's lock.
+    #[inline(always)]
+    pub fn count_impossible_credit(&self) {
+        self.impossible_credits.store(self.impossible_credits().wrapping_add(1), Relaxed);
     }
 
     /// Takes the ledger's lock. The caller is inside [`Platform::with_context`].

@@ -166,6 +166,17 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         ROOT
     }
 
+    /// The most that the tracker `tag` can own, as far as the tree knows. The caller keeps its
+    /// `heir` in place.
+    #[inline(always)]
+    pub fn most_owned(&self, tag: u32, heir: NodeRef<'_, S>) -> isize {
+        let shrunk: Option<&Record> = self.record(tag).filter(|record| record.is_shrunk());
+        // Bytes that have wrapped, as on a 32-bit target, are more than any credit.
+        shrunk.map_or(heir.held(), |record| {
+            record.bytes.load(Relaxed).cast_unsigned().min(isize::MAX as usize) as isize
+        })
+    }
+
     /// Finds the node that a free of `tag` is credited to, and keeps it in place until
     /// [`Self::unpin`]. The caller holds a batch's lock throughout (T1).
     ///

@@ -41,6 +41,7 @@ fn populate(start: *mut u8, len: usize) {
 
 // SAFETY: each method is `B`'s, and prefaulting changes no byte.
 unsafe impl<B: Backend> Backend for Prefault<B> {
+    const HEADER_BYTES: usize = B::HEADER_BYTES;
     const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
 
     #[inline]

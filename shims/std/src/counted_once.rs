@@ -65,6 +65,7 @@ impl<B: Backend> CountedOnce<B> {
 
 // SAFETY: each method is the inner backend's.
 unsafe impl<B: Backend> Backend for CountedOnce<B> {
+    const HEADER_BYTES: usize = B::HEADER_BYTES;
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.0.usable_size(layout)

@@ -5,6 +5,7 @@ mod blocks;
 mod compare;
 mod failing;
 mod ops;
+mod raw;
 mod reference;
 mod world;
 

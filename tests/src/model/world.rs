@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use heapledger_core::{Batched, Builder, Charge, Error, Fixed, Growing, MAX_DEPTH};
-use heapledger_core::{Owners, Scope, Storage, Tracked};
+use heapledger_core::{Owners, Scope, Storage, Tag, Tracked};
 
 use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
@@ -89,6 +89,8 @@ pub struct World<'l, S: Kind> {
     pub actors: HashMap<usize, Actor<'l, S>>,
     pub blocks: Vec<Block<'l, S>>,
     charges: Vec<(Holding, Charge<'l, Sim, S>)>,
+    /// The charges that have no handle.
+    pub raw: Vec<(Holding, Tag)>,
 }
 
 pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
@@ -109,6 +111,7 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
         actors: HashMap::new(),
         blocks: Vec::new(),
         charges: Vec::new(),
+        raw: Vec::new(),
     };
     let take = |world: &mut World<'_, S>, step: Step| {
         fails.set(step.backend_fails);
@@ -124,13 +127,14 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     world.compare(true);
     world.actors.clear();
     world.compare(true);
-    assert_eq!(ledger.root().used(), 0);
+    assert_eq!((ledger.root().used(), ledger.impossible_credits()), (0, 0));
 }
 
 impl<'l, S: Kind> World<'l, S> {
     fn next_release(&self) -> Option<Op> {
         let free = (!self.blocks.is_empty()).then_some(Op::Free { block: 0 });
         free.or((!self.charges.is_empty()).then_some(Op::Credit { charge: 0 }))
+            .or((!self.raw.is_empty()).then_some(Op::CreditRaw { raw: 0 }))
     }
 
     /// One of the trackers that have a handle.
@@ -185,6 +189,12 @@ impl<'l, S: Kind> World<'l, S> {
                 let (holding, _) = self.charges.swap_remove(charge % self.charges.len());
                 self.replace(place, holding, Holding::NOTHING);
             }
+            Op::MakeRaw { charge } if !self.charges.is_empty() => {
+                let (holding, charge) = self.charges.swap_remove(charge % self.charges.len());
+                self.make_raw(holding, charge);
+            }
+            Op::HandToParent { raw } => self.hand_to_parent(place, raw),
+            Op::CreditRaw { raw } => self.credit_raw(place, raw),
             Op::Enter { tracker } => {
                 let (index, handle) = self.live(tracker);
                 let outer = self.ledger.swap_scope(handle.into());
@@ -234,7 +244,7 @@ impl<'l, S: Kind> World<'l, S> {
                 self.ledger.flush();
                 self.compare_published();
             }
-            Op::Credit { .. } | Op::ReadFigures => {}
+            Op::Credit { .. } | Op::MakeRaw { .. } | Op::ReadFigures => {}
         }
     }
 

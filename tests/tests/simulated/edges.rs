@@ -70,12 +70,15 @@ unsafe impl<F: Fn()> GlobalAlloc for Addresses<F> {
 const PAGE: Layout = Layout::new::<[u8; 4 * KIB]>();
 
 #[test]
-fn large_blocks_have_owners_all_over_the_address_space_and_are_the_roots_beyond_it() {
+fn large_blocks_have_owners_all_over_the_address_space() {
     let ledger: Box<SimLedger> = Box::default();
     let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(0), || ())));
     let thread = Thread::on(&ledger, 0);
-    let addresses =
-        (12..48).map(|bit| 1 << bit).chain([(1 << 48) - 4096, 0xff << 56 | 3 << 12, 1 << 48]);
+    let addresses = (12..56).map(|bit| 1 << bit).chain([
+        (1 << 48) - 4096,
+        0xff << 56 | 3 << 12,
+        usize::MAX - 8191,
+    ]);
     let blocks: Vec<_> = addresses
         .map(|address| {
             let owner = child(&ledger.root(), "owner", None);
@@ -86,7 +89,7 @@ fn large_blocks_have_owners_all_over_the_address_space_and_are_the_roots_beyond_
         .collect();
     assert_eq!(ledger.root().used_exact(), blocks.len() * PAGE.size());
     for (block, owner) in blocks {
-        assert_eq!(owner.used_exact(), if block.addr() == 1 << 48 { 0 } else { PAGE.size() });
+        assert_eq!(owner.used_exact(), PAGE.size());
         // SAFETY: the block is this heap's.
         unsafe { heap.dealloc(block, PAGE) };
         assert_eq!(owner.used_exact(), 0);

@@ -101,6 +101,7 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
             {
                 (left, outcome.victims) = (left - bytes, outcome.victims + 1);
                 outcome.unwinding = outcome.unwinding.saturating_add(bytes);
+                self.ledger.platform().notify_victim(victim.id);
                 self.ledger.wake_subtree(to_report.insert(victim).node());
             }
             Some(())

@@ -20,8 +20,11 @@ impl Rank {
     pub(super) fn of(work: Option<&Work>, bytes: isize, need: isize) -> Self {
         let soft_limit = work.and_then(|work| work.soft_limit_below(bytes));
         let mut class = soft_limit.map_or(0, |soft_limit| {
-            let ratio = ((bytes as u128) << 16).checked_div(soft_limit as u128);
-            ratio.unwrap_or(u128::MAX).min(Self::RATIO as u128) as usize
+            // The ratio has 16 bits of fraction. Linux has no division wider than a word, so what
+            // `bytes` cannot be shifted up by, the soft limit is shifted down by.
+            let up: u32 = bytes.leading_zeros().min(16);
+            let ratio = ((bytes as usize) << up).checked_div(soft_limit as usize >> (16 - up));
+            ratio.unwrap_or(usize::MAX).min(Self::RATIO)
         });
         if bytes.saturating_mul(100) >= need {
             class |= Self::WORTHWHILE;
