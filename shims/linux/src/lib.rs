@@ -3,6 +3,8 @@
 
 #![cfg(target_os = "linux")]
 
+#[cfg(feature = "file-heap")]
+mod file_heap;
 #[cfg(feature = "jemalloc")]
 mod jemalloc;
 mod loaded;
@@ -12,6 +14,8 @@ mod prefault;
 mod stay_loaded;
 mod threads;
 
+#[cfg(feature = "file-heap")]
+pub use file_heap::FileHeap;
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use loaded::Loaded;
