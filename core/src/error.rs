@@ -74,6 +74,12 @@ pub enum Error {
         /// Its length in bytes.
         len: usize,
     },
+    /// A tracker was to overflow to disk, but there is no file for that.
+    OverflowNotEnabled,
+    /// An isolated call had not ended by its deadline.
+    DeadlinePassed,
+    /// The system would not start a thread for an isolated call.
+    NoThread,
 }
 
 /// Why a tracker was cancelled.
@@ -187,6 +193,11 @@ impl fmt::Display for Error {
             }
             Self::TableFull => f.write_str("the table of trackers is full"),
             Self::TooDeep => f.write_str("the tree of trackers is at its greatest depth"),
+            Self::OverflowNotEnabled => {
+                f.write_str("overflow is not enabled: call `heapledger::overflow::enable` first")
+            }
+            Self::DeadlinePassed => f.write_str("the call had not ended by its deadline"),
+            Self::NoThread => f.write_str("no thread could be started for the call"),
             Self::NameTooLong { len } => {
                 write!(f, "a tracker's name may have {MAX_NAME} bytes, and this one has {len}")
             }

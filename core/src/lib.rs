@@ -24,6 +24,9 @@
 //! holds more than its limit. A dropped tracker that still owns blocks *shrinks* to a record, and
 //! their frees go to its *heir*, the nearest ancestor that has not shrunk.
 //!
+//! A forced request that would pass a limit is an *overrun*. Where a scope has opted in, it is
+//! *intercepted* and the port is asked about it. One remedy is to *overflow*: to serve it from disk.
+//!
 //! # Why a limit is exact
 //!
 //! 1. No byte is charged without being in its trackers' *held* first: a reservation and a lease's
@@ -91,6 +94,8 @@ pub use error::{Cause, Error, Grounds};
 pub use platform::{Backend, Context, Pages, Plain, Platform, Task};
 #[cfg(not(loom))]
 pub use platform::{CheckedTags, Padded};
+#[cfg(feature = "intercept")]
+pub use platform::{OverflowHeap, Overrun, Remedy};
 pub use report::*;
 #[cfg(feature = "sample")]
 pub use sample::{Observer, Sample, Sampler};

@@ -1,5 +1,7 @@
 //! A platform for loom. Built with `--cfg loom`, the shipped core uses loom's atomics and locks.
 
+#[path = "../../tests/src/disk.rs"]
+pub mod disk;
 #[path = "../../tests/src/pages.rs"]
 mod pages;
 
@@ -7,7 +9,8 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
-use heapledger_core::{Batched, Context, Ledger, Platform, Storage, Tracker};
+use heapledger_core::{Batched, Context, Ledger, OverflowHeap, Overrun, Platform, Remedy};
+use heapledger_core::{Storage, Tracker};
 use loom::thread::JoinHandle;
 pub use pages::SystemPages;
 
@@ -44,6 +47,14 @@ unsafe impl Platform for Loom {
 
     fn cpu_id(&self) -> Option<usize> {
         running().map(|state| state.cpu.get())
+    }
+
+    fn overrun(&self, _: &Overrun<'_>) -> Remedy {
+        Remedy::Overflow
+    }
+
+    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
+        Some(&disk::Disk)
     }
 }
 

@@ -1,11 +1,13 @@
 //! What heapledger's tests share.
 
+pub mod disk;
 #[cfg(feature = "fuzz")]
 pub mod fuzz_containers;
 #[cfg(feature = "fuzz")]
 pub mod fuzz_readings;
 pub mod heap;
 pub mod model;
+pub mod overruns;
 mod pages;
 #[cfg(feature = "process")]
 pub mod service;

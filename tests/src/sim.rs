@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::ptr;
 
-use heapledger_core::{Context, Growing, Ledger, Platform, Storage, Tracker};
+use heapledger_core::{Context, Growing, Ledger, OverflowHeap, Overrun, Platform, Remedy};
+use heapledger_core::{Storage, Tracker};
 
 pub use crate::pages::SystemPages;
 
@@ -51,6 +52,14 @@ unsafe impl Platform for Sim {
 
     fn interrupt_level(&self) -> u8 {
         self.running().map_or(0, |running| running.level.get())
+    }
+
+    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
+        crate::overruns::ask_hook(overrun)
+    }
+
+    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
+        Some(&crate::disk::Disk)
     }
 
     fn relax(_: u32) {

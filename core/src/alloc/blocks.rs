@@ -128,10 +128,15 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     #[inline(always)]
     unsafe fn free_block(&self, block: *mut u8, class: Layout) {
         let _deferred = self.ledger().defer_kills();
-        self.ledger().note_freed(block, class.size());
         // SAFETY: the contracts are the same.
         unsafe {
-            self.ledger().uncharge(self.owner(block, class), bytes::<B>(class));
+            let owner = self.owner(block, class);
+            #[cfg(feature = "intercept")]
+            if self.ledger().free_if_on_disk(block, class, owner) {
+                return;
+            }
+            self.ledger().note_freed(block, class.size());
+            self.ledger().uncharge(owner, bytes::<B>(class));
             self.source().free(block, class);
         }
     }

@@ -26,19 +26,32 @@ use crate::tree::{Change, ROOT};
 pub struct Tracked<'l, B, L, const TAGGED: bool = true> {
     pub(super) ledger: &'l L,
     pub(super) backend: B,
+    /// Whether it serves an `Unsized`, which asks the backend about every block that it frees.
+    #[cfg(feature = "intercept")]
+    pub(super) is_unsized: bool,
 }
 
 impl<'l, B, P: Platform, S: Storage> Tracked<'l, B, Ledger<P, S>> {
     /// An allocator that tags each block with its owner.
     pub const fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
-        Self { ledger, backend }
+        Self {
+            ledger,
+            backend,
+            #[cfg(feature = "intercept")]
+            is_unsized: false,
+        }
     }
 }
 
 impl<'l, B, P: Platform, S: Storage> Tracked<'l, B, Ledger<P, S>, false> {
     /// An allocator that charges the root in every scope, and so needs no tags.
     pub const fn untagged_with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
-        Self { ledger, backend }
+        Self {
+            ledger,
+            backend,
+            #[cfg(feature = "intercept")]
+            is_unsized: false,
+        }
     }
 }
 
@@ -90,7 +103,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     fn allocate_slowly(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
         let Some(class) = heap.class_like(layout, layout.size()) else { return ptr::null_mut() };
         // SAFETY: the class is the backend's.
-        unsafe { heap.allocate_block(layout.size(), class, zeroed) }.unwrap_or(ptr::null_mut())
+        unsafe { heap.allocate_block(layout.size(), class, zeroed) }
+            .unwrap_or_else(|refusal| heap.refused_allocation(refusal, layout, zeroed))
     }
 
     /// # Safety
@@ -99,7 +113,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     unsafe fn charge_slowly(block: *mut u8, layout: Layout, heap: &Self) -> *mut u8 {
         // SAFETY: the block was allocated for this layout.
         unsafe { heap.adopt_block(layout.size(), block, heap.class_of_live(layout)) }
-            .unwrap_or(ptr::null_mut())
+            // Whether the block was to be zeroed is no longer known.
+            .unwrap_or_else(|refusal| heap.refused_allocation(refusal, layout, true))
     }
 
     /// Frees a small block if the counter takes its bytes, and returns whether it did.
@@ -158,13 +173,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let owner = self.count_charge(0)?;
         // SAFETY: the block is live, both classes are the backend's, and neither is mapped.
         unsafe {
-            if self.owner(block, old) != owner {
+            let growth = Change::uniform(owner, bytes::<B>(new) - bytes::<B>(old));
+            // Growth beyond the window may be past a limit, and then must be intercepted.
+            let fits = || {
+                self.ledger
+                    .with_context(|context| self.ledger.charging.fits_window(context, &growth))
+            };
+            if self.owner(block, old) != owner || (cfg!(feature = "intercept") && !fits()) {
                 return None;
             }
             let grown = self.backend.resize(block, old, new.size());
             if !grown.is_null() {
                 self.set_tag(grown, new, owner);
-                let growth = Change::uniform(owner, bytes::<B>(new) - bytes::<B>(old));
                 self.ledger
                     .with_context(|context| self.ledger.charging.commit(context, &growth, false));
             }
@@ -183,9 +203,28 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             if old.size() == new.size() {
                 return block;
             }
+            #[cfg(feature = "intercept")]
+            if let Some(resized) = self.resize_if_on_disk(new_size, block, (old, new)) {
+                return resized;
+            }
             let resize = || self.backend.resize(block, old, new.size());
-            self.resize_block(new_size, block, (old, new), resize).unwrap_or(ptr::null_mut())
+            self.resize_block(new_size, block, (old, new), resize)
+                .unwrap_or_else(|refusal| self.refused_growth(refusal, new_size, block, (old, new)))
         }
+    }
+}
+
+/// Without the feature `intercept`, only a request that can take a refusal is refused.
+#[cfg(not(feature = "intercept"))]
+impl<B, L, const TAGGED: bool> Tracked<'_, B, L, TAGGED> {
+    #[inline(always)]
+    fn refused_allocation<R>(&self, _refusal: R, _: Layout, _zeroed: bool) -> *mut u8 {
+        ptr::null_mut()
+    }
+
+    #[inline(always)]
+    fn refused_growth<R>(&self, _refusal: R, _: usize, _: *mut u8, _: (Layout, Layout)) -> *mut u8 {
+        ptr::null_mut()
     }
 }
 

@@ -5,6 +5,10 @@ mod api2;
 mod blocks;
 mod explicit;
 mod global;
+#[cfg(feature = "intercept")]
+mod intercept;
+#[cfg(feature = "intercept")]
+mod overflow;
 mod owner_map;
 mod tags;
 #[cfg(not(loom))]

@@ -71,7 +71,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     #[inline(always)]
-    fn is_mapped(class: Layout) -> bool {
+    pub(super) fn is_mapped(class: Layout) -> bool {
         Self::LEAST_MAPPED != usize::MAX && class.size() >= Self::LEAST_MAPPED
     }
 

@@ -54,7 +54,13 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
                 "`free` goes by the tag and the class"
             )
         };
-        Self { tracked: Tracked::with(ledger, backend), uncounted: empty!() }
+        let tracked = Tracked {
+            ledger,
+            backend,
+            #[cfg(feature = "intercept")]
+            is_unsized: true,
+        };
+        Self { tracked, uncounted: empty!() }
     }
 
     /// A new block that is charged to the current scope, or null. The size may be 0.

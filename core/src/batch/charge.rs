@@ -75,6 +75,12 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
     }
 
     #[inline(always)]
+    fn fits_window(&self, context: Option<&Context>, change: &Change) -> bool {
+        let own = context.and_then(|context| self.own_batch(context));
+        own.is_some_and(|own| is_counted(own, change) && own.counter.has_room(change.bytes))
+    }
+
+    #[inline(always)]
     fn count_charge(&self, context: &Context, id: u32, bytes: isize) -> bool {
         // SAFETY: only a batch's owner opens a fast path, and it closes both when it gives that up.
         context.fast_charges.is(id)

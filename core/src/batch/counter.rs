@@ -75,6 +75,12 @@ impl Counter {
         true
     }
 
+    /// Whether [`Self::charge`] would take `bytes` now.
+    #[inline(always)]
+    pub fn has_room(&self, bytes: isize) -> bool {
+        self.count().wrapping_add(bytes) <= self.highest.load(Relaxed)
+    }
+
     /// Takes a free off the count, if it stays inside the window.
     #[inline(always)]
     pub fn free(&self, bytes: isize) -> bool {

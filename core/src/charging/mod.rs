@@ -48,6 +48,12 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
         self.reserve(context, change).map(|()| self.commit(context, change, true))
     }
 
+    /// Whether a forced `change` would stay inside the counter's window. It changes nothing.
+    #[inline(always)]
+    fn fits_window(&self, _context: Option<&Context>, _change: &Change) -> bool {
+        false
+    }
+
     /// The fast path of a forced charge for a small block. If it returns false, it did nothing.
     #[inline(always)]
     fn count_charge(&self, _context: &Context, _id: u32, _bytes: isize) -> bool {

@@ -107,6 +107,11 @@ impl ScopeState {
     pub const UNOBSERVED: u32 = 1 << 9;
     /// Flag: [`Self::ASKING`] came from the outer scope, and goes back to it when this one ends.
     pub const SHARES_REQUEST: u32 = 1 << 10;
+    /// Flag: forced requests are intercepted, whether or not a tracker has opted in. It is no flag
+    /// at all without the feature, so that the tests for it vanish.
+    pub const INTERCEPTED: u32 = (cfg!(feature = "intercept") as u32) << 14;
+    /// Flag: the request that was just refused was a forced one, and the port is yet to be asked.
+    pub const OVERRAN: u32 = 1 << 15;
 
     pub const ROOT: Self = Self::new(0, 0);
 
@@ -147,7 +152,7 @@ impl ScopeState {
         Self { flags: self.flags | flags, ..self }
     }
 
-    #[cfg(not(loom))]
+    #[cfg(any(not(loom), feature = "intercept"))]
     pub fn without(self, flags: u32) -> Self {
         Self { flags: self.flags & !flags, ..self }
     }

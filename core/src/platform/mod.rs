@@ -4,6 +4,8 @@
 mod adapters;
 mod backend;
 mod context;
+#[cfg(feature = "intercept")]
+mod overrun;
 mod task;
 
 use core::time::Duration;
@@ -12,13 +14,16 @@ use core::time::Duration;
 pub use adapters::{CheckedTags, Padded};
 pub use backend::{Backend, Pages, Plain};
 pub use context::{Context, Request, ScopeState};
+#[cfg(feature = "intercept")]
+pub use overrun::{OverflowHeap, Overrun, Remedy};
 pub use task::{StackedHandle, Task};
 
 /// How the ledger finds out who is running. No method may unwind.
 ///
 /// # Safety
 /// [`with_context`](Self::with_context) and [`running_task`](Self::running_task) must keep the rules
-/// stated there, and [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds.
+/// stated there, and [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds. An
+/// overflow heap must never be changed or withdrawn.
 pub unsafe trait Platform: Sync + Sized {
     /// The platform of a new ledger, which stores it.
     const NEW: Self;
@@ -69,6 +74,32 @@ pub unsafe trait Platform: Sync + Sized {
     #[inline]
     fn is_panicking(&self) -> bool {
         false
+    }
+
+    /// Decides a global allocator's forced request that does not fit, where the scope has
+    /// [opted in](crate::Builder::intercept). A kernel can reclaim, sleep, or mark the task here.
+    ///
+    /// It runs in the task that made the request, outside [`with_context`](Self::with_context),
+    /// with no lock of the ledger held and nothing reserved. The task may hold locks of its own.
+    /// What the hook allocates is forced. It never runs in an interrupt handler, during a panic or
+    /// inside [`without_refusals`](crate::Ledger::without_refusals).
+    #[cfg(feature = "intercept")]
+    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
+        let _ = overrun;
+        Remedy::Force
+    }
+
+    /// The heap that serves [`Remedy::Overflow`]. Once there is one, it is always the same.
+    #[cfg(feature = "intercept")]
+    #[inline]
+    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
+        None
+    }
+
+    /// How many threads [`overrun`](Self::overrun) is holding back, for reports.
+    #[cfg(feature = "intercept")]
+    fn held_threads(&self) -> usize {
+        0
     }
 
     /// Whether the running context may take a batch, asked until the answer is yes. A context

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub name: String,
     /// The bytes that it and its descendants hold.
     pub used: usize,
+    /// The bytes that they have on disk through overflow, which `used` leaves out.
+    pub on_disk: usize,
     /// The most that they ever held.
     pub peak: usize,
     /// Its own limit.
@@ -49,6 +51,8 @@ pub struct Snapshot {
     pub resident: Option<usize>,
     /// The ledger's [own memory](Ledger::overhead). Only the root has it.
     pub overhead: Option<usize>,
+    /// How many threads are held at a request that does not fit. Only the root has them.
+    pub held_threads: usize,
     /// The lines that dropped children of one name share, largest first. They are worked out here
     /// so that printing allocates nothing, and so works in a tracker that is full.
     pub(super) shared_lines: Vec<SharedLine>,
@@ -117,6 +121,7 @@ impl Snapshot {
         Some(Self {
             name: row.name().into(),
             used: row.used,
+            on_disk: node.on_disk(),
             peak: row.peak,
             limit: row.limit,
             refusals: row.refusals,
@@ -129,6 +134,10 @@ impl Snapshot {
             deferred: None,
             resident: None,
             overhead: None,
+            #[cfg(feature = "intercept")]
+            held_threads: if node.depth == 0 { tree.platform.held_threads() } else { 0 },
+            #[cfg(not(feature = "intercept"))]
+            held_threads: 0,
             shared_lines,
             is_on_shared_line: false,
         })

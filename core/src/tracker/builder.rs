@@ -16,7 +16,7 @@ type Name<'n, S> = <<S as Tables>::Extras as Extras>::Name<'n>;
 pub struct Builder<'l, 'n, P: Platform, S: Storage> {
     parent: Tracker<'l, P, S>,
     name: Name<'n, S>,
-    settings: Settings,
+    pub(super) settings: Settings,
 }
 
 impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
@@ -56,7 +56,8 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
     /// Builds the tracker. It is not charged for, so a parent at its limit can have children.
     ///
     /// # Errors
-    /// [`Error::NameTooLong`], [`Error::TooDeep`] or [`Error::TableFull`].
+    /// [`Error::NameTooLong`], [`Error::TooDeep`], [`Error::TableFull`] or
+    /// [`Error::OverflowNotEnabled`].
     pub fn build(self) -> Result<Tracker<'l, P, S>, Error> {
         let (ledger, parent) = (self.parent.ledger, self.parent.node());
         if self.name.len() > MAX_NAME {
@@ -64,6 +65,12 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
         }
         if parent.depth as usize >= MAX_DEPTH {
             return Err(Error::TooDeep);
+        }
+        #[cfg(feature = "intercept")]
+        if self.settings.opt_in == crate::tree::interception::OptIn::Overflow
+            && ledger.platform().overflow_heap().is_none()
+        {
+            return Err(Error::OverflowNotEnabled);
         }
         // In a full table, each dropped tracker is reviewed once, in a turn of the lock of its own.
         let mut reviews: u32 = 0;

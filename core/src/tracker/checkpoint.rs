@@ -95,7 +95,11 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// A checkpoint for this tracker.
     #[inline]
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self.tree().path(self.id).any(|node| node.is_overdrawn() || node.cause().is_some()) {
+        if self
+            .tree()
+            .path(self.id)
+            .any(|node| node.is_overdrawn() || node.cause().is_some() || node.has_overflowed())
+        {
             self.check_closely()
         } else {
             Ok(())
@@ -106,6 +110,8 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     fn check_closely(&self) -> Result<(), Error> {
         let _deferred = self.ledger.defer_kills();
         self.check_cancelled()?;
+        #[cfg(feature = "intercept")]
+        self.check_overflow()?;
         if let Some(used) = self.ledger.usage_over_limit(self.node()) {
             return Err(Error::OverLimit {
                 tracker: self.path(),

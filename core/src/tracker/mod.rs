@@ -7,6 +7,8 @@ mod checkpoint;
 mod fork;
 mod future;
 mod handle;
+#[cfg(feature = "intercept")]
+mod intercept;
 mod kills;
 mod lazy_error;
 mod ledger;

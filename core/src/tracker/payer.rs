@@ -2,7 +2,8 @@
 
 use super::{Ledger, Storage};
 use crate::platform::{Context, Platform, ScopeState};
-use crate::tree::ROOT;
+use crate::tree::interception::OptIn;
+use crate::tree::{Node, ROOT};
 
 /// What a [`Payer`] decides about one request.
 #[derive(Clone, Copy)]
@@ -12,6 +13,8 @@ pub struct Terms {
     pub is_refusable: bool,
     /// It is the request that [`Ledger::refusable`] is asking about.
     pub is_asked_about: bool,
+    /// It is forced, but goes to the port if it does not fit.
+    pub is_intercepted: bool,
 }
 
 /// A way to tell whose a request is.
@@ -40,7 +43,7 @@ impl Payer for NamedTracker {
         _: usize,
     ) -> Terms {
         let is_refusable = self.is_refusable && ledger.are_refusals_on(context);
-        Terms { id: self.id, is_refusable, is_asked_about: false }
+        Terms { id: self.id, is_refusable, is_asked_about: false, is_intercepted: false }
     }
 }
 
@@ -60,7 +63,7 @@ impl Payer for RawCharge {
     ) -> Terms {
         let scope: ScopeState = ledger.visible_scope(context);
         let is_refusable: bool = self.is_refusable && !scope.has(ScopeState::REFUSALS_OFF);
-        Terms { id: scope.id(), is_refusable, is_asked_about: false }
+        Terms { id: scope.id(), is_refusable, is_asked_about: false, is_intercepted: false }
     }
 }
 
@@ -81,9 +84,17 @@ impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
         let id = if IS_TAGGED { scope.id() } else { ROOT };
         let is_asked_about =
             scope.is_asking() && context.is_some_and(|it| size >= it.request.get().size);
+        let mut has_opted_in = scope.has(ScopeState::INTERCEPTED);
+        let visit = |node: &Node<S>| has_opted_in |= node.has(OptIn::Intercept);
         let is_refusable = !scope.has(ScopeState::REFUSALS_OFF)
             && (is_asked_about
-                || ledger.tree().reaches_threshold(id, size) && !ledger.platform().is_panicking());
-        Terms { id, is_refusable, is_asked_about }
+                || ledger.tree().reaches_threshold(id, size, visit)
+                    && !ledger.platform().is_panicking());
+        let is_intercepted = has_opted_in
+            && !is_refusable
+            && !scope.has(ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED)
+            && ledger.platform().interrupt_level() == 0
+            && !ledger.platform().is_panicking();
+        Terms { id, is_refusable, is_asked_about, is_intercepted }
     }
 }

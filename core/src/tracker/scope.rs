@@ -119,8 +119,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             let unobserved =
                 if S::Extras::IS_FULL { outer.among(ScopeState::UNOBSERVED) } else { 0 };
             let id = id.unwrap_or(from.id());
-            let inner =
-                ScopeState::new(id, level).with(from.among(ScopeState::REFUSALS_OFF) | unobserved);
+            let inner = ScopeState::new(id, level)
+                .with(from.among(ScopeState::REFUSALS_OFF | ScopeState::INTERCEPTED) | unobserved);
             self.retain(id);
             context.scope.set(adjust(inner, visible));
             if outer.id() != id {

@@ -11,7 +11,7 @@
 use super::payer::Terms;
 use super::{Ledger, Payer, Storage};
 use crate::charging::Charging;
-use crate::platform::{Context, Platform};
+use crate::platform::{Context, Platform, ScopeState};
 use crate::tree::{Change, OldBlock, Refusal};
 
 /// What is asked of the ledger, and once that is decided, the charge.
@@ -118,13 +118,18 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         growth: &mut Growth,
         take_room: impl FnOnce(&Change) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        let Terms { id, is_refusable, is_asked_about } =
+        let Terms { id, is_refusable, is_asked_about, is_intercepted } =
             payer.terms(self, context, growth.requested);
-        growth.is_refusable = is_refusable;
         self.tree().address(&mut growth.change, growth.old_owner, id);
         let change = &growth.change;
+        // What fits the counter's window has been found to fit already.
+        let is_tried = is_intercepted && !self.charging.fits_window(context, change);
+        growth.is_refusable = is_refusable || is_tried;
         let outcome = match is_refusable {
             true => self.injected_refusal(context, change).map_or_else(|| take_room(change), Err),
+            false if is_tried => take_room(change).inspect_err(|_| {
+                context.inspect(|it| it.scope.set(it.scope.get().with(ScopeState::OVERRAN)));
+            }),
             false => Ok(()),
         };
         if let Some(context) = context.filter(|_| is_asked_about) {

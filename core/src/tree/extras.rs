@@ -2,6 +2,7 @@
 
 use core::ops::Deref;
 
+use super::interception::Interception;
 use super::links::LinkWord;
 use super::node::{Bound, Settings};
 use super::totals::AtomicTotals;
@@ -75,6 +76,7 @@ pub struct Full {
     pub(super) limit: Bound,
     /// Whether `held` is above the bound. It spares descendants a read of the counters' cache line.
     pub(super) is_overdrawn: AtomicBool,
+    interception: IfIntercept,
     watch: IfSample,
     name: Shared<Name>,
     /// Rises with each tracker built, and so tells apart two that had the same slot.
@@ -82,13 +84,17 @@ pub struct Full {
     pub(super) totals: AtomicTotals,
     work: IfArbiter,
 }
-impl_empty!([] Full { cap, limit, is_overdrawn, watch, name, serial, totals, work });
+impl_empty!([] Full { cap, limit, is_overdrawn, interception, watch, name, serial, totals, work });
 
 // A leaf that is off takes no room in a node.
 #[cfg(feature = "arbiter")]
 type IfArbiter = Present<Work>;
 #[cfg(not(feature = "arbiter"))]
 type IfArbiter = Absent;
+#[cfg(feature = "intercept")]
+type IfIntercept = Present<Interception>;
+#[cfg(not(feature = "intercept"))]
+type IfIntercept = Absent;
 #[cfg(feature = "sample")]
 type IfSample = Present<Watch>;
 #[cfg(not(feature = "sample"))]
@@ -107,6 +113,11 @@ pub struct Watch {
 impl_empty!([] Watch { is_counting, is_sampled, allocations, reported_peak });
 
 impl Full {
+    #[inline(always)]
+    pub fn interception(&self) -> Option<&Interception> {
+        self.interception.get()
+    }
+
     #[inline(always)]
     pub fn watch(&self) -> Option<&Watch> {
         self.watch.get()
@@ -127,6 +138,7 @@ impl Full {
     pub(super) fn reset(&self, serial: usize, settings: &Settings) {
         self.serial.store(serial, Relaxed);
         self.totals.reset();
+        self.interception().inspect(|it| it.reset(settings.opt_in));
         self.work().inspect(|work| work.reset(settings.work));
         if let Some(watch) = self.watch() {
             watch.is_counting.store(false, Relaxed);

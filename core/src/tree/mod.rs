@@ -19,6 +19,7 @@ mod counters;
 mod extras;
 #[cfg(feature = "testing")]
 mod faults;
+pub mod interception;
 mod links;
 mod node;
 mod records;
@@ -205,11 +206,12 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     }
 
     /// Whether a global allocator's request of `size` reaches the refusal threshold of the tracker
-    /// `id`, or of an ancestor.
+    /// `id`, or of an ancestor. `visit` is shown each node whose threshold it does not reach.
     #[inline(always)]
-    pub fn reaches_threshold(&self, id: u32, size: usize) -> bool {
+    pub fn reaches_threshold(&self, id: u32, size: usize, mut visit: impl FnMut(&Node<S>)) -> bool {
         let mut node = self.node_of(id);
         while size < node.threshold() {
+            visit(node);
             let Some(parent) = self.parent(node) else { return false };
             node = parent.node;
         }

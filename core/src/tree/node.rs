@@ -2,6 +2,7 @@
 
 use super::counters::{CAPACITY, Counters, countable};
 use super::extras::Watch;
+use super::interception::OptIn;
 use super::links::{END, LinkWord, Links};
 use super::records::Unnamed;
 use super::work::{Work, WorkSettings};
@@ -101,6 +102,7 @@ pub struct Settings {
     pub cap: Option<usize>,
     pub threshold: Option<usize>,
     pub work: WorkSettings,
+    pub opt_in: OptIn,
 }
 
 impl<S: Tables> Node<S> {

@@ -29,9 +29,13 @@
 
 mod checked;
 mod counted_once;
+#[cfg(feature = "overflow")]
+mod isolate;
 #[cfg(feature = "mimalloc")]
 mod mimalloc;
 mod os;
+#[cfg(feature = "overflow")]
+pub mod overflow;
 mod owned;
 pub mod pressure;
 mod process;
@@ -60,6 +64,8 @@ pub use heapledger_core::{
 pub use heapledger_linux::Jemalloc;
 #[cfg(target_os = "linux")]
 pub use heapledger_linux::Prefault;
+#[cfg(feature = "overflow")]
+pub use isolate::{Isolated, isolate};
 #[cfg(feature = "mimalloc")]
 pub use mimalloc::Mimalloc;
 pub use owned::Owned;

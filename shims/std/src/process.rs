@@ -72,6 +72,21 @@ unsafe impl Platform for Process {
         std::thread::panicking()
     }
 
+    #[cfg(feature = "overflow")]
+    fn overrun(&self, overrun: &heapledger_core::Overrun<'_>) -> heapledger_core::Remedy {
+        crate::overflow::remedy(overrun)
+    }
+
+    #[cfg(feature = "overflow")]
+    fn overflow_heap(&self) -> Option<&dyn heapledger_core::OverflowHeap> {
+        crate::overflow::heap()
+    }
+
+    #[cfg(feature = "overflow")]
+    fn held_threads(&self) -> usize {
+        crate::isolate::held_threads()
+    }
+
     fn adopt_context(&self) -> bool {
         os::watch_forks();
         let denials =

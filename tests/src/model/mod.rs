@@ -5,12 +5,14 @@ mod blocks;
 mod compare;
 mod failing;
 mod ops;
+mod overflow;
 mod raw;
 mod reference;
 mod world;
 
 use heapledger_core::{Backend, Batched, Fixed, Growing, Owners};
 pub use ops::{STEP_BYTES, describe};
+pub use overflow::check_overflow;
 
 use self::ops::{Setup, StorageKind};
 use crate::sim::SystemPages;

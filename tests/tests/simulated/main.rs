@@ -11,6 +11,7 @@ mod futures;
 mod growth;
 mod kills;
 mod lanes;
+mod overruns;
 mod ports;
 mod promises;
 mod properties;

@@ -41,3 +41,8 @@ fn the_ledger_agrees_with_the_model_and_gives_the_backend_its_own_layouts() {
 fn the_ledger_agrees_with_the_model_over_jemalloc() {
     for_random_inputs(3, |input| model::check(heapledger_linux::Jemalloc, input));
 }
+
+#[test]
+fn the_ledger_agrees_with_the_model_where_every_request_is_intercepted() {
+    for_random_inputs(17, model::check_overflow);
+}

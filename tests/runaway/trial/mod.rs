@@ -1,0 +1,125 @@
+//! Runs a call that never checks beneath a limit, and fails unless it was held to that limit.
+
+mod neighbour;
+mod workloads;
+
+use std::sync::LazyLock;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+use std::{env, fs, process, thread};
+
+use heapledger::{Builder, Error, MIB, Tracker, overflow};
+use tokio::runtime::Runtime;
+
+use self::neighbour::{Seen, anonymous, beside};
+use self::workloads::{Held, Workload};
+
+const USAGE: &str = "usage: runaway FOLDER WORKLOAD WAY [LIMIT_MIB [QUOTA_MIB [ROUNDS]]]
+WORKLOAD is gzip, json, boxes, vec, vectors or map, and wants 8 times the limit.
+WAY is scope, run or isolate, or plain for a scope without overflow.";
+
+pub fn main() {
+    let args: Vec<String> = env::args().skip(1).collect();
+    let number = |at: usize, default: usize| args.get(at).map_or(Some(default), |n| n.parse().ok());
+    let ([folder, name, way, ..], Some(limit), Some(quota), Some(rounds)) =
+        (&args[..], number(3, 64), number(4, 4096), number(5, 1))
+    else {
+        usage()
+    };
+    let Some((_, workload)) = workloads::ALL.into_iter().find(|(known, _)| known == name) else {
+        usage()
+    };
+    if let Err(error) = overflow::enable(folder, quota * MIB) {
+        eprintln!("{error}");
+        process::exit(1);
+    }
+    let trial: Trial = Trial::new(workload, way, limit * MIB);
+    let (before, started) = (anonymous(), Instant::now());
+    let (error, seen) = beside(&trial.tenant, || trial.round());
+    let growth: f64 = seen.most_anonymous.saturating_sub(before) as f64 / trial.limit as f64;
+    let Seen { calls, failures, most_on_disk, .. } = seen;
+    println!(
+        "{name} {way}: anonymous memory grew by {growth:.2} times the limit, {} MiB were on disk, \
+         {failures} of a neighbour's {calls} calls failed, {:.1?}: {error}",
+        most_on_disk / MIB,
+        started.elapsed(),
+    );
+    assert!(growth <= 1.3, "the limit was passed");
+    assert_eq!(failures, 0, "a neighbour suffered");
+    if rounds > 1 {
+        trial.repeat(rounds - 1);
+    }
+}
+
+fn usage() -> ! {
+    eprintln!("{USAGE}");
+    process::exit(2)
+}
+
+struct Trial<'w> {
+    workload: Workload,
+    way: &'w str,
+    limit: usize,
+    tenant: Tracker,
+    runtime: Runtime,
+}
+
+impl<'w> Trial<'w> {
+    fn new(workload: Workload, way: &'w str, limit: usize) -> Self {
+        LazyLock::force(&workloads::GZIP_MEMBER);
+        let tenant: Tracker = heapledger::root().child("tenant").limit(2 * limit).build().unwrap();
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        // A worker allocates a lasting list of 64 bytes in the scope of the first task that yields.
+        runtime.block_on(runtime.spawn(tokio::task::yield_now())).unwrap();
+        Self { workload, way, limit, tenant, runtime }
+    }
+
+    /// Runs the workload once, waits for it to end, and checks that it left nothing.
+    fn round(&self) -> Error {
+        let query: Builder<'_> = self.tenant.child("query").limit(self.limit);
+        let query = if self.way == "plain" { query } else { query.overflow() }.build().unwrap();
+        let (workload, wanted) = (self.workload, 8 * self.limit);
+        let (finishing, finished) = mpsc::sync_channel::<()>(1);
+        let work = move || {
+            let held: Held = workload(wanted);
+            // The neighbour looks at least once while everything is held.
+            thread::sleep(Duration::from_millis(5));
+            (held, finishing)
+        };
+        let outcome: Result<(), Error> = match self.way {
+            "scope" | "plain" => query.scope(|| {
+                let _held = work();
+                heapledger::checkpoint()
+            }),
+            "run" => {
+                let task = self.runtime.spawn(query.run(async {
+                    let _held = work();
+                    tokio::task::yield_now().await;
+                }));
+                self.runtime.block_on(task).unwrap()
+            }
+            "isolate" => heapledger::isolate(&query, work).join().map(drop),
+            _ => usage(),
+        };
+        // The sender is dropped after what the workload held.
+        finished.recv().unwrap_err();
+        assert_eq!((query.used_exact(), query.on_disk(), overflow::file_size()), (0, 0, 0));
+        outcome.expect_err("the caller was given no error")
+    }
+
+    /// Checks that more rounds leave no memory, tracker, file or thread behind.
+    fn repeat(&self, rounds: usize) {
+        let count = |folder: &str| fs::read_dir(folder).unwrap().count();
+        let holdings = || (heapledger::root().used_exact(), count("/proc/self/fd"));
+        let (before, resident) = (holdings(), anonymous());
+        (0..rounds).for_each(|_| _ = self.round());
+        let after: (usize, usize) = holdings();
+        println!(
+            "after {rounds} more, the root's bytes and the open files: {before:?} to {after:?}"
+        );
+        assert!(after.0 <= before.0 + 4096 && after.1 == before.1);
+        assert!(anonymous() <= resident + 2 * self.limit && count("/proc/self/task") <= 6);
+        assert!(self.tenant.children().count() <= 2);
+    }
+}

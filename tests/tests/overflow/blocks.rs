@@ -1,0 +1,158 @@
+//! What becomes of a request that does not fit, and of its block.
+
+use std::hint::black_box;
+use std::thread;
+
+use heapledger::{Error, KIB, MIB, overflow};
+
+use crate::{QUOTA, filled, in_child, query, turn};
+
+#[test]
+fn work_within_its_limit_never_touches_the_disk() {
+    let _turn = turn();
+    let query = query(4 * MIB);
+    let _held = query.scope(|| filled(4 * MIB));
+    assert_eq!((query.used_exact(), query.on_disk(), overflow::file_size()), (4 * MIB, 0, 0));
+    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+}
+
+#[test]
+fn a_tracker_that_has_not_opted_in_is_forced_as_ever() {
+    let _turn = turn();
+    let plain = heapledger::root().child("plain").limit(MIB).build().unwrap();
+    let _held = plain.scope(|| filled(4 * MIB));
+    assert_eq!((plain.used_exact(), overflow::file_size()), (4 * MIB, 0));
+}
+
+#[test]
+fn bytes_on_disk_are_shown_apart_and_count_against_no_ancestor() {
+    let _turn = turn();
+    let tenant = heapledger::root().child("tenant").limit(2 * MIB).overflow().build().unwrap();
+    let query = tenant.child("query").limit(MIB).build().unwrap();
+    let _held = query.scope(|| filled(8 * MIB));
+    assert_eq!((tenant.used_exact(), tenant.peak()), (0, 0));
+    assert_eq!((query.on_disk(), tenant.on_disk()), (8 * MIB, 8 * MIB));
+    assert_eq!(tenant.scope(heapledger::checkpoint), Ok(()));
+    assert_eq!(
+        query.scope(heapledger::checkpoint).unwrap_err().to_string(),
+        "root/tenant/query is over its limit: it holds 8 MiB and its limit is 1 MiB"
+    );
+}
+
+#[test]
+fn checkpoints_fail_while_the_excess_is_held_and_at_least_once() {
+    let _turn = turn();
+    let query = query(MIB);
+    let held = query.scope(|| filled(2 * MIB));
+    assert!(
+        query.scope(heapledger::checkpoint).is_err()
+            && query.scope(heapledger::checkpoint).is_err()
+    );
+    drop(held);
+    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+
+    drop(query.scope(|| filled(2 * MIB)));
+    assert!(matches!(query.scope(heapledger::checkpoint), Err(Error::OverLimit { .. })));
+    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+}
+
+#[test]
+fn a_small_block_left_on_disk_does_not_stop_the_tracker_for_good() {
+    let _turn = turn();
+    let query = heapledger::root().child("query").limit(MIB).cap(0).overflow().build().unwrap();
+    let (full, survivor) = query.scope(|| (filled(MIB), filled(100)));
+    assert!(query.on_disk() >= 100 && query.scope(heapledger::checkpoint).is_err());
+    drop(full);
+    assert_eq!((query.scope(heapledger::checkpoint), survivor), (Ok(()), filled(100)));
+}
+
+#[test]
+fn a_request_that_can_take_an_error_is_refused_and_clean_up_is_forced() {
+    let _turn = turn();
+    let query = query(MIB);
+    let refusal = query.scope(|| heapledger::try_reserve(&mut Vec::<u8>::new(), 2 * MIB));
+    assert!(matches!(refusal, Err(Error::Refused { .. })));
+    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+    let _held = query.scope(|| heapledger::without_refusals(|| filled(2 * MIB)));
+    assert_eq!((query.used_exact(), query.on_disk()), (2 * MIB, 0));
+}
+
+#[test]
+fn a_block_keeps_its_contents_as_it_moves_to_disk_and_back() {
+    let _turn = turn();
+    let (query, other) = (query(64 * KIB), query(16 * MIB));
+    let mut numbers = Vec::new();
+    query.scope(|| (0..MIB).for_each(|number| numbers.push(number)));
+    assert_eq!((query.used_exact(), query.on_disk()), (0, 8 * MIB));
+    for len in [MIB / 2, MIB / 32, 10] {
+        numbers.truncate(len);
+        query.scope(|| numbers.shrink_to_fit());
+        assert!(numbers.iter().copied().eq(0..len));
+        assert!((len * 8..len * 8 + 32).contains(&(query.on_disk() + query.used_exact())));
+    }
+    query.scope(|| numbers.reserve_exact(MIB / 4));
+    other.scope(|| numbers.reserve_exact(MIB));
+    assert!(numbers.iter().copied().eq(0..10) && other.used_exact() > 8 * MIB);
+    assert_eq!((query.used_exact(), query.on_disk(), overflow::file_size()), (0, 0, 0));
+}
+
+#[test]
+fn blocks_on_disk_are_zeroed_and_aligned_as_asked() {
+    #[repr(align(8192))]
+    struct Aligned(#[expect(dead_code)] u8);
+    let _turn = turn();
+    let query = heapledger::root().child("query").limit(0).overflow().build().unwrap();
+    query.scope(|| {
+        let aligned = black_box(Box::new(Aligned(0)));
+        assert_eq!(std::ptr::from_ref(&*aligned).addr() % 8192, 0);
+        for len in [1, 100, 4 * KIB, 100 * KIB, 3 * MIB] {
+            drop(filled(len));
+            assert!(black_box(vec![0u8; len]).iter().all(|byte| *byte == 0));
+        }
+    });
+    assert_eq!((query.peak(), query.on_disk(), overflow::file_size()), (0, 0, 0));
+}
+
+#[test]
+fn blocks_on_disk_outlive_their_tracker_and_are_freed_by_any_thread_in_any_scope() {
+    let _turn = turn();
+    let tenant = heapledger::root().child("tenant").build().unwrap();
+    let query = tenant.child("query").limit(0).overflow().build().unwrap();
+    let [own, foreign] = [(); 2].map(|()| query.scope(|| [8, KIB, 8 * KIB, 2 * MIB].map(filled)));
+    query.scope(|| drop(own));
+    drop(query);
+    assert!(tenant.on_disk() > 2 * MIB);
+    thread::spawn(|| drop(foreign)).join().unwrap();
+    assert_eq!((tenant.used_exact(), tenant.on_disk(), overflow::file_size()), (0, 0, 0));
+    assert_eq!(tenant.children().count(), 0);
+}
+
+#[test]
+fn with_the_quota_spent_a_request_is_forced_and_the_thread_goes_on() {
+    let _turn = turn();
+    let query = query(MIB);
+    let _held = query.scope(|| [filled(QUOTA), filled(2 * MIB), filled(100)]);
+    assert_eq!((query.on_disk(), overflow::file_size()), (QUOTA, QUOTA));
+    assert!(query.used_exact() > 2 * MIB && query.scope(heapledger::checkpoint).is_err());
+}
+
+#[test]
+fn a_child_of_fork_cannot_reach_the_parents_blocks_and_has_a_file_of_its_own() {
+    let _turn = turn();
+    let query = query(0);
+    let mut blocks = query.scope(|| [filled(100), filled(2 * MIB)]);
+    for block in &mut blocks {
+        let status = in_child(|| {
+            let _own = query.scope(|| filled(2 * MIB));
+            black_box(&mut *block).fill(0);
+        });
+        assert!(libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSEGV);
+    }
+    let status = in_child(|| {
+        drop(std::mem::take(&mut blocks[1]));
+        assert_eq!(overflow::file_size(), 0);
+        let _own = query.scope(|| [vec![1u8; 100], vec![1; 8 * MIB]].map(black_box));
+        assert_eq!((query.used_exact(), overflow::file_size()), (0, 10 * MIB));
+    });
+    assert_eq!((status, blocks), (0, [filled(100), filled(2 * MIB)]));
+}

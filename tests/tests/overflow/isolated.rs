@@ -1,0 +1,177 @@
+//! Calls on the pool's threads.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::mpsc::{self, RecvError};
+use std::sync::{Arc, Barrier, Mutex};
+use std::time::Duration;
+
+use heapledger::{Error, KIB, MIB, Tracker, isolate, overflow};
+
+use crate::{QUOTA, eventually, filled, in_child, query, turn};
+
+fn plain(limit: usize) -> Tracker {
+    heapledger::root().child("plain").limit(limit).build().unwrap()
+}
+
+fn held_threads() -> usize {
+    heapledger::root().snapshot().held_threads
+}
+
+fn block_on<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+#[test]
+fn a_call_runs_in_the_scope_and_its_result_is_all_that_is_charged() {
+    let _turn = turn();
+    let query = plain(2 * MIB);
+    assert_eq!(isolate(&query, heapledger::current).join(), Ok(query.clone()));
+    let rows = block_on(isolate(&query, || filled(MIB))).unwrap();
+    assert_eq!((rows.len(), query.used_exact()), (MIB, MIB));
+}
+
+#[test]
+fn the_caller_has_its_error_while_the_call_is_still_running() {
+    let _turn = turn();
+    for awaits in [false, true] {
+        let query = query(MIB);
+        let (release, released) = mpsc::sync_channel::<()>(0);
+        let call = isolate(&query, move || {
+            // Long enough, most times, for the caller to be asleep.
+            std::thread::sleep(Duration::from_millis(20));
+            (filled(4 * MIB), heapledger::root().scope(|| released.recv()))
+        });
+        let error = if awaits { block_on(call) } else { call.join() }.unwrap_err();
+        assert_eq!(
+            error.to_string(),
+            "root/query refused 4 MiB: it holds 0 B and its limit is 1 MiB"
+        );
+        eventually(|| query.on_disk() == 4 * MIB);
+        drop(release);
+        eventually(|| query.on_disk() == 0 && overflow::file_size() == 0);
+    }
+}
+
+#[test]
+fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
+    struct PanicsOnDrop;
+    impl Drop for PanicsOnDrop {
+        fn drop(&mut self) {
+            panic::resume_unwind(Box::new(()));
+        }
+    }
+    let _turn = turn();
+    let query = query(MIB);
+    for awaits in [false, true] {
+        let call = isolate(&query, || panic::resume_unwind(Box::new(17)));
+        let wait = AssertUnwindSafe(|| if awaits { block_on(call) } else { call.join() });
+        assert_eq!(
+            panic::catch_unwind(wait).map(|_: Result<(), _>| ()).unwrap_err().downcast_ref(),
+            Some(&17)
+        );
+    }
+    assert!(isolate(&query, || (filled(2 * MIB), PanicsOnDrop)).join().is_err());
+    assert_eq!(isolate(&plain(MIB), || 1).join(), Ok(1));
+}
+
+#[test]
+fn a_deadline_or_a_cancellation_frees_the_caller_of_a_call_that_is_stuck() {
+    let _turn = turn();
+    let query = plain(MIB);
+    let mut releases = Vec::new();
+    let mut stuck = || {
+        let (release, released) = mpsc::channel::<()>();
+        releases.push(release);
+        isolate(&query, move || released.recv())
+    };
+    let (soon, never) = (Duration::from_millis(5), Duration::from_secs(100_000));
+    let patient = stuck().timeout(never);
+    assert_eq!(stuck().timeout(soon).join(), Err(Error::DeadlinePassed));
+    assert_eq!(block_on(stuck().timeout(never).timeout(soon)), Err(Error::DeadlinePassed));
+    assert_eq!(isolate(&query, || 1).timeout(Duration::MAX).join(), Ok(1));
+    std::thread::scope(|threads| {
+        threads.spawn(|| query.cancel());
+        assert!(matches!(patient.join(), Err(Error::Cancelled { .. })));
+    });
+    assert!(matches!(
+        isolate(&query, || unreachable!()).join(),
+        Err::<(), _>(Error::Cancelled { .. })
+    ));
+}
+
+#[test]
+fn a_runaway_never_keeps_a_mutex_that_it_takes_for_each_item() {
+    let _turn = turn();
+    let log = Arc::new(Mutex::new(Vec::new()));
+    for _ in 0..100 {
+        let (query, its_log) = (query(64 * KIB), log.clone());
+        let (finishing, finished) = mpsc::channel::<()>();
+        let call = isolate(&query, move || {
+            let _finishing = finishing;
+            (0..1000).for_each(|_| its_log.lock().unwrap().push(filled(200)));
+        });
+        assert!(matches!(call.join(), Err(Error::Refused { .. })));
+        assert_eq!(finished.recv(), Err(RecvError));
+        assert_eq!(std::mem::take(&mut *log.try_lock().unwrap()).len(), 1000);
+        assert_eq!(held_threads(), 0);
+    }
+    assert_eq!(overflow::file_size(), 0);
+}
+
+#[test]
+fn a_tracker_serves_its_next_call_once_a_runaway_has_ended() {
+    let _turn = turn();
+    let query = query(MIB);
+    assert!(isolate(&query, || filled(2 * MIB)).join().is_err());
+    eventually(|| isolate(&query, || 1).join() == Ok(1));
+}
+
+#[test]
+fn with_the_quota_spent_a_thread_is_held_until_there_is_disk() {
+    let _turn = turn();
+    let (hog, query) = (query(MIB), query(MIB));
+    let all = hog.scope(|| filled(QUOTA));
+    assert!(isolate(&query, || filled(2 * MIB)).join().is_err());
+    eventually(|| held_threads() == 1);
+    assert_eq!((query.used_exact(), query.on_disk()), (0, 0));
+    drop(all);
+    eventually(|| held_threads() == 0);
+    assert_eq!((query.peak(), query.on_disk()), (0, 0));
+}
+
+#[test]
+fn without_the_opt_in_nothing_goes_to_disk_and_at_most_sixteen_threads_are_held() {
+    let _turn = turn();
+    let queries = [(); 17].map(|()| plain(MIB));
+    for (count, query) in queries.iter().enumerate() {
+        assert!(matches!(isolate(query, || filled(2 * MIB)).join(), Err(Error::Refused { .. })));
+        eventually(|| held_threads() == 16.min(count + 1));
+    }
+    eventually(|| queries[16].peak() == 2 * MIB);
+    assert!(queries[..16].iter().all(|query| query.peak() == 0) && overflow::file_size() == 0);
+    queries.iter().for_each(|query| query.set_limit(None));
+    eventually(|| held_threads() == 0);
+}
+
+#[test]
+fn calls_run_side_by_side_and_can_nest() {
+    let _turn = turn();
+    let (query, meeting) = (plain(MIB), Arc::new(Barrier::new(40)));
+    let start = |index| {
+        let meeting = meeting.clone();
+        isolate(&query, move || {
+            meeting.wait();
+            isolate(&heapledger::current(), move || index).join()
+        })
+    };
+    let calls: Vec<_> = (0..40).map(start).collect();
+    assert!(calls.into_iter().map(|call| call.join().unwrap().unwrap()).eq(0..40));
+}
+
+#[test]
+fn a_child_of_fork_has_a_pool_of_its_own() {
+    let _turn = turn();
+    let query = plain(MIB);
+    assert_eq!(isolate(&query, || 1).join(), Ok(1));
+    assert_eq!(in_child(|| assert_eq!(isolate(&query, || 2).join(), Ok(2))), 0);
+}
