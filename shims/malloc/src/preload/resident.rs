@@ -31,15 +31,16 @@ fn upper_bound() -> usize {
 
 /// Says so if the process took far more memory than its limit.
 pub fn check(limit: usize, program: &str) {
-    // The margin is for stacks, and for the heap's free pages.
-    let far =
-        limit.saturating_add((limit / 2).max(32 * MIB)).saturating_add(INHERITED.load(Relaxed));
+    // A heap that has grown by copying may keep as many free pages as it has in use.
+    let expected = limit.max(2 * heapledger::root().published_peak());
+    let margin = (limit / 4).max(32 * MIB) + INHERITED.load(Relaxed);
+    let far = expected.saturating_add(margin);
     if upper_bound() > far
         && let Some(peak) = peak().filter(|peak| peak.all.saturating_sub(peak.files) > far)
     {
         complain(format_args!(
-            "{program} had {} resident, far past its limit of {}. HEAPLEDGER_LIMIT covers malloc \
-             and new, and not memory that a program maps for itself",
+            "{program} had {} resident, far past its limit of {}. HEAPLEDGER_LIMIT covers the blocks \
+             of malloc and new, and not memory that a program maps for itself",
             Bytes(peak.all),
             Bytes(limit)
         ));

@@ -69,7 +69,7 @@ impl Run {
         }
         // A handler has interrupted the heap, so only figures that need no lock can be read.
         let mut snapshot = self.blank.clone();
-        (snapshot.used, snapshot.peak) = (root().used(), root().used());
+        (snapshot.used, snapshot.peak) = (root().used(), root().published_peak());
         (snapshot.limit, snapshot.deferred) = (root().limit(), None);
         (snapshot.refusals, snapshot.totals.refusals) = (root().refusals(), root().refusals());
         snapshot
@@ -116,6 +116,8 @@ fn profile_of_peak() -> Option<profile::Profile> {
 extern "C" fn in_child() {
     RUNNING.store(process::id(), Relaxed);
     FAILURES.store(0, Relaxed);
+    // The parent's peak is the parent's to report.
+    root().reset_peak();
     resident::note_fork();
 }
 

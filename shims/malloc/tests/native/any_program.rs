@@ -38,7 +38,12 @@ fn a_signal_handler_may_call_exit() {
     for _ in 0..30 {
         assert_eq!(stdout(preloaded(&program).env(LIMIT, "64M")), "cleaned up\n");
         stdout(preloaded(&program).env(LIMIT, "64M").env(REPORT, &report));
-        assert_eq!(read_report(&report)["limit"], 64 << 20);
+        let report = read_report(&report);
+        assert_eq!(
+            [report["limit"].as_u64().unwrap(), report["peak"].as_u64().unwrap()]
+                .map(|bytes| bytes >> 20),
+            [64, 32]
+        );
     }
 }
 

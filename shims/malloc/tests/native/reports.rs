@@ -39,6 +39,10 @@ fn mib(figure: &Value) -> u64 {
     figure.as_u64().unwrap() >> 20
 }
 
+fn peaks(reports: &str) -> Vec<u64> {
+    reports.lines().map(|line| mib(&serde_json::from_str::<Value>(line).unwrap()["peak"])).collect()
+}
+
 #[test]
 fn the_file_has_the_process_with_the_highest_peak_beneath_any_shell() {
     let folder = Folder::new();
@@ -88,6 +92,13 @@ fn every_way_to_exit_leaves_a_report() {
 }
 
 #[test]
+fn a_child_reports_its_own_peak_and_not_its_parents() {
+    let folder = Folder::new();
+    let lines = stdout(folder.command(&["./ends", "5", "fork"]).env(REPORT, "/dev/stdout"));
+    assert_eq!(peaks(&lines), [5, 20]);
+}
+
+#[test]
 fn a_stream_gets_a_line_from_each_process_and_loses_nothing() {
     let folder = Folder::new();
     fs::write(folder.file("log"), "earlier\n").unwrap();
@@ -95,9 +106,7 @@ fn a_stream_gets_a_line_from_each_process_and_loses_nothing() {
     let mut shell = folder.command(&["sh", "-c", "./ends 4 exit; ./ends 2 exit; :"]);
     stdout(shell.env(REPORT, "/dev/stderr").stderr(log));
     let log = fs::read_to_string(folder.file("log")).unwrap();
-    let reports = log.strip_prefix("earlier\n").unwrap().lines();
-    let peaks = reports.map(|line| mib(&serde_json::from_str::<Value>(line).unwrap()["peak"]));
-    assert_eq!(peaks.collect::<Vec<_>>(), [4, 2, 0]);
+    assert_eq!(peaks(log.strip_prefix("earlier\n").unwrap()), [4, 2, 0]);
 }
 
 #[test]

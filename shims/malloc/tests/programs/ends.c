@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "check.h"
@@ -14,6 +15,10 @@ int main(int count, char **arguments) {
     if (!strcmp(how, "map")) {
         memset(mmap(NULL, bytes, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 1, bytes);
         return 0;
+    }
+    if (!strcmp(how, "fork")) {
+        free(malloc(4 * bytes));
+        if (fork() > 0) return wait(NULL) < 0;
     }
     while (bytes > 0 && malloc(MIB)) bytes -= MIB;
     if (!strcmp(how, "vfork")) {

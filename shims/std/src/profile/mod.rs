@@ -93,7 +93,8 @@ pub fn live() -> Option<Profile> {
 /// to within [`Options::peak_step`], or 1/32 of the usage if that is more, plus the lag of
 /// [`used`](heapledger_core::Tracker::used).
 ///
-/// It is `None` unless it is recording, and a sample has found usage at a step or more.
+/// It is `None` unless it is recording, and a sample has found usage at a step or more. A child of
+/// `fork` starts afresh.
 pub fn at_peak() -> Option<Profile> {
     RECORDER.at_peak()
 }

@@ -48,6 +48,8 @@ impl Recorder {
         }
         if samplers.is_empty() {
             CallStack::prepare();
+            #[cfg(target_os = "linux")]
+            heapledger_linux::on_fork(nothing, nothing, forget_peak);
         }
         let Options { interval, sizes, peak_step } = options.clone();
         let known = samplers.iter().find(|(known, _)| *known == options).map(|known| known.1);
@@ -107,6 +109,17 @@ impl Recorder {
             self.is_copying.store(false, Release);
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+extern "C" fn nothing() {}
+
+/// A child of `fork` has a peak of its own, and none of the threads that were reading or copying.
+#[cfg(target_os = "linux")]
+extern "C" fn forget_peak() {
+    RECORDER.used_at_peak.store(0, Relaxed);
+    RECORDER.readers.store(0, Relaxed);
+    RECORDER.is_copying.store(false, Relaxed);
 }
 
 fn mapped(table: &OnceLock<&'static Table>) -> io::Result<&'static Table> {
