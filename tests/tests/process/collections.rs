@@ -2,7 +2,7 @@
 
 use std::collections::{BinaryHeap, HashMap, HashSet, VecDeque};
 
-use heapledger::{Error, GIB, KIB, MIB, TryReserve, try_reserve};
+use heapledger::{Error, KIB, MIB, TryReserve, try_reserve};
 
 use crate::{HEAP, tracker};
 
@@ -41,9 +41,10 @@ fn allocations_after_try_reserve_are_forced_again() {
 }
 
 #[test]
+#[cfg(target_pointer_width = "64")]
 fn the_backends_failure_is_not_a_refusal() {
     let query = heapledger::root().child("unlimited").build().unwrap();
-    let error = query.scope(|| try_reserve(&mut Vec::<u8>::new(), GIB << 28)).unwrap_err();
+    let error = query.scope(|| try_reserve(&mut Vec::<u8>::new(), MIB << 38)).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory { .. }), "{error}");
     assert_eq!(query.peak(), 0);
 }

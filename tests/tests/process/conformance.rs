@@ -3,7 +3,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::thread;
 
-use heapledger::{Jemalloc, Prefault};
 use heapledger_core::conformance::{Violation, check_backend, check_handler, check_task};
 use heapledger_core::{Backend, Context, Fixed, Ledger, Plain, Platform, Storage, Tracker};
 use heapledger_stub::Stub;
@@ -23,9 +22,16 @@ fn broken_rule(outcome: Result<(), Violation>) -> String {
 }
 
 #[test]
-fn the_linux_shim_conforms() {
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn jemalloc_conforms() {
+    use heapledger::{Jemalloc, Prefault};
     check_backend(&Jemalloc, 1 << 18).unwrap();
     check_backend(&Prefault(Jemalloc), 1 << 12).unwrap();
+}
+
+#[test]
+#[cfg_attr(target_os = "wasi", ignore = "needs threads")]
+fn the_process_conforms() {
     from_four_threads([(); 4].map(|()| heapledger::root().child("task").build().unwrap())).unwrap();
 }
 

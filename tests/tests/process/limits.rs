@@ -34,21 +34,25 @@ fn fill(limit: usize, threads: usize) {
 }
 
 #[test]
+#[cfg_attr(target_os = "wasi", ignore = "needs threads")]
 fn eight_threads_fill_64_kib_exactly() {
     (0..50).for_each(|_| fill(64 * KIB, 8));
 }
 
 #[test]
+#[cfg_attr(target_os = "wasi", ignore = "needs threads")]
 fn sixty_four_threads_fill_16_mib_exactly() {
     fill(16 * MIB, 64);
 }
 
 #[test]
+#[cfg_attr(target_os = "wasi", ignore = "needs threads")]
 fn a_thousand_threads_fill_1_gib_exactly() {
     fill(GIB, 1000);
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "needs unwinding")]
 fn a_panic_in_a_full_tracker_with_a_threshold_keeps_its_message() {
     let full = heapledger::root().child("full").limit(0).refuse_from(0).build().unwrap();
     let fail = || full.scope(|| panic!("row {}", std::hint::black_box(7)));

@@ -1,4 +1,4 @@
-//! The process's ledger, with real threads over jemalloc.
+//! The process's ledger, with real threads, over jemalloc on 64-bit Linux.
 //!
 //! The tests share one ledger, so each works beneath a tracker of its own.
 
@@ -7,13 +7,20 @@ mod collections;
 mod conformance;
 mod limits;
 mod optimiser;
+mod platform;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 mod size_classes;
 mod threads;
 
-use heapledger::{Jemalloc, Tracked, Tracker};
+use heapledger::{Tracked, Tracker};
 
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
 #[global_allocator]
-static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
+static HEAP: Tracked<heapledger::Jemalloc> = Tracked::new(heapledger::Jemalloc);
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64")))]
+#[global_allocator]
+static HEAP: Tracked = Tracked::system();
 
 fn tracker(limit: usize) -> Tracker {
     heapledger::root().child("test").limit(limit).build().unwrap()

@@ -1,5 +1,7 @@
 //! Thread start and teardown, panics, and fork (promise 7).
 
+#![cfg_attr(not(target_os = "linux"), expect(unused_imports))]
+
 use std::cell::RefCell;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,6 +12,7 @@ use heapledger::{GIB, KIB, MIB, Tracker};
 use crate::tracker;
 
 #[test]
+#[cfg_attr(target_os = "wasi", ignore = "needs threads")]
 fn a_thread_that_ends_publishes_everything() {
     let query = tracker(GIB);
     let kept = thread::scope(|scope| {
@@ -20,6 +23,7 @@ fn a_thread_that_ends_publishes_everything() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn destructors_may_allocate_before_and_after_the_batch_is_gone() {
     struct Leaks(Tracker);
     impl Drop for Leaks {
@@ -49,6 +53,7 @@ fn destructors_may_allocate_before_and_after_the_batch_is_gone() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "needs unwinding")]
 fn a_panic_leaves_the_scope() {
     let query = tracker(GIB);
     panic::catch_unwind(|| query.scope(|| panic::resume_unwind(Box::new(())))).unwrap_err();
@@ -66,6 +71,7 @@ fn a_tracker_at_its_limit_can_have_children_and_be_printed() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_child_process_has_exact_limits_though_other_threads_were_busy() {
     let busy = tracker(MIB);
     let stop = AtomicBool::new(false);
@@ -84,12 +90,14 @@ fn a_child_process_has_exact_limits_though_other_threads_were_busy() {
     });
 }
 
+#[cfg(target_os = "linux")]
 fn fills_exactly(tracker: &Tracker) -> bool {
     let rest = tracker.try_charge(MIB - tracker.used_exact());
     rest.is_ok() && tracker.try_charge(1).is_err() && heapledger::root().snapshot().used >= MIB
 }
 
 /// The wait status of a child that exits with 0 if `check` holds.
+#[cfg(target_os = "linux")]
 fn in_child(check: impl FnOnce() -> bool) -> i32 {
     let mut status = -1;
     // SAFETY: the child uses only the allocator and the ledger, which are made for this.

@@ -6,6 +6,11 @@
 
 #include "check.h"
 
+#ifndef __GLIBC__
+struct mallinfo2 { size_t arena, unused[6], uordblks, fordblks, keepcost; } mallinfo2(void);
+int malloc_trim(size_t);
+#endif
+
 enum { BLOCKS = 40000 };
 
 static size_t resident(void) {

@@ -6,6 +6,14 @@ use std::time::{Duration, Instant};
 
 use crate::process::LEDGER;
 
+// Before Rust 1.93, `thread_local!` can call the global allocator, which uses it here.
+// That overflows the stack or aborts. WebAssembly without threads uses plain statics.
+#[cfg(not(all(target_family = "wasm", not(target_feature = "atomics"))))]
+#[rustversion::before(1.93)]
+compile_error!(
+    "on this system heapledger needs Rust 1.93, whose thread-locals an allocator may use"
+);
+
 /// The system's allocator, which the ledger counts only when it is reached through a `Tracked`.
 pub struct Pages;
 
