@@ -20,6 +20,8 @@ pub enum Error {
         used: usize,
         /// That tracker's limit.
         limit: usize,
+        /// That tracker's [depth](crate::Tracker::depth).
+        limit_depth: u8,
     },
     /// A refusable charge fits the limits, but real memory is short. Nothing was charged.
     #[non_exhaustive]
@@ -30,12 +32,14 @@ pub enum Error {
     /// Forced charges had taken a tracker past its limit when its work reached a checkpoint.
     #[non_exhaustive]
     OverLimit {
-        /// The tracker whose scope the checkpoint was in.
+        /// The tracker whose scope the checkpoint was in, or an ancestor that admits no more.
         tracker: Path,
         /// What it held.
         used: usize,
         /// Its limit.
         limit: usize,
+        /// Its [depth](crate::Tracker::depth).
+        limit_depth: u8,
     },
     /// The work's tracker, or one of its ancestors, was cancelled.
     #[non_exhaustive]
@@ -47,6 +51,9 @@ pub enum Error {
         /// Why the victim rule chose this tracker, if it did. [`Fixed`](crate::Fixed) storage does
         /// not record it, and always chooses the largest leaf.
         grounds: Option<Grounds>,
+        /// The [depth](crate::Tracker::depth) of the ancestor that was over its limit, 0 if real
+        /// memory was short, or `None` if the program ended the work.
+        limit_depth: Option<u8>,
     },
     /// A charge waited for room until its deadline. Nothing was charged.
     #[non_exhaustive]
@@ -55,6 +62,8 @@ pub enum Error {
         tracker: Option<Path>,
         /// The size of the charge.
         requested: usize,
+        /// That tracker's [depth](crate::Tracker::depth), or 0 for real memory.
+        limit_depth: u8,
     },
     /// A size overflows, or is more than the ledger can count: 7/8 of `isize::MAX` in all.
     TooLarge,
@@ -82,6 +91,24 @@ pub enum Error {
     NoThread,
 }
 
+impl Error {
+    /// Whose limit it was, as that tracker's [depth](crate::Tracker::depth). Real memory counts as
+    /// the root's limit. It is `None` if no limit was in the way.
+    ///
+    /// A server compares it with the depth of a request's tracker. If it is less, others have
+    /// filled a shared limit, and the request may succeed later. Otherwise the request is too large.
+    pub fn limit_depth(&self) -> Option<usize> {
+        match *self {
+            Self::Refused { limit_depth, .. }
+            | Self::OverLimit { limit_depth, .. }
+            | Self::TimedOut { limit_depth, .. } => Some(limit_depth.into()),
+            Self::Cancelled { limit_depth, .. } => limit_depth.map(usize::from),
+            Self::MemoryShort { .. } => Some(0),
+            _ => None,
+        }
+    }
+}
+
 /// Why a tracker was cancelled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -92,11 +119,18 @@ pub enum Cause {
     AncestorOverLimit,
     /// Real memory was short, and the victim rule chose this work.
     MemoryShort,
+    /// The program called [`Tracker::finish`](crate::Tracker::finish).
+    Finished,
 }
 
 impl Cause {
+    /// Whether the victim rule gives this cause.
+    pub(crate) fn is_shortage(self) -> bool {
+        matches!(self, Self::AncestorOverLimit | Self::MemoryShort)
+    }
+
     pub(crate) fn from_code(code: u32) -> Option<Self> {
-        [Self::Requested, Self::AncestorOverLimit, Self::MemoryShort]
+        [Self::Requested, Self::AncestorOverLimit, Self::MemoryShort, Self::Finished]
             .into_iter()
             .find(|cause| *cause as u32 == code)
     }
@@ -108,6 +142,7 @@ impl fmt::Display for Cause {
             Self::Requested => "the program asked for it",
             Self::AncestorOverLimit => "a tracker above it was over its limit",
             Self::MemoryShort => "real memory was short",
+            Self::Finished => "its work had finished",
         })
     }
 }
@@ -136,6 +171,12 @@ pub enum Grounds {
         /// What it held.
         held: usize,
     },
+    /// It went on growing while earlier victims had yet to free their memory.
+    #[non_exhaustive]
+    Growing {
+        /// What it held.
+        held: usize,
+    },
 }
 
 impl fmt::Display for Grounds {
@@ -148,6 +189,9 @@ impl fmt::Display for Grounds {
                 Bytes(soft_limit)
             ),
             Self::Largest { held } => write!(f, "it was the largest work, with {}", Bytes(held)),
+            Self::Growing { held } => {
+                write!(f, "it grew to {} while other work was being stopped", Bytes(held))
+            }
             Self::LargestLoad { held } => write!(
                 f,
                 "it was the largest load, with {}, and no query worth cancelling was left",
@@ -160,7 +204,7 @@ impl fmt::Display for Grounds {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Refused { tracker, requested, used, limit } => write!(
+            Self::Refused { tracker, requested, used, limit, .. } => write!(
                 f,
                 "{tracker} refused {}: it holds {} and its limit is {}",
                 Bytes(requested),
@@ -170,17 +214,17 @@ impl fmt::Display for Error {
             Self::MemoryShort { requested } => {
                 write!(f, "{} was refused: real memory is short", Bytes(requested))
             }
-            Self::OverLimit { tracker, used, limit } => write!(
+            Self::OverLimit { tracker, used, limit, .. } => write!(
                 f,
                 "{tracker} is over its limit: it holds {} and its limit is {}",
                 Bytes(used),
                 Bytes(limit)
             ),
-            Self::Cancelled { tracker, cause, grounds } => {
+            Self::Cancelled { tracker, cause, grounds, .. } => {
                 write!(f, "{tracker} was cancelled: {cause}")?;
                 grounds.map_or(Ok(()), |grounds| write!(f, ", and {grounds}"))
             }
-            Self::TimedOut { tracker, requested } => {
+            Self::TimedOut { tracker, requested, .. } => {
                 write!(f, "a charge of {} timed out waiting for ", Bytes(requested))?;
                 match tracker {
                     Some(tracker) => write!(f, "room in {tracker}"),
@@ -209,3 +253,19 @@ impl core::error::Error for Error {}
 
 // Larger errors make clippy complain of every user's function that returns one.
 const _: () = assert!(size_of::<Error>() < 128);
+
+/// The error is kept as the payload. A cancellation is not `Interrupted`, which readers retry.
+#[cfg(feature = "std")]
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        use std::io::ErrorKind;
+
+        let kind = match error {
+            Error::TimedOut { .. } => ErrorKind::TimedOut,
+            Error::TooDeep | Error::NameTooLong { .. } => ErrorKind::InvalidInput,
+            Error::Cancelled { limit_depth: None, .. } => ErrorKind::Other,
+            _ => ErrorKind::OutOfMemory,
+        };
+        Self::new(kind, error)
+    }
+}

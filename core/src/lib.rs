@@ -27,6 +27,9 @@
 //! A forced request that would pass a limit is an *overrun*. Where a scope has opted in, it is
 //! *intercepted* and the port is asked about it. One remedy is to *overflow*: to serve it from disk.
 //!
+//! A *shortage* lasts while a tracker is over its limit, or real memory is short. *Work* is what the
+//! victim rule may stop then, and cancelled work is *unwinding* until it has freed its memory.
+//!
 //! # Why a limit is exact
 //!
 //! 1. No byte is charged without being in its trackers' *held* first: a reservation and a lease's
@@ -59,6 +62,8 @@
 
 #[cfg(feature = "alloc")]
 extern crate alloc as heap;
+#[cfg(feature = "std")]
+extern crate std;
 
 mod alloc;
 #[cfg(feature = "arbiter")]
@@ -91,7 +96,7 @@ pub use alloc::{Allocator, Tracked};
 #[cfg(feature = "audit")]
 pub use batch::Audit;
 pub use error::{Cause, Error, Grounds};
-pub use platform::{Backend, Context, Pages, Plain, Platform, Task};
+pub use platform::{Backend, Context, Driver, Pages, Plain, Platform, Task};
 #[cfg(not(loom))]
 pub use platform::{CheckedTags, Padded};
 #[cfg(feature = "intercept")]
@@ -104,7 +109,8 @@ pub use text::{Bytes, MAX_NAME, Path};
 #[cfg(not(loom))]
 pub use tracker::Fork;
 pub use tracker::{
-    Builder, Charge, Children, LazyError, Ledger, Run, Scope, Scoped, Storage, Tag, Tracker,
+    Builder, Cancelled, Charge, Children, LazyError, Ledger, Run, RunStrict, Scope, Scoped,
+    Storage, Tag, Tracker,
 };
 #[cfg(feature = "testing")]
 pub use tree::Faults;

@@ -47,11 +47,11 @@ impl<const N: usize> Tail<N> {
 
 /// A copy of a tracker's place in the tree, such as `root/acme/q-17`.
 ///
-/// It is held inline, so that making an error allocates nothing. A path of more than 92 bytes
+/// It is held inline, so that making an error allocates nothing. A path of more than 90 bytes
 /// keeps its end, and prints with `…` in front.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Path {
-    tail: Tail<92>,
+    tail: Tail<90>,
     whole: bool,
 }
 

@@ -27,20 +27,6 @@ impl<T> Link<T> {
     pub fn new(value: T) -> Self {
         Self { previous: empty!(), next: empty!(), value, _pinned: PhantomPinned }
     }
-
-    /// The links after this one.
-    ///
-    /// # Safety
-    /// The link has been in its list since the caller took the lock (W2), which the caller holds
-    /// for as long as it uses the links.
-    #[cfg(feature = "arbiter")]
-    pub unsafe fn later<'w>(&self) -> impl Iterator<Item = &'w Self> + use<'w, T>
-    where
-        T: 'w,
-    {
-        // SAFETY: the contracts are the same.
-        unsafe { follow(&self.next) }
-    }
 }
 
 impl<T> Deref for Link<T> {
@@ -121,12 +107,6 @@ impl<T> List<T> {
             pointer_to_link.store(next, Relaxed);
             next.as_ref().unwrap_or(&*first).previous.store(previous, Relaxed);
         }
-    }
-
-    /// Empties the list without touching its links, which may be gone after a `fork`.
-    #[cfg(feature = "arbiter")]
-    pub fn forget_all(&self) {
-        self.first.store(ptr::null_mut(), Relaxed);
     }
 }
 

@@ -1,20 +1,21 @@
-//! The cost of the monitor: how a pass grows with the number of trackers, and an idle thread's
-//! share of a core.
+//! The cost of the monitor: what a worker loses under lasting pressure, how a pass and the queue of
+//! waiting charges grow, and an idle thread's share of a core.
 //!
-//! `cargo bench --bench monitor`
+//! `cargo bench --bench monitor`, or one part of it: `-- heap`, `trackers`, `passes`, `waiters` or `idle`.
 
 use std::convert::Infallible;
 use std::hint::black_box;
+use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::{env, mem, thread};
 
 use heapledger::pressure::{self, Config, Level, Monitor, Reading};
-use heapledger::{GIB, Jemalloc, KIB, MIB, Tracked};
+use heapledger::{GIB, KIB, MIB, Tracked, root};
 use heapledger_core::arbiter::{Arbiter, Event, Host, Queue};
 use heapledger_tests::sim::{SimLedger, Thread};
 
 #[global_allocator]
-static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
+static HEAP: Tracked = Tracked::system();
 
 const ROUNDS: usize = 9;
 const QUERIES_PER_TENANT: usize = 100;
@@ -81,42 +82,114 @@ fn compare_passes(name: &str, has_hog: bool, other_memory: &mut [u8]) {
     let ratio = many.div_duration_f64(few);
     println!(
         "{name}: 10,000 trackers {few:.2?} ({few_victims} cancelled), \
-         100,000 trackers {many:.2?} ({many_victims} cancelled), ratio {ratio:.1} (target 15)"
+         100,000 trackers {many:.2?} ({many_victims} cancelled), ratio {ratio:.1}"
     );
 }
 
-fn cpu_time() -> Duration {
+fn cpu_time(clock: libc::clockid_t) -> Duration {
     // SAFETY: any bits make a `timespec`, and the call writes only to it.
     let time = unsafe {
         let mut time: libc::timespec = mem::zeroed();
-        assert_eq!(libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time), 0);
+        assert_eq!(libc::clock_gettime(clock, &mut time), 0);
         time
     };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// The monitor is the only thread that runs, so the process's time is its time.
+/// The time of every thread but this one, which is to say the monitor's.
+fn monitor_time() -> Duration {
+    let own = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID);
+    cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(own)
+}
+
+/// Serves small requests for 3 s. Returns how many a second, and the monitor's percentage of a core.
+fn serve_requests() -> (f64, f64) {
+    let (start, before, mut requests) = (Instant::now(), monitor_time(), 0.0);
+    while start.elapsed() < Duration::from_secs(3) {
+        root().child("request").query().build().unwrap().scope(|| {
+            (2000..2020).for_each(|size| drop(black_box(Vec::<u8>::with_capacity(size))));
+            heapledger::checkpoint().unwrap();
+        });
+        requests += 1.0;
+    }
+    let share = 100.0 * monitor_time().saturating_sub(before).div_duration_f64(start.elapsed());
+    (requests / start.elapsed().as_secs_f64(), share)
+}
+
+/// Compares a worker's throughput with no monitor, and under pressure that nothing can relieve.
+fn measure_lasting_pressure(name: &str) {
+    heapledger_linux::memory::purge();
+    let resident = pressure::Reader::new("/").read().unwrap().resident;
+    for (level, percent_of_limit) in [(Level::Soft, 95), (Level::Hard, 105)] {
+        let (alone, _) = serve_requests();
+        let _monitor =
+            Monitor::start(Config::with_limit(resident / percent_of_limit * 100)).unwrap();
+        let (beside, share) = serve_requests();
+        assert_eq!(pressure::status().unwrap().level, level);
+        println!(
+            "{name}, {level}: the worker keeps {:.0}% of {alone:.0} requests a second, \
+             and the monitor takes {share:.1}% of a core",
+            100.0 * beside / alone
+        );
+    }
+}
+
+/// The time for each of `count` charges to start waiting in a tenant of its own, and to give up.
+fn time_per_waiter(count: u32) -> Duration {
+    let fill = |_| root().child("tenant").limit(1).build().unwrap().charge(1).unwrap();
+    let full: Vec<_> = (0..count).map(fill).collect();
+    let start = Instant::now();
+    let waiters = full.iter().map(|held| {
+        let mut charge = Box::pin(pressure::charge_async(held.tracker(), 1, Duration::MAX));
+        assert!(charge.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        charge
+    });
+    drop(waiters.collect::<Vec<_>>());
+    start.elapsed() / count
+}
+
 fn measure_idle(name: &str, config: Config) {
     let _monitor = Monitor::start(config).unwrap();
-    let (start, before) = (Instant::now(), cpu_time());
+    let (start, before) = (Instant::now(), monitor_time());
     thread::sleep(Duration::from_secs(4));
-    let share = 100.0 * (cpu_time() - before).div_duration_f64(start.elapsed());
+    let share = 100.0 * (monitor_time() - before).div_duration_f64(start.elapsed());
     assert_eq!(pressure::status().unwrap().level, Level::Normal);
-    println!("idle, {name}: {share:.2}% of a core (target 0.5%)");
+    println!("idle, {name}: {share:.2}% of a core");
 }
 
 fn main() {
-    // A table of 10,000 that was just built is still in the cache, and one of 100,000 is not.
-    for (state, other_bytes) in [("just built", 0), ("after other work", 128 * MIB)] {
-        let mut other_memory = vec![1; other_bytes];
-        compare_passes(&format!("one victim, {state}"), true, &mut other_memory);
-        compare_passes(&format!("many victims, {state}"), false, &mut other_memory);
+    let parts: Vec<String> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let is_wanted = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
+    // glibc skips its locks until a second thread has started, which is no cost of the monitor's.
+    thread::spawn(|| ()).join().unwrap();
+    if is_wanted("heap") {
+        let mut blocks: Vec<Vec<u8>> = (0..100_000).map(|_| vec![1; 10_000]).collect();
+        blocks.iter_mut().step_by(2).for_each(|block| *block = Vec::new());
+        measure_lasting_pressure("a 1 GB heap with 50,000 holes");
     }
-
-    let _trackers: Vec<_> =
-        (0..100_000).map(|_| heapledger::root().child("idle").build()).collect();
-    measure_idle("default limit", Config::DEFAULT);
-    heapledger_linux::memory::purge();
-    let resident = heapledger_linux::memory::resident().unwrap();
-    measure_idle("close to the limit", Config::with_limit(resident + 32 * MIB));
+    if is_wanted("trackers") {
+        let hold = |_| root().child("idle").build().unwrap().charge(16).unwrap();
+        let _trackers: Vec<_> = (0..200_000).map(hold).collect();
+        measure_lasting_pressure("200,000 trackers");
+    }
+    if is_wanted("passes") {
+        // A table of 10,000 that was just built is still in the cache, and one of 100,000 is not.
+        for (state, other_bytes) in [("just built", 0), ("after other work", 128 * MIB)] {
+            let mut other_memory = vec![1; other_bytes];
+            compare_passes(&format!("one victim, {state}"), true, &mut other_memory);
+            compare_passes(&format!("many victims, {state}"), false, &mut other_memory);
+        }
+    }
+    if is_wanted("waiters") {
+        for count in [1000, 10_000, 100_000] {
+            println!("{count} waiting charges: {:.2?} each", time_per_waiter(count));
+        }
+    }
+    if is_wanted("idle") {
+        let _trackers: Vec<_> = (0..100_000).map(|_| root().child("idle").build()).collect();
+        measure_idle("default limit", Config::DEFAULT);
+        heapledger_linux::memory::purge();
+        let resident = heapledger_linux::memory::resident().unwrap();
+        measure_idle("close to the limit", Config::with_limit(resident + 32 * MIB));
+    }
 }

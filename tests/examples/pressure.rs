@@ -1,4 +1,5 @@
-//! Offers a process four times its limit in real memory, and shows how it survives.
+//! Offers a process four times its limit in real memory, as fast as its threads can touch it, and
+//! shows how it survives. It then does so again while its largest query is blocked.
 //!
 //! `cargo run --release --example pressure`
 
@@ -7,7 +8,7 @@ use std::error::Error;
 use std::fs::{self, File};
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Barrier, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, process, thread};
 
@@ -26,10 +27,8 @@ const SORTS: [usize; 2] = [128, 128];
 const QUERIES: [(usize, Option<usize>); 4] =
     [(128, Some(24)), (128, None), (160, None), (24, None)];
 const LOAD: usize = 128;
-const BILLING: usize = 64;
-
-/// Stands for the computing that fills one page.
-const PAGE_TIME: Duration = Duration::from_millis(16);
+const BILLING: usize = 32;
+const BLOCKED: usize = 160;
 
 fn main() -> Outcome {
     let _monitor = Monitor::start(Config::with_limit(LIMIT))?;
@@ -50,26 +49,27 @@ fn main() -> Outcome {
     });
     let cache = Arc::new(PageCache::new()?);
     let _cache = pressure::add_cache(cache.clone());
-    cache.fill();
+    cache.fill()?;
 
-    let is_busy = AtomicBool::new(true);
-    let outcomes = thread::scope(|threads| {
-        threads.spawn(|| {
-            while is_busy.load(Relaxed) {
-                cache.insert();
-                thread::sleep(PAGE_TIME);
-            }
-        });
-        let outcomes = run_all_work();
-        is_busy.store(false, Relaxed);
-        outcomes
+    let mut outcomes = run_all_work(&cache)?;
+
+    println!("\nand again, beside a query that holds {} and is blocked", Bytes(BLOCKED * MIB));
+    let (blocked, input) = (root().child("blocked").query().build()?, Barrier::new(2));
+    thread::scope(|threads| -> Outcome {
+        let waiting = threads.spawn(|| blocked.scope(|| wait_for_input(&input)));
+        input.wait();
+        let rest = run_all_work(&cache);
+        input.wait();
+        outcomes.extend(rest?);
+        outcomes.push((blocked.clone(), waiting.join().unwrap()));
+        Ok(())
     })?;
 
     let deadline = Instant::now() + Duration::from_secs(30);
     while cache.capacity.load(Relaxed) < CACHE && Instant::now() < deadline {
-        thread::sleep(PAGE_TIME);
+        thread::sleep(Duration::from_millis(50));
     }
-    cache.fill();
+    cache.fill()?;
     conclude(&outcomes, &cache)
 }
 
@@ -89,7 +89,7 @@ fn fill(mut page: Vec<u8>) -> Vec<u8> {
 }
 
 /// Runs everything at once, each in its own tracker and thread.
-fn run_all_work() -> Outcome<Vec<(Tracker, Outcome)>> {
+fn run_all_work(cache: &PageCache) -> Outcome<Vec<(Tracker, Outcome)>> {
     let mut running = Vec::new();
     let mut start = |tracker: Tracker, work: fn(usize) -> Outcome, pages: usize| {
         let thread = tracker.scope(|| thread::spawn(heapledger::carry(move || work(pages))));
@@ -106,6 +106,7 @@ fn run_all_work() -> Outcome<Vec<(Tracker, Outcome)>> {
         let builder = builder.soft_limit(soft_limit.map_or(usize::MAX, |pages| pages * MIB));
         start(builder.build()?, query, pages);
     }
+    cache.fill()?;
     Ok(running.into_iter().map(|(tracker, thread)| (tracker, thread.join().unwrap())).collect())
 }
 
@@ -115,9 +116,17 @@ fn query(pages: usize) -> Outcome {
     for _ in 0..pages {
         checkpoint()?;
         held.push(page());
-        thread::sleep(PAGE_TIME);
     }
     Ok(())
+}
+
+/// Holds its pages while it waits for `input`, and so cannot hear that it is cancelled.
+fn wait_for_input(input: &Barrier) -> Outcome {
+    let held: Result<Vec<_>, _> = (0..BLOCKED).map(|_| checkpoint().map(|()| page())).collect();
+    input.wait();
+    input.wait();
+    drop(held?);
+    Ok(checkpoint()?)
 }
 
 /// Waits for room before it takes each page.
@@ -125,9 +134,8 @@ fn load(pages: usize) -> Outcome {
     let mut held = Vec::new();
     for _ in 0..pages {
         // The charge holds the room until the allocation, which is counted itself, takes it over.
-        drop(pressure::charge_blocking(&heapledger::current(), MIB, Duration::from_secs(10))?);
+        drop(pressure::charge_blocking(&heapledger::current(), MIB, Duration::from_secs(1))?);
         held.push(page());
-        thread::sleep(PAGE_TIME);
     }
     Ok(())
 }
@@ -174,7 +182,6 @@ fn sort(pages: usize) -> Outcome {
         }
         held.push(fill(next));
         run.bytes.fetch_add(MIB, Relaxed);
-        thread::sleep(PAGE_TIME);
     }
     Ok(())
 }
@@ -201,8 +208,12 @@ impl PageCache {
         self.pages.lock().unwrap().truncate(self.capacity.load(Relaxed));
     }
 
-    fn fill(&self) {
-        (0..CACHE).for_each(|_| self.insert());
+    fn fill(&self) -> Outcome {
+        for _ in 0..CACHE {
+            self.insert();
+            self.tracker.checkpoint()?;
+        }
+        Ok(())
     }
 }
 
@@ -243,8 +254,8 @@ fn conclude(outcomes: &[(Tracker, Outcome)], cache: &PageCache) -> Outcome {
     println!("peak resident memory: {}, {}% of the limit", Bytes(peak), peak * 100 / LIMIT);
     println!("the cache holds {} of {} again", Bytes(cache.used()), Bytes(CACHE * MIB));
 
-    assert!(peak <= LIMIT / 10 * 11, "resident memory passed 110% of the limit");
-    assert!(outcomes.iter().any(|(work, outcome)| work.name() == "billing" && outcome.is_ok()));
+    assert!(peak <= LIMIT / 100 * 115, "resident memory passed 115% of the limit");
+    assert!(outcomes.iter().all(|(work, outcome)| work.name() != "billing" || outcome.is_ok()));
     assert_eq!(cache.used(), CACHE * MIB);
     Ok(())
 }

@@ -2,8 +2,8 @@
 //!
 //! An [`Arbiter`] is a state machine without a thread or a heap. Its driver calls
 //! [`Arbiter::pass`] with the time and a [`Host`], which takes readings and reaches the caches.
-//! A [`Queue`] holds the charges that wait for room. Neither is part of a ledger, so a program
-//! that makes none pays nothing. `docs/pressure.md` describes the policy.
+//! A [`Reclaimer`] does the like for one tracker's limit, and a [`Queue`] holds the charges that
+//! wait for room. None is part of a ledger. `docs/pressure.md` describes the policy.
 //!
 //! ```
 //! use core::{convert::Infallible, time::Duration};
@@ -42,10 +42,12 @@
 
 mod config;
 mod host;
+mod lines;
 mod pass;
 mod purging;
 mod queue;
 mod ranking;
+mod reclaimer;
 mod relief;
 mod schedule;
 mod status;
@@ -56,5 +58,7 @@ pub use config::{Config, ConfigError, Thresholds};
 pub use host::{Event, Host};
 pub use pass::Arbiter;
 pub use queue::Queue;
+pub use reclaimer::Reclaimer;
+pub use schedule::rest_after;
 pub use status::{Level, Reading, Status};
 pub use wait::Wait;

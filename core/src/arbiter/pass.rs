@@ -7,12 +7,18 @@ use super::ranking::Ranking;
 use super::relief::{Asked, Relief};
 use super::schedule::Schedule;
 use super::status::difference;
-use super::victims::RealMemory;
+use super::victims::Ranked;
 use super::{Config, ConfigError, Event, Host, Level, Queue, Status};
+use crate::error::Cause;
 use crate::platform::Platform;
+use crate::sync::Relaxed;
 use crate::tracker::Storage;
-use crate::tracker::victim::{Search, pause_after};
+use crate::tracker::victim::{Search, Shortage};
 use crate::tree::Full;
+use crate::tree::reclamation::Notice;
+
+/// A search is followed by a wait of 1 ms for each this many trackers, about 50 times its duration.
+const VISITS_PER_MILLISECOND: u32 = 200;
 
 /// Keeps a ledger's process within real memory. See the [module](super) for an example.
 ///
@@ -27,8 +33,21 @@ pub struct Arbiter<'q, 'l, P: Platform, S: Storage<Extras = Full>> {
     purging: Purging,
     relief: Relief,
     returning: Option<Returning>,
-    /// When minor reclamation may next search for victims.
-    next_minor_search: Duration,
+    searched: Option<Searched>,
+    notice: Notice,
+}
+
+/// The last search for victims, while pressure has not fallen since.
+#[derive(Clone, Copy)]
+struct Searched {
+    level: Level,
+    /// What growth is measured from, if cancelled work was left.
+    baseline: Option<isize>,
+    /// Whether any of that work was within its grace period.
+    is_work_unwinding: bool,
+    /// No search is due before this time, unless the root comes to hold more than `tracked`.
+    next: Duration,
+    tracked: usize,
 }
 
 /// Memory that work was told to give up. A block is credited before the system has it back, so for
@@ -64,7 +83,8 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             purging: Purging::default(),
             relief: Relief::new(config, None),
             returning: None,
-            next_minor_search: Duration::ZERO,
+            searched: None,
+            notice: Notice::default(),
         })
     }
 
@@ -88,7 +108,8 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         let (config, last) = (self.relief.config, self.status);
         // The host's code may panic, and the next pass must not then come at once.
         self.schedule = Schedule::blind(&config, now, Duration::ZERO);
-        let mut pass = Pass { now, host, failure: None, is_urgent: false };
+        let is_urgent = self.queue.ledger.is_arbiter_outgrown();
+        let mut pass = Pass { now, host, failure: None, is_urgent };
         let status = self.observe(&mut pass).and_then(|status| self.reclaim(status, &mut pass));
         self.queue.serve(now);
         self.schedule = Schedule::blind(&config, now, self.time_since(now));
@@ -165,8 +186,8 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         pass: &mut Pass<'_, H>,
     ) -> Result<Status, H::Error> {
         let (now, shortfall) = (pass.now, self.shortfall(&status));
-        let Asked { freed, is_spent, spillable, promised } =
-            self.relief.ask(now, &status, shortfall, pass.host);
+        let asked = self.relief.ask(now, &status, shortfall, pass.host);
+        let Asked { freed, spillable, promised, .. } = asked;
         if spillable > 0 && self.returning.is_none_or(|returning| now >= returning.until) {
             let grace = self.relief.config.spill_grace;
             self.expect_back(now, grace, &status, difference(spillable, 0));
@@ -174,9 +195,15 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         if freed > 0 || spillable > 0 {
             status = self.observe(pass)?;
         }
-        if is_spent {
+        self.searched = self.searched.filter(|last| last.level <= status.level);
+        // Victims look at the level, to learn whether their shortage lasts.
+        self.post_level(status.level);
+        if asked.is_spent {
             self.cancel(now, &status, promised, pass.host);
         }
+        let is_work_unwinding = self.searched.is_some_and(|last| last.is_work_unwinding);
+        self.notice = asked.notice(&status, self.notice, is_work_unwinding);
+        self.post(&status);
         Ok(status)
     }
 
@@ -201,25 +228,60 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         let spilling = difference(spilling, 0);
         let resident = self.credited_but_resident(now, status).max(self.purging.hoped_for(status));
         let expected = spilling.saturating_add(resident);
-        let level = status.level_without(expected);
-        if level == Level::Normal || level == Level::Soft && now < self.next_minor_search {
+        let last = self.searched.filter(|last| last.level == status.level);
+        let baseline = last.and_then(|last| last.baseline);
+        // While victims unwind, a search is also what stops work that goes on growing.
+        let level = if baseline.is_some() { status.level } else { status.level_without(expected) };
+        let is_too_soon =
+            last.is_some_and(|last| now < last.next && status.tracked <= last.tracked);
+        if level == Level::Normal || is_too_soon {
             return;
         }
-        let (ledger, grace) = (self.queue.ledger, self.relief.config.cancel_grace);
-        let search = Search { ledger, top: ledger.tree().root(), now: Some(now), grace };
-        let outcome = search.run(&mut RealMemory {
-            ranking: Ranking::new(ledger),
-            tracked: difference(status.tracked, 0),
-            excess: -status.room(level) - expected,
-            need: status.need(&self.relief.config, level) - expected,
+        let (ledger, config, room) = (self.queue.ledger, self.relief.config, status.room(level));
+        let shortage = Shortage {
+            cause: Cause::MemoryShort,
+            limit: difference(status.thresholds.limit, 0),
+            // What has been freed since the reading thus counts as relief.
+            most: difference(status.tracked, 0).saturating_add(room),
+            aim: status.need(&config, level).saturating_add(room),
+            promised: expected,
             is_minor: level == Level::Soft,
-            host,
+            is_new: last.is_none(),
+            baseline,
+        };
+        let (top, grace) = (ledger.tree().root(), config.cancel_grace);
+        let search = Search { ledger, top, shortage, now: Some(now), grace };
+        let outcome = search.run(&mut Ranked { ranking: Ranking::new(ledger), host });
+        let wait = Duration::from_millis((outcome.visited / VISITS_PER_MILLISECOND).into());
+        self.searched = Some(Searched {
+            level: status.level,
+            baseline: (outcome.unwinding > 0 || outcome.stuck > 0).then_some(outcome.baseline),
+            is_work_unwinding: outcome.unwinding > 0,
+            next: now.saturating_add(wait),
+            tracked: status.tracked.saturating_add_signed(status.one_percent()),
         });
-        if outcome.victims == 0 {
-            self.next_minor_search = now.saturating_add(pause_after(outcome.visited));
-        } else {
+        if outcome.victims > 0 {
             self.expect_back(now, grace, status, outcome.unwinding.saturating_add(spilling));
         }
+    }
+
+    fn post_level(&self, level: Level) {
+        if let Some(real) = self.queue.ledger.tree().real_memory() {
+            real.is_soft.store(level >= Level::Soft, Relaxed);
+            real.is_hard.store(level == Level::Hard, Relaxed);
+        }
+    }
+
+    /// Tells checkpoints how far memory may grow before they wait for the next pass.
+    fn post(&self, status: &Status) {
+        let Some(real) = self.queue.ledger.tree().real_memory() else { return };
+        let limit = difference(status.thresholds.limit, 0);
+        let room = status.room(Level::Hard).saturating_sub(difference(status.reading.purgeable, 0));
+        real.most_rise.store((room / 2 + limit / 32).max(status.one_percent()), Relaxed);
+        real.least_used.store(difference(status.tracked, 0), Relaxed);
+        real.limit.store(limit, Relaxed);
+        real.reclamation.post(self.notice);
+        real.reclamation.drivers.store(1, Relaxed);
     }
 }
 
@@ -227,5 +289,6 @@ impl<P: Platform, S: Storage<Extras = Full>> Drop for Arbiter<'_, '_, P, S> {
     fn drop(&mut self) {
         self.queue.set_ceiling(None);
         self.queue.set_most(usize::MAX);
+        self.queue.ledger.tree().real_memory().inspect(|real| real.forget());
     }
 }

@@ -4,50 +4,48 @@
 //! wakes. Its links live inside the futures, so waiting needs no heap.
 //!
 //! - **Q1.** A [`Waiter`] is pinned, belongs to one queue, keeps a handle on its tracker, and
-//!   leaves the list before it is dropped. The list changes only under the ledger's lock. A waiter
-//!   from before the last [`Queue::clear`] is not in it, and its links are never followed.
+//!   leaves the [`Lines`] before it is dropped. They change only under the ledger's lock. A waiter
+//!   from before the last [`Queue::clear`] is not in them, and its links are never followed.
 //! - **Q2.** A waiter stands in the *line* of the tracker that has no room for it. It may not try
 //!   while an earlier one stands in the line of a tracker on its path. So a full tenant holds up
 //!   only its own charges.
-//! - **Q3.** The earliest waiter of each line is marked as first. When it leaves the line, it
-//!   passes the mark on and wakes its heir. One that has expired may never be polled again, so
-//!   [`Queue::serve`] takes it out of its line.
+//! - **Q3.** When the earliest waiter of a line leaves it, the next is woken. One that has expired
+//!   may never be polled again, so [`Queue::serve`] takes it out of its line.
 //! - **Q4.** A waiter parks its waker before it looks at anything, and whoever wakes it takes
 //!   that waker afterwards. So no wake-up is lost (`loom-tests/tests/waiting.rs`).
 //! - **Q5.** A free runs no waker (promise 7), so [`Queue::serve`] finds the room that it left.
 
+use core::marker::PhantomPinned;
 use core::pin::Pin;
 use core::ptr;
 use core::task::Waker;
 use core::time::Duration;
 
+use super::lines::{Key, Lines};
 use crate::platform::Platform;
 use crate::sync::{AtomicBool, AtomicU32, AtomicUsize, Relaxed, empty};
 use crate::tracker::{Ledger, Storage};
 use crate::tree::{NodeRef, ROOT, reported};
-use crate::wait_list::{self, Link, List, repeat_despite_panic};
+use crate::wait_list::{self, Link, repeat_despite_panic};
 
 /// The line of a waiter that has not been refused yet, or has expired.
 const NO_LINE: u32 = u32::MAX;
-/// How many wakers [`Queue::serve`] collects each time that it takes the lock.
-const WAKERS: usize = if cfg!(loom) { 2 } else { 32 };
+/// How many waiters [`Queue::serve`] reviews each time that it takes the lock.
+const REVIEWS: usize = if cfg!(loom) { 2 } else { 32 };
 
 /// The charges that wait for room in one ledger. See [`Queue::charge`].
 pub struct Queue<'l, P: Platform, S: Storage> {
     pub(super) ledger: &'l Ledger<P, S>,
-    /// Its lock is the ledger's.
-    waiters: List<WaitingCharge>,
+    waiters: Lines,
     arrivals: AtomicUsize,
-    /// How often the list has been cleared.
+    /// How often the queue has been cleared.
     era: AtomicUsize,
     /// The complement of an arbiter's limit, so that 0 means none.
     most: AtomicUsize,
 }
 
-/// One waiting charge, as a link in the queue.
-pub(super) type Waiter = Link<WaitingCharge>;
-
-pub(super) struct WaitingCharge {
+/// One waiting charge.
+pub(super) struct Waiter {
     /// Its place in its tracker's list, which holds its waker.
     parked: wait_list::Waiter,
     /// The tracker's id.
@@ -58,13 +56,16 @@ pub(super) struct WaitingCharge {
     era: AtomicUsize,
     /// The id of the tracker in whose line it stands.
     line: AtomicU32,
-    is_first: AtomicBool,
     has_expired: AtomicBool,
+    /// Its subtrees in the [`Lines`].
+    pub earlier: Lines,
+    pub later: Lines,
+    _pinned: PhantomPinned,
 }
 
 impl Waiter {
     pub(super) fn for_charge(id: u32, bytes: usize, deadline: Duration) -> Self {
-        Self::new(WaitingCharge {
+        Self {
             parked: Link::new(empty!()),
             id,
             bytes,
@@ -72,9 +73,15 @@ impl Waiter {
             arrival: empty!(),
             era: empty!(),
             line: AtomicU32::new(NO_LINE),
-            is_first: empty!(),
             has_expired: empty!(),
-        })
+            earlier: empty!(),
+            later: empty!(),
+            _pinned: PhantomPinned,
+        }
+    }
+
+    pub(super) fn key(&self) -> Key {
+        (self.line.load(Relaxed), self.arrival.load(Relaxed), ptr::from_ref(self).addr())
     }
 
     pub(super) fn parked(self: Pin<&Self>) -> Pin<&wait_list::Waiter> {
@@ -111,32 +118,25 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             return false;
         }
         self.ledger.flush();
-        // A waiter that is woken may park again at once, and must not keep this loop going.
-        let mut last_woken: Option<usize> = None;
-        loop {
-            let mut wakers = [const { None }; WAKERS];
+        // Keys only rise, so a waiter that is woken and parks again cannot keep this loop going.
+        let mut next: Option<Key> = Some((0, 0, 0));
+        while next.is_some() {
+            let mut wakers = [const { None }; REVIEWS];
             self.ledger.locked(|_| {
-                let after = last_woken;
-                let is_new = |waiter: &&Waiter| {
-                    let arrival = waiter.arrival.load(Relaxed);
-                    after.is_none_or(|after| arrival.wrapping_sub(after) as isize > 0)
-                };
-                // SAFETY: this is under the ledger's lock.
-                let waiters = unsafe { self.waiters.iter() }.filter(is_new);
-                // SAFETY: they are in the list, and this is under the ledger's lock.
-                let due = waiters.filter(|waiter| unsafe { self.review(waiter, now) });
-                let taken = due.filter_map(|waiter| Some((waiter, self.take_waker(waiter)?)));
-                for (place, (waiter, waker)) in wakers.iter_mut().zip(taken) {
-                    (*place, last_woken) = (Some(waker), Some(waiter.arrival.load(Relaxed)));
+                for waker in &mut wakers {
+                    // SAFETY: this is under the ledger's lock.
+                    let waiter = next.and_then(|key| unsafe { self.waiters.first_from(key) });
+                    next =
+                        waiter.map(Waiter::key).map(|(line, arrival, at)| (line, arrival, at + 1));
+                    // SAFETY: it is in the lines, and this is under the ledger's lock.
+                    let due = waiter.filter(|waiter| unsafe { self.review(waiter, now) });
+                    *waker = due.and_then(|waiter| self.take_waker(waiter));
                 }
             });
-            let is_last_batch = wakers[WAKERS - 1].is_none();
             let mut wakers = wakers.into_iter().flatten();
             repeat_despite_panic(|| wakers.next().map(Waker::wake));
-            if is_last_batch {
-                return true;
-            }
         }
+        true
     }
 
     /// Forgets every waiting charge without touching it. One that is polled again joins at the end.
@@ -163,17 +163,29 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// Whether to wake a waiter. One that has expired leaves its line.
     ///
     /// # Safety
-    /// It is in the list, and the caller holds the ledger's lock.
+    /// It is in the lines, and the caller holds the ledger's lock.
     unsafe fn review(&self, waiter: &Waiter, now: Duration) -> bool {
         if now >= waiter.deadline {
             waiter.has_expired.store(true, Relaxed);
-            // SAFETY: the contracts are the same. Its heir comes later in the caller's sweep.
-            unsafe { Self::move_to(waiter, NO_LINE, false) };
+            // SAFETY: the contracts are the same. The next in its line comes next in the caller's sweep.
+            unsafe { self.move_to(waiter, Some(NO_LINE)) };
             return true;
         }
-        let line = || self.ledger.tree().node(waiter.line.load(Relaxed));
-        waiter.is_first.load(Relaxed)
-            && (Self::seems_to_fit(line(), waiter.bytes) || self.can_never_fit(waiter))
+        let line = waiter.line.load(Relaxed);
+        // SAFETY: this is under the ledger's lock.
+        unsafe { self.first_in(line) }.is_some_and(|first| ptr::eq(first, waiter))
+            && (Self::seems_to_fit(self.ledger.tree().node(line), waiter.bytes)
+                || self.can_never_fit(waiter))
+    }
+
+    /// The earliest waiter in a line.
+    ///
+    /// # Safety
+    /// The caller holds the ledger's lock for as long as it uses the waiter.
+    unsafe fn first_in<'w>(&self, line: u32) -> Option<&'w Waiter> {
+        // SAFETY: the contracts are the same.
+        let first = unsafe { self.waiters.first_from((line, 0, 0)) };
+        first.filter(|first| line != NO_LINE && first.line.load(Relaxed) == line)
     }
 
     fn seems_to_fit(node: NodeRef<'_, S>, bytes: usize) -> bool {
@@ -200,14 +212,16 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// The size of the first charge that waits for real memory, or 0.
     pub(super) fn wanted(&self) -> usize {
         let root = self.ledger.tree().root();
-        if self.is_empty() || root.bound() == root.limit() {
+        if root.bound() == root.limit() { 0 } else { self.wanted_in(ROOT) }
+    }
+
+    /// The size of the first charge that waits for room in the tracker with this id, or 0.
+    pub(super) fn wanted_in(&self, id: u32) -> usize {
+        if self.is_empty() {
             return 0;
         }
-        self.ledger.locked(|_| {
-            // SAFETY: this is under the ledger's lock.
-            let mut waiters = unsafe { self.waiters.iter() };
-            waiters.find(|waiter| waiter.line.load(Relaxed) == ROOT).map_or(0, |first| first.bytes)
-        })
+        // SAFETY: this is under the ledger's lock.
+        self.ledger.locked(|_| unsafe { self.first_in(id) }.map_or(0, |first| first.bytes))
     }
 
     /// The caller holds the ledger's lock.
@@ -217,10 +231,10 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
         unsafe { locked.node.waiters.set(Pin::new_unchecked(waiter).parked(), None) }
     }
 
-    /// Puts a waiter at the end of the list.
+    /// Gives a waiter its number of arrival, and no line yet.
     ///
     /// # Safety
-    /// It is in no list, and keeps Q1: it is given to [`Self::leave`] before it is dropped.
+    /// It is in no queue, and keeps Q1: it is given to [`Self::leave`] before it is dropped.
     pub(super) unsafe fn join(&self, waiter: Pin<&Waiter>) {
         self.ledger.locked(|_| {
             let arrival = self.arrivals.load(Relaxed);
@@ -228,24 +242,18 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
             waiter.arrival.store(arrival, Relaxed);
             waiter.era.store(self.era.load(Relaxed), Relaxed);
             waiter.line.store(NO_LINE, Relaxed);
-            waiter.is_first.store(false, Relaxed);
             // SAFETY: this is under the ledger's lock, and the caller keeps Q1.
-            unsafe { self.waiters.push(&waiter) };
+            unsafe { self.waiters.insert(&waiter) };
         });
     }
 
-    /// Takes a waiter out of the list.
+    /// Takes a waiter out of the queue.
     ///
     /// # Safety
     /// It has joined this queue, and has not left.
     pub(super) unsafe fn leave(&self, waiter: &Waiter) {
-        let unlink = || {
-            // SAFETY: `change_line` calls this under the ledger's lock, for a waiter in the list.
-            unsafe { self.waiters.remove(waiter) };
-            (NO_LINE, false)
-        };
         // SAFETY: the contracts are the same.
-        unsafe { self.change_line(waiter, || Some(unlink())) };
+        unsafe { self.change_line(waiter, || Some(None)) };
     }
 
     /// Puts a waiter behind an earlier one, if one holds it up (Q2). Returns that line.
@@ -253,76 +261,66 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// # Safety
     /// It has joined this queue, and has not left.
     pub(super) unsafe fn stand_behind_earlier(&self, waiter: &Waiter) -> Option<u32> {
-        let find_line = || {
+        let holds_it_up = |line: &u32| {
             // SAFETY: `change_line` calls this under the ledger's lock.
-            let earlier = unsafe { self.waiters.iter() }.take_while(|at| !ptr::eq(*at, waiter));
-            let firsts = earlier.filter(|earlier| earlier.is_first.load(Relaxed));
-            let mut lines = firsts.map(|first| first.line.load(Relaxed));
-            Some((
-                lines.find(|line| {
-                    self.ledger.tree().path(waiter.id).any(|node| node.id() == *line)
-                })?,
-                false,
-            ))
+            unsafe { self.first_in(*line) }.is_some_and(|first| first.key().1 < waiter.key().1)
         };
+        let mut lines = self.ledger.tree().path(waiter.id).map(NodeRef::id);
         // SAFETY: the contracts are the same.
-        unsafe { self.change_line(waiter, find_line) }
+        unsafe { self.change_line(waiter, || lines.find(holds_it_up).map(Some)) }
     }
 
-    /// Puts a waiter that was just refused first in the line of the tracker without room. Returns
+    /// Puts a waiter that was just refused in the line of the tracker without room. Returns
     /// that line.
     ///
     /// # Safety
     /// It has joined this queue, and has not left.
-    pub(super) unsafe fn stand_first(&self, waiter: &Waiter) -> u32 {
+    pub(super) unsafe fn stand_in_line(&self, waiter: &Waiter) -> u32 {
         let mut path = self.ledger.tree().path(waiter.id);
         // If the room has come back since, any line will do: the next `serve` wakes it.
         let full = path.find(|node| !Self::seems_to_fit(*node, waiter.bytes));
         let line = full.map_or(waiter.id, |node| node.id());
         // SAFETY: the contracts are the same.
-        unsafe { self.change_line(waiter, || Some((line, true))) };
+        unsafe { self.change_line(waiter, || Some(Some(line))) };
         line
     }
 
-    /// Runs `choose` under the ledger's lock, and moves a waiter to the line that it gives, as its
-    /// first or not (Q3). Returns that line.
+    /// Runs `choose` under the ledger's lock. If that gives a place, moves a waiter there: to a
+    /// line, or out of the queue. Returns that line.
     ///
     /// # Safety
     /// The waiter has joined this queue, and has not left.
     unsafe fn change_line(
         &self,
         waiter: &Waiter,
-        choose: impl FnOnce() -> Option<(u32, bool)>,
+        choose: impl FnOnce() -> Option<Option<u32>>,
     ) -> Option<u32> {
         let (line, waker) = self.ledger.locked(|_| {
-            if self.has_forgotten(waiter) {
-                return None;
-            }
-            let (line, is_first) = choose()?;
-            // SAFETY: it was in the list when this took the ledger's lock.
-            let heir = unsafe { Self::move_to(waiter, line, is_first) };
-            Some((line, heir.and_then(|heir| self.take_waker(heir))))
+            let line = (!self.has_forgotten(waiter)).then(choose)??;
+            // SAFETY: it is in the lines, and this is under the ledger's lock.
+            let next = unsafe { self.move_to(waiter, line) };
+            Some((line, next.and_then(|next| self.take_waker(next))))
         })?;
         waker.into_iter().for_each(Waker::wake);
-        Some(line)
+        line
     }
 
-    /// Moves a waiter to a line. Returns the heir to which it passed its mark, if any (Q3).
+    /// Moves a waiter to a line, or with `None` out of the queue. Returns the waiter whose turn it
+    /// is in its place, if any (Q3).
     ///
     /// # Safety
-    /// The caller has held the ledger's lock since the waiter was last in the list, and holds it
-    /// for as long as it uses the heir.
-    unsafe fn move_to(waiter: &Waiter, line: u32, is_first: bool) -> Option<&Waiter> {
-        let (left, was_first) = (waiter.line.load(Relaxed), waiter.is_first.load(Relaxed));
-        waiter.line.store(line, Relaxed);
-        waiter.is_first.store(is_first, Relaxed);
-        if !was_first || left == line {
-            return None;
+    /// The waiter is in the lines. The caller holds the ledger's lock for as long as it uses the result.
+    unsafe fn move_to<'w>(&self, waiter: &Waiter, line: Option<u32>) -> Option<&'w Waiter> {
+        let left = Some(waiter.line.load(Relaxed)).filter(|left| Some(*left) != line)?;
+        // SAFETY: this is under the ledger's lock, and the key changes only outside the tree.
+        unsafe {
+            let was_first = self.first_in(left).is_some_and(|first| ptr::eq(first, waiter));
+            self.waiters.remove(waiter);
+            if let Some(line) = line {
+                waiter.line.store(line, Relaxed);
+                self.waiters.insert(waiter);
+            }
+            self.first_in(left).filter(|_| was_first)
         }
-        // SAFETY: the lock has kept those after it in the list.
-        let mut later = unsafe { waiter.later() };
-        let heir = later.find(|later| later.line.load(Relaxed) == left)?;
-        heir.is_first.store(true, Relaxed);
-        Some(heir)
     }
 }

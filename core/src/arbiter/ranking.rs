@@ -16,7 +16,7 @@ const END: u32 = ROOT;
 /// Only a ledger's one arbiter uses the links. It keeps no candidate in place, so a slot that comes
 /// off the heap may be vacant, or may have a newer tracker.
 pub struct Ranking<'l, P, S: Storage> {
-    pub tree: &'l Tree<P, S>,
+    tree: &'l Tree<P, S>,
     /// The serial number of the newest tracker when the ranking began.
     newest: usize,
     /// The first of the subheaps, which are siblings. They are joined only when the next
@@ -32,6 +32,10 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
     /// Whether the tracker that is now in a candidate's slot is older than the ranking.
     pub fn was_built_before(&self, node: NodeRef<'l, S>) -> bool {
         node.depth > 0 && self.newest.wrapping_sub(node.extras.serial.load(Relaxed)) as isize >= 0
+    }
+
+    pub fn clear(&mut self) {
+        self.first = END;
     }
 
     /// Adds a candidate, before any is taken.
@@ -74,7 +78,8 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
         first
     }
 
-    pub fn take_best(&mut self) -> Option<NodeRef<'l, S>> {
+    /// Takes the best candidate, and returns its rank and its slot.
+    pub fn take_best(&mut self) -> Option<(Rank, u32)> {
         let (mut unpaired, mut pairs, mut best) = (self.first, END, END);
         while unpaired != END {
             let pair = self.join(self.unlist(&mut unpaired), self.unlist(&mut unpaired));
@@ -86,7 +91,7 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
         }
         (best != END).then(|| {
             self.first = self.link(best).child.load(Relaxed);
-            self.tree.at_slot(best)
+            (self.rank(best), best)
         })
     }
 }

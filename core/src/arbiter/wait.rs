@@ -97,10 +97,10 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
             }
             let this = self.as_mut().project();
             *this.stage = Stage::Queued;
-            // SAFETY: a new waiter is in no list, and `end` takes a queued one out.
+            // SAFETY: a new waiter is in no queue, and `end` takes a queued one out.
             unsafe { this.queue.join(this.waiter.as_ref()) };
         } else if self.queue.has_forgotten(&self.waiter) {
-            // SAFETY: it is no longer in the list, and `end` takes it out again.
+            // SAFETY: it is no longer in the queue, and `end` takes it out again.
             unsafe { self.queue.join(self.as_ref().project_ref().waiter) };
         }
         let (queue, waiter) = (self.queue, self.as_ref().project_ref().waiter);
@@ -115,7 +115,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
             Some(line) => line,
             None => match self.try_charge() {
                 // SAFETY: the waiter is queued.
-                Poll::Pending => unsafe { queue.stand_first(&waiter) },
+                Poll::Pending => unsafe { queue.stand_in_line(&waiter) },
                 ready => return ready,
             },
         };
@@ -133,7 +133,7 @@ impl<'l, P: Platform, S: Storage> Wait<'_, 'l, P, S> {
         let is_real_memory = line == ROOT && node.bound() < node.limit();
         // SAFETY: a waiter's line is on the path of its tracker, whose handle keeps it (T3).
         let tracker = (!is_real_memory).then(|| unsafe { tree.path_text(node) });
-        Error::TimedOut { tracker, requested: self.waiter.bytes }
+        Error::TimedOut { tracker, requested: self.waiter.bytes, limit_depth: node.depth as u8 }
     }
 
     fn end(self: Pin<&mut Self>) {

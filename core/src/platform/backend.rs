@@ -90,6 +90,10 @@ pub unsafe trait Backend {
     /// # Safety
     /// As for [`free`](Self::free), and `new_size` is a usable size for the alignment.
     unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8;
+
+    /// Gives the system back the free memory that the backend keeps. It is called when real memory
+    /// is short, outside any allocation of the backend's and with no lock held.
+    fn purge(&self) {}
 }
 
 /// Any [`GlobalAlloc`] as a backend without size classes: a block counts as the size asked for.

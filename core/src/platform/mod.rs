@@ -8,6 +8,7 @@ mod context;
 mod overrun;
 mod task;
 
+use core::task::Waker;
 use core::time::Duration;
 
 #[cfg(not(loom))]
@@ -17,6 +18,15 @@ pub use context::{Context, Request, ScopeState};
 #[cfg(feature = "intercept")]
 pub use overrun::{OverflowHeap, Overrun, Remedy};
 pub use task::{StackedHandle, Task};
+
+/// What reclaims memory. See [`Platform::await_pass`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    /// Whatever runs the ledger's arbiter, for real memory.
+    Arbiter,
+    /// Whatever runs its reclaimers, for trackers' limits.
+    Reclaimers,
+}
 
 /// How the ledger finds out who is running. No method may unwind.
 ///
@@ -100,6 +110,22 @@ pub unsafe trait Platform: Sync + Sized {
     #[cfg(feature = "intercept")]
     fn held_threads(&self) -> usize {
         0
+    }
+
+    /// Has a driver make a pass now, waits a bounded time for it, and returns whether it was made.
+    ///
+    /// A checkpoint calls this before it stops anyone, if memory has outgrown the last pass of
+    /// the driver that `which` names. No lock is held.
+    fn await_pass(&self, which: Driver) -> bool {
+        let _ = which;
+        false
+    }
+
+    /// Has `waker` woken in some milliseconds, or returns false. With this and a clock, growing
+    /// futures pause while memory is being reclaimed. No lock is held, and it may allocate.
+    fn wake_soon(&self, waker: &Waker) -> bool {
+        let _ = waker;
+        false
     }
 
     /// Whether the running context may take a batch, asked until the answer is yes. A context

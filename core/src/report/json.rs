@@ -3,6 +3,7 @@
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::Snapshot;
+use crate::error::Cause;
 use crate::tree::Totals;
 
 /// It rises when a field goes or changes its meaning, and not when one is added.
@@ -43,17 +44,29 @@ impl Serialize for Children<'_> {
 struct Events {
     refusals: usize,
     cancellations: usize,
+    overruns: usize,
+    failed_checkpoints: usize,
     forced_past_limit: usize,
 }
 
 impl Events {
     fn of(tracker: &Snapshot) -> Self {
-        let Totals { refusals, cancellations, forced_past_limit } = tracker.totals;
-        Self { refusals, cancellations, forced_past_limit }
+        let Totals { refusals, cancellations, overruns, failed_checkpoints, forced_past_limit } =
+            tracker.totals;
+        Self { refusals, cancellations, overruns, failed_checkpoints, forced_past_limit }
     }
 }
 
-const TRACKER_FIELDS: usize = 10;
+fn name_of(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Requested => "requested",
+        Cause::AncestorOverLimit => "ancestor_over_limit",
+        Cause::MemoryShort => "memory_short",
+        Cause::Finished => "finished",
+    }
+}
+
+const TRACKER_FIELDS: usize = 11;
 
 fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
     object.serialize_field("name", &tracker.name)?;
@@ -62,6 +75,7 @@ fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Res
     object.serialize_field("limit", &tracker.limit)?;
     object.serialize_field("refusals", &tracker.refusals)?;
     object.serialize_field("dropped", &tracker.dropped)?;
+    object.serialize_field("cancelled", &tracker.cancelled.map(name_of))?;
     object.serialize_field("totals", &Events::of(tracker))?;
     object.serialize_field("unnamed", &tracker.unnamed)?;
     object.serialize_field("unnamed_bytes", &tracker.unnamed_bytes)?;

@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::error::Cause;
 use crate::platform::Platform;
 use crate::text::Name;
 use crate::tracker::{Storage, Tracker};
@@ -28,6 +29,8 @@ pub struct Row {
     pub refusals: usize,
     /// Whether all of its handles are gone.
     pub dropped: bool,
+    /// Why it is cancelled or finished, if it is. Its descendants share that fate, but not this field.
+    pub cancelled: Option<Cause>,
 }
 
 impl Row {
@@ -56,6 +59,7 @@ impl Row {
             limit: node.stated_limit(),
             refusals: node.refusals(),
             dropped,
+            cancelled: tree.lasting_cause(node),
         })
     }
 }

@@ -6,6 +6,7 @@ use heap::string::String;
 use heap::vec::Vec;
 
 use super::Row;
+use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::{Optional, Relaxed};
 use crate::tracker::{Ledger, Storage, Tracker};
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub refusals: usize,
     /// Whether all of its handles are gone. It is listed because bytes or children are left.
     pub dropped: bool,
+    /// Why it is cancelled or finished, if it is. Its descendants share that fate, but not this field.
+    pub cancelled: Option<Cause>,
     /// The events at and beneath it, including those of trackers that are gone.
     pub totals: Totals,
     /// Its children, largest first.
@@ -126,6 +129,7 @@ impl Snapshot {
             limit: row.limit,
             refusals: row.refusals,
             dropped: row.dropped,
+            cancelled: row.cancelled,
             totals: tree.totals(node),
             children,
             unnamed: unnamed.map_or(0, |unnamed| unnamed.count.load(Relaxed) as usize),

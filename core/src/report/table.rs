@@ -7,6 +7,7 @@ use core::iter;
 
 use super::Snapshot;
 use super::snapshot::SharedLine;
+use crate::error::Cause;
 use crate::text::{Bytes, Column, Escaped};
 
 /// How many entries of a list are printed, unless the format's precision says otherwise.
@@ -114,6 +115,10 @@ impl Display for Line<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Child(child) if child.dropped => write!(f, "{} (dropped)", Escaped(&child.name)),
+            Self::Child(Snapshot { name, cancelled: Some(cause), .. }) => {
+                let state = if *cause == Cause::Finished { "finished" } else { "cancelled" };
+                write!(f, "{} ({state})", Escaped(name))
+            }
             Self::Child(child) => Escaped(&child.name).fmt(f),
             Self::Shared(shared) => {
                 write!(f, "{} ({} dropped)", Escaped(&shared.name), shared.trackers)

@@ -108,7 +108,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 #[cfg(feature = "arbiter")]
 impl<P: Platform, S: Storage<Extras = Full>> Builder<'_, '_, P, S> {
     /// Marks the tracker as one piece of work, which is cancelled whole with its descendants.
-    /// Beneath no such mark, each leaf counts as a query.
+    /// Beneath no such mark, a tracker that has never had a child counts as a query, but is stopped
+    /// only for as long as the shortage lasts.
     pub fn query(mut self) -> Self {
         self.settings.work.kind = Kind::Query;
         self
@@ -135,9 +136,30 @@ impl<P: Platform, S: Storage<Extras = Full>> Builder<'_, '_, P, S> {
     }
 
     /// Keeps the tracker and its descendants from being cancelled to relieve an ancestor or real
-    /// memory. Its own limit still binds them, and their refusable charges can still fail.
+    /// memory. Limits still bind them: their checkpoints fail beneath a tracker that is full, and
+    /// their refusable charges can still be refused.
     pub fn protected(mut self) -> Self {
         self.settings.work.protected = true;
         self
+    }
+}
+
+/// The same settings, for a tracker that exists. They hold from the next search for victims.
+#[cfg(feature = "arbiter")]
+impl<P: Platform, S: Storage<Extras = Full>> Tracker<'_, P, S> {
+    /// Changes the [soft limit](Builder::soft_limit). `None` removes it.
+    pub fn set_soft_limit(&self, bytes: Option<usize>) {
+        self.node().extras.arbiter_work().set_soft_limit(bytes);
+    }
+
+    /// Changes the [guarantee](Builder::guarantee). 0 removes it.
+    pub fn set_guarantee(&self, bytes: usize) {
+        self.node().extras.arbiter_work().set_floor(bytes);
+    }
+
+    /// Gives or ends [protection](Builder::protected), as around a commit. Work that is already
+    /// cancelled stays so. Once this has given it, no search that is under way chooses the tracker.
+    pub fn set_protected(&self, is_protected: bool) {
+        self.ledger.locked(|_| self.node().extras.arbiter_work().set_protected(is_protected));
     }
 }

@@ -7,6 +7,8 @@ use super::{Ledger, Storage, Tracker};
 use crate::charging::{Charging, Deferring};
 use crate::error::{Cause, Error};
 use crate::platform::Platform;
+use crate::tree::standing::Phase;
+use crate::tree::work::Work;
 use crate::tree::{LockedNode, NodeRef, ROOT, reported};
 use crate::wait_list::{Waiter, repeat_despite_panic};
 
@@ -14,19 +16,16 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Tells the work in the current scope whether to stop. Forced charges are never refused, so
     /// a long loop calls this to keep them from going far past a limit.
     ///
-    /// If an ancestor is over its limit, this cancels one victim beneath it, which may be other
-    /// work. That runs wakers, so it is not for a context that must not run a user's code.
+    /// If an ancestor is over its limit, this cancels victims beneath it, which may be other work.
+    /// That runs wakers, so it is not for a context that must not run a user's code. If caches could
+    /// make room instead, it first [waits](Platform::await_pass) a moment for them.
     ///
     /// # Errors
-    /// [`Error::Cancelled`] if the tracker or an ancestor is cancelled, and [`Error::OverLimit`]
-    /// if the tracker is over its own limit now.
+    /// [`Error::Cancelled`] if the tracker or an ancestor is cancelled. [`Error::OverLimit`] if the
+    /// tracker is over its own limit now, or if an ancestor is over and has no room for this work.
     pub fn checkpoint(&self) -> Result<(), Error> {
         let _deferred = self.defer_kills();
-        // A switch to the same scope flushes any forced charge that slipped past a recall.
-        self.with_context(|context| {
-            context.map(|context| self.charging.switch(context, ROOT, ROOT))
-        });
-        self.current().check()
+        self.current().checkpoint()
     }
 
     /// The usage of `node`, if that is more than its limit.
@@ -58,19 +57,42 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Stops the work of this tracker and its descendants, for good: their checkpoints fail, and
     /// futures in [`run`](Self::run) are woken and end. Charges are still counted as before.
     pub fn cancel(&self) {
+        self.end(Cause::Requested);
+    }
+
+    /// Ends a request's other tasks when the request itself is done, as [`cancel`](Self::cancel)
+    /// does. Their error has [`Cause::Finished`], and no cancellation is counted.
+    pub fn finish(&self) {
+        self.end(Cause::Finished);
+    }
+
+    fn end(&self, cause: Cause) {
         let (ledger, node) = (self.ledger, self.node());
         let now = node.work().and_then(|_| ledger.platform().now());
         ledger.locked(|lock| {
-            if self.tree().cancel(lock, node, Cause::Requested) {
+            if self.tree().cancel(lock, node, cause) {
                 node.work().inspect(|work| work.cancelled_at.set(now));
             }
         });
         ledger.wake_subtree(node);
     }
 
-    /// Whether this tracker or an ancestor is cancelled.
+    /// Whether this tracker or an ancestor is cancelled or finished. An unmarked tracker that the
+    /// victim rule has stopped counts only until the shortage is over.
     pub fn is_cancelled(&self) -> bool {
-        self.tree().path(self.id).any(|node| node.cause().is_some())
+        self.cancelled_node().is_some()
+    }
+
+    /// The [checkpoint](Ledger::checkpoint) of this tracker, whichever scope is current.
+    ///
+    /// # Errors
+    /// Those of a checkpoint in its scope.
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        // A switch to the same scope flushes any forced charge that slipped past a recall.
+        self.ledger.with_context(|context| {
+            context.map(|context| self.ledger.charging.switch(context, ROOT, ROOT))
+        });
+        self.check()
     }
 
     /// Has `waker` woken when this tracker is cancelled, or with `None`, stops that.
@@ -92,51 +114,83 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         drop(self.with_node(|locked| unsafe { locked.node.waiters.set(waiter, waker) }));
     }
 
+    /// Whether a checkpoint has nothing to look into.
+    #[inline]
+    pub(super) fn is_calm(&self) -> bool {
+        let is_calm = |node: NodeRef<'_, S>| {
+            !node.is_overdrawn()
+                && !node.may_be_cancelled()
+                && node.standing.is_calm()
+                && !node.has_overflowed()
+        };
+        self.tree().path(self.id).all(is_calm) && self.ledger.is_real_memory_calm()
+    }
+
     /// A checkpoint for this tracker.
     #[inline]
     pub(super) fn check(&self) -> Result<(), Error> {
-        if self
-            .tree()
-            .path(self.id)
-            .any(|node| node.is_overdrawn() || node.cause().is_some() || node.has_overflowed())
-        {
-            self.check_closely()
-        } else {
-            Ok(())
-        }
+        if self.is_calm() { Ok(()) } else { self.check_closely() }
     }
 
     #[cold]
-    fn check_closely(&self) -> Result<(), Error> {
+    pub(super) fn check_closely(&self) -> Result<(), Error> {
         let _deferred = self.ledger.defer_kills();
         self.check_cancelled()?;
         #[cfg(feature = "intercept")]
         self.check_overflow()?;
-        if let Some(used) = self.ledger.usage_over_limit(self.node()) {
-            return Err(Error::OverLimit {
-                tracker: self.path(),
-                used,
-                limit: reported(self.node().limit()),
-            });
-        }
-        // Only the nearest is relieved, since its victim's bytes count for those above it too.
-        let mut ancestors = self.tree().path(self.id).skip(1);
-        if let Some(over) = ancestors.find(|node| self.ledger.usage_over_limit(*node).is_some()) {
-            self.ledger.relieve_limit(over);
+        self.await_reclamation();
+        for node in self.tree().path(self.id) {
+            if let Some(used) = self.ledger.usage_over_limit(node) {
+                let is_admitted = self.is_admitted(node, used.min(isize::MAX as usize) as isize);
+                self.check_cancelled()?;
+                if !is_admitted {
+                    return Err(self.over_limit(node, used));
+                }
+            } else if node.standing.phase() != Phase::Within {
+                self.ledger.locked(|lock| self.tree().end_shortage(lock, node));
+            }
         }
         self.check_cancelled()
     }
 
-    pub(crate) fn check_cancelled(&self) -> Result<(), Error> {
-        for node in self.tree().path(self.id) {
-            if let Some(cause) = node.cause() {
-                // SAFETY: this handle keeps every node on its path in place (T3).
-                let tracker = unsafe { self.tree().path_text(node) };
-                let work = node.work().filter(|_| cause != Cause::Requested);
-                let grounds = work.and_then(|work| self.ledger.locked(|_| work.grounds()));
-                return Err(Error::Cancelled { tracker, cause, grounds });
-            }
+    /// Counts and makes the error for a `node` on this tracker's path.
+    pub(super) fn over_limit(&self, node: NodeRef<'_, S>, used: usize) -> Error {
+        self.ledger.locked(|lock| self.tree().count_failed_checkpoint(lock, node));
+        // SAFETY: this handle keeps every node on its path in place (T3).
+        let tracker = unsafe { self.tree().path_text(node) };
+        Error::OverLimit {
+            tracker,
+            used,
+            limit: reported(node.limit()),
+            limit_depth: node.depth as u8,
         }
-        Ok(())
+    }
+
+    /// The nearest tracker on the path that is cancelled. A stop whose shortage is over ends here.
+    fn cancelled_node(&self) -> Option<(NodeRef<'_, S>, Cause)> {
+        let (tree, node) = (self.tree(), self.node());
+        // Only a leaf is stopped for a while, so no ancestor is.
+        if node.is_stopped_for_now() {
+            self.ledger.locked(|lock| {
+                self.ledger.charging.recall_all(lock);
+                if tree.lasting_cause(node).is_none() {
+                    tree.resume(lock, node);
+                }
+            });
+        }
+        tree.path(self.id).find_map(|node| Some((node, node.cause()?)))
+    }
+
+    pub(crate) fn check_cancelled(&self) -> Result<(), Error> {
+        let Some((node, cause)) = self.cancelled_node() else { return Ok(()) };
+        // SAFETY: this handle keeps every node on its path in place (T3).
+        let tracker = unsafe { self.tree().path_text(node) };
+        // The lock waits for the search that stored the cause to store the rest.
+        let chosen = cause.is_shortage().then(|| {
+            let grounds = || node.work().and_then(Work::grounds);
+            self.ledger.locked(|_| (grounds(), node.standing.limit_depth() as u8))
+        });
+        let (grounds, limit_depth) = chosen.unzip();
+        Err(Error::Cancelled { tracker, cause, grounds: grounds.flatten(), limit_depth })
     }
 }

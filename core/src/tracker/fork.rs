@@ -77,6 +77,7 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
         self.ledger.charging.recall_all(&self.ledger_lock);
         // The monitor did not come along, so nothing would ever lift its ceiling.
         tree.lock(tree.root()).node.set_ceiling(None);
+        tree.real_memory().inspect(|real| real.forget());
         // A node with nothing to undo is not written, which would copy its page.
         let nodes = tree.occupied(&self.ledger_lock);
         for node in nodes.filter(|node| node.set_aside() != 0 || !node.waiters.is_empty()) {

@@ -166,7 +166,8 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     }
 
     /// The events at and beneath this tracker since it was built.
-    /// [`Fixed`](crate::Fixed) storage counts only the refusals and cancellations of present ones.
+    /// [`Fixed`](crate::Fixed) storage counts only those of present trackers, and no forced bytes.
+    /// There, each tracker's own counts other than refusals stop at 255.
     pub fn totals(&self) -> Totals {
         let _deferred = self.ledger.defer_kills();
         self.tree().totals(self.node())

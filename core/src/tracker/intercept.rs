@@ -128,8 +128,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
                     .flatten();
             let then = || (mark == Some(node.depth)).then(|| state.wanted.load(Relaxed));
             if let Some(used) = now.or_else(then) {
-                let tracker = self.ledger.handle(node.id()).path();
-                return Err(Error::OverLimit { tracker, used, limit });
+                return Err(self.over_limit(node, used));
             }
         }
         Ok(())

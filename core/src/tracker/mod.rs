@@ -12,6 +12,7 @@ mod intercept;
 mod kills;
 mod lazy_error;
 mod ledger;
+mod pause;
 mod payer;
 mod raw;
 mod refusable;
@@ -23,7 +24,7 @@ pub use builder::Builder;
 pub use charge::{Charge, Tag};
 #[cfg(not(loom))]
 pub use fork::Fork;
-pub use future::{Run, Scoped};
+pub use future::{Cancelled, Run, RunStrict, Scoped};
 pub use handle::{Children, Tracker};
 pub use lazy_error::LazyError;
 pub use ledger::{Ledger, OwnerMap, Sealed, Storage};

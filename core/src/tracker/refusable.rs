@@ -138,7 +138,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         }
         // SAFETY: the caller's handle keeps the refuser in place (T3).
         let tracker = unsafe { self.tree().path_text(self.tree().node(id)) };
+        let limit_depth = self.tree().node(id).depth as u8;
         let [requested, used, limit] = [requested, used, limit].map(reported);
-        Error::Refused { tracker, requested, used, limit }
+        Error::Refused { tracker, requested, used, limit, limit_depth }
     }
 }

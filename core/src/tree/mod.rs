@@ -22,8 +22,12 @@ mod faults;
 pub mod interception;
 mod links;
 mod node;
+#[cfg_attr(not(feature = "arbiter"), allow(dead_code))]
+pub mod reclamation;
 mod records;
 mod slots;
+pub mod standing;
+mod stops;
 mod table;
 mod totals;
 mod walk;
@@ -44,6 +48,7 @@ pub use table::{Chunks, RealTable, Table, Zeroed};
 pub use totals::Totals;
 pub use walk::Walk;
 
+use self::reclamation::RealMemory;
 use self::records::FreeRecords;
 use crate::platform::{Context, Platform};
 use crate::sync::{AtomicWord, Guard, Lock, Relaxed, empty, impl_empty};
@@ -59,7 +64,7 @@ pub const ROOT: u32 = 0;
 pub const MAX_IDS: usize = 1 << 24;
 
 /// A hash in which every bit of `value` stirs every bit of the result: SplitMix64's finaliser.
-#[cfg(any(feature = "sample", feature = "testing"))]
+#[cfg(any(feature = "arbiter", feature = "sample", feature = "testing"))]
 #[inline]
 pub fn scatter(value: usize) -> u32 {
     let mut bits = value as u64;
@@ -117,6 +122,7 @@ pub struct Tree<P, S: Tables> {
     nodes: S::Nodes,
     records: S::Records,
     free_records: <S::Records as Records>::IfAny<Lock<FreeRecords>>,
+    real_memory: <S::Extras as Extras>::IfFull<RealMemory>,
 }
 impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
     platform: P::NEW,
@@ -125,6 +131,7 @@ impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
     nodes: empty!(),
     records: empty!(),
     free_records: empty!(),
+    real_memory: empty!(),
 });
 
 /// The iterator of [`Tree::path`].

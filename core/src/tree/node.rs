@@ -5,7 +5,8 @@ use super::extras::Watch;
 use super::interception::OptIn;
 use super::links::{END, LinkWord, Links};
 use super::records::Unnamed;
-use super::work::{Work, WorkSettings};
+use super::standing::Standing;
+use super::work::{Kind, Work, WorkSettings};
 use super::{Extras, Full, Records, Tables, Zeroed};
 use crate::error::Cause;
 use crate::sync::{
@@ -33,6 +34,7 @@ pub struct Node<S: Tables> {
     bound: Bound,
     /// The complement of the refusal threshold, so that 0 means none.
     threshold: AtomicWord,
+    pub standing: Standing,
     pub extras: S::Extras,
     pub(super) links: Links<S::Extras>,
     /// The children that have shrunk to records. Written under this node's lock.
@@ -44,7 +46,8 @@ pub struct Node<S: Tables> {
     pub(super) counters: Counters<S::Extras>,
 }
 impl_empty!([S: Tables] Node<S> {
-    align, place, id, bound, threshold, extras, links, unnamed, refusals, waiters, faults, counters
+    align, place, id, bound, threshold, standing, extras, links, unnamed, refusals, waiters, faults,
+    counters
 });
 
 // SAFETY: with `Full` extras, every field is an integer, a flag, a raw pointer, an unlocked spin
@@ -154,11 +157,16 @@ impl<S: Tables> Node<S> {
         self.update_bound();
     }
 
+    /// The second bound, or [`CAPACITY`].
+    #[inline]
+    pub fn ceiling(&self) -> isize {
+        self.work().map_or(CAPACITY, |work| work.ceiling.get())
+    }
+
     #[inline]
     fn update_bound(&self) {
         if let Some(full) = self.extras.full() {
-            let ceiling = full.work().map_or(CAPACITY, |work| work.ceiling.get());
-            self.bound.set(Some(full.limit.get().min(ceiling) as usize));
+            self.bound.set(Some(full.limit.get().min(self.ceiling()) as usize));
             self.update_overdrawn();
         }
     }
@@ -228,18 +236,34 @@ impl<S: Tables> Node<S> {
         self.links.first_child.get() != END
     }
 
-    /// Why this tracker itself was cancelled, if it was.
+    /// Whether it is marked as a query or a load.
+    pub fn is_marked(&self) -> bool {
+        self.work().is_some_and(|work| work.kind() != Kind::Unmarked)
+    }
+
+    /// Whether a cause of cancellation is stored, which [`Self::cause`] may yet rule out.
     #[inline]
+    pub fn may_be_cancelled(&self) -> bool {
+        self.place.load(Relaxed) & Place::CAUSE != 0
+    }
+
+    /// Why this tracker itself was cancelled, if it was. The rule's stop of an unmarked leaf ends
+    /// when the leaf gets a child.
     pub fn cause(&self) -> Option<Cause> {
-        match self.place.load(Relaxed) & Place::CAUSE {
-            0 => None,
-            bits => Cause::from_code(bits >> Place::CAUSE.trailing_zeros()),
-        }
+        let code = (self.place.load(Relaxed) & Place::CAUSE) >> Place::CAUSE.trailing_zeros();
+        Cause::from_code(code).filter(|cause| {
+            !cause.is_shortage() || self.is_marked() || !self.standing.has_had_child()
+        })
+    }
+
+    /// Whether the rule has stopped it only for as long as a shortage lasts.
+    pub fn is_stopped_for_now(&self) -> bool {
+        self.cause().is_some_and(Cause::is_shortage) && !self.is_marked()
     }
 
     /// Records why the tracker is cancelled. The caller holds the ledger's lock.
-    pub(super) fn set_cause(&self, cause: Cause) {
-        let bits = (cause as u32) << Place::CAUSE.trailing_zeros();
+    pub(super) fn set_cause(&self, cause: Option<Cause>) {
+        let bits = cause.map_or(0, |cause| cause as u32) << Place::CAUSE.trailing_zeros();
         self.place.store(self.place().pack() | bits, Relaxed);
     }
 }

@@ -87,6 +87,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         node.set_place(Place { parent: parent.slot, depth: parent.depth + 1 });
         self.place_record(node, Some(parent));
         self.link(parent, node);
+        node.standing.reset(&parent.standing);
         node.links.set_waiting(false);
         node.counters.handles.store(1, Relaxed);
         node.set_limit(settings.limit);

@@ -2,8 +2,7 @@
 
 use core::ops::AddAssign;
 
-use super::{Extras, NodeRef, Slots, Tables, Tree};
-use crate::error::Cause;
+use super::{Extras, NodeRef, Tables, Tree};
 use crate::platform::Platform;
 use crate::sync::{AtomicUsize, Relaxed, impl_empty};
 
@@ -13,8 +12,12 @@ use crate::sync::{AtomicUsize, Relaxed, impl_empty};
 pub struct Totals {
     /// Charges that were refused.
     pub refusals: usize,
-    /// Trackers that were cancelled.
+    /// How often a tracker was cancelled, or stopped for a shortage. Finishing one does not count.
     pub cancellations: usize,
+    /// How often a checkpoint found that a tracker had gone over its limit.
+    pub overruns: usize,
+    /// Checkpoints that failed with [`OverLimit`](crate::Error::OverLimit), for a limit in here.
+    pub failed_checkpoints: usize,
     /// How far forced charges have taken usage past a limit, summed over every occasion and
     /// limit. It is counted as batches are flushed.
     pub forced_past_limit: usize,
@@ -25,6 +28,8 @@ impl AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.refusals = self.refusals.saturating_add(other.refusals);
         self.cancellations = self.cancellations.saturating_add(other.cancellations);
+        self.overruns = self.overruns.saturating_add(other.overruns);
+        self.failed_checkpoints = self.failed_checkpoints.saturating_add(other.failed_checkpoints);
         self.forced_past_limit = self.forced_past_limit.saturating_add(other.forced_past_limit);
     }
 }
@@ -34,13 +39,21 @@ impl AddAssign for Totals {
 pub struct AtomicTotals {
     pub refusals: AtomicUsize,
     pub cancellations: AtomicUsize,
+    pub overruns: AtomicUsize,
+    pub failed_checkpoints: AtomicUsize,
     pub forced_past_limit: AtomicUsize,
 }
-impl_empty!([] AtomicTotals { refusals, cancellations, forced_past_limit });
+impl_empty!([] AtomicTotals { refusals, cancellations, overruns, failed_checkpoints, forced_past_limit });
 
 impl AtomicTotals {
-    fn counts(&self) -> [&AtomicUsize; 3] {
-        [&self.refusals, &self.cancellations, &self.forced_past_limit]
+    fn counts(&self) -> [&AtomicUsize; 5] {
+        [
+            &self.refusals,
+            &self.cancellations,
+            &self.overruns,
+            &self.failed_checkpoints,
+            &self.forced_past_limit,
+        ]
     }
 
     pub(super) fn reset(&self) {
@@ -70,26 +83,28 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         }
     }
 
-    /// Cancels a tracker and counts that, unless it is cancelled already. Returns whether it was not.
-    pub fn cancel(&self, _ledger_lock: &Slots, node: NodeRef<'_, S>, cause: Cause) -> bool {
-        let is_new = node.cause().is_none();
-        if is_new {
-            node.set_cause(cause);
-            self.count_events(node.slot, |totals| &totals.cancellations, 1);
-        }
-        is_new
-    }
-
     /// The events at and beneath `top`. Firmware stores no totals, and adds up its present trackers.
     pub fn totals(&self, top: NodeRef<'_, S>) -> Totals {
         if let Some(full) = top.extras.full() {
-            let [refusals, cancellations, forced_past_limit] =
+            let [refusals, cancellations, overruns, failed_checkpoints, forced_past_limit] =
                 full.totals.counts().map(|count| count.load(Relaxed));
-            return Totals { refusals, cancellations, forced_past_limit };
+            return Totals {
+                refusals,
+                cancellations,
+                overruns,
+                failed_checkpoints,
+                forced_past_limit,
+            };
         }
         self.subtree(top).fold(Totals::default(), |mut sum, node| {
-            let cancellations = node.cause().is_some().into();
-            sum += Totals { refusals: node.refusals(), cancellations, ..Totals::default() };
+            let [cancellations, overruns, failed_checkpoints] = node.standing.counts();
+            sum += Totals {
+                refusals: node.refusals(),
+                cancellations,
+                overruns,
+                failed_checkpoints,
+                forced_past_limit: 0,
+            };
             sum
         })
     }

@@ -4,6 +4,7 @@
 use core::time::Duration;
 
 use super::node::Bound;
+use super::reclamation::Reclamation;
 use super::{ROOT, reported};
 use crate::error::Grounds;
 use crate::sync::{AtomicBool, AtomicIsize, AtomicU32, AtomicUsize, Relaxed, impl_empty};
@@ -40,18 +41,21 @@ pub struct Work {
     pub cancelled_at: Moment,
     /// What it held when the rule chose it, or 0.
     pub chosen_with: AtomicIsize,
+    /// Whether it was chosen for growing, and not by its rank.
+    pub was_growing: AtomicBool,
     /// The bytes that cancelled work beneath it is about to free, as of the last search.
     pub unwinding: AtomicIsize,
 
     /// The slot last cancelled because this tracker was over its limit.
     pub victim: AtomicU32,
-    /// When a search beneath this tracker last found no victim, and how many trackers it visited.
-    pub searched_at: Moment,
-    pub searched: AtomicU32,
+    /// Its usage at the last search beneath it, and how many checkpoints may yet skip the next.
+    pub searched_with: AtomicIsize,
+    pub skips: AtomicU32,
+    pub reclamation: Reclamation,
 }
 impl_empty!([] Work {
-    kind, protected, soft_limit, floor, ceiling, link, cancelled_at, chosen_with, unwinding, victim,
-    searched_at, searched
+    kind, protected, soft_limit, floor, ceiling, link, cancelled_at, chosen_with, was_growing,
+    unwinding, victim, searched_with, skips, reclamation
 });
 
 /// A tracker's place among an arbiter's candidates, which so need no memory of their own. Building
@@ -68,14 +72,25 @@ impl_empty!([] HeapLink { class, bytes, child, sibling });
 impl Work {
     pub(super) fn reset(&self, settings: WorkSettings) {
         self.kind.store(settings.kind as u32, Relaxed);
-        self.protected.store(settings.protected, Relaxed);
-        self.soft_limit.store(settings.soft_limit.unwrap_or(usize::MAX), Relaxed);
-        self.floor.store(settings.floor, Relaxed);
+        self.set_protected(settings.protected);
+        self.set_soft_limit(settings.soft_limit);
+        self.set_floor(settings.floor);
         self.cancelled_at.set(None);
         self.chosen_with.store(0, Relaxed);
         self.unwinding.store(0, Relaxed);
         self.victim.store(ROOT, Relaxed);
-        self.searched_at.set(None);
+    }
+
+    pub fn set_protected(&self, is_protected: bool) {
+        self.protected.store(is_protected, Relaxed);
+    }
+
+    pub fn set_soft_limit(&self, bytes: Option<usize>) {
+        self.soft_limit.store(bytes.unwrap_or(usize::MAX), Relaxed);
+    }
+
+    pub fn set_floor(&self, bytes: usize) {
+        self.floor.store(bytes, Relaxed);
     }
 
     #[inline]
@@ -113,6 +128,7 @@ impl Work {
         let bytes = Some(self.chosen_with.load(Relaxed)).filter(|bytes| *bytes > 0)?;
         let held = reported(bytes);
         Some(match (self.soft_limit_below(bytes), self.kind()) {
+            _ if self.was_growing.load(Relaxed) => Grounds::Growing { held },
             (Some(soft_limit), _) => Grounds::OverSoftLimit { held, soft_limit },
             (None, Kind::Load) => Grounds::LargestLoad { held },
             (None, _) => Grounds::Largest { held },

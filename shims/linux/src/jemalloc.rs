@@ -143,4 +143,8 @@ unsafe impl Backend for Jemalloc {
             moved
         }
     }
+
+    fn purge(&self) {
+        crate::memory::jemalloc::purge();
+    }
 }

@@ -84,4 +84,8 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
         // SAFETY: the contracts are the same.
         populated(unsafe { self.0.resize(block, layout, new_size) }, resident, new_size)
     }
+
+    fn purge(&self) {
+        self.0.purge();
+    }
 }

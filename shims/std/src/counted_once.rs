@@ -99,4 +99,8 @@ unsafe impl<B: Backend> Backend for CountedOnce<B> {
         // SAFETY: the contracts are the same.
         Self::marked(|| unsafe { self.0.resize(block, layout, new_size) })
     }
+
+    fn purge(&self) {
+        self.0.purge();
+    }
 }

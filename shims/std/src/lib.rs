@@ -89,6 +89,10 @@ pub type Charge = heapledger_core::Charge<'static, Process, Tables>;
 pub type Scope = heapledger_core::Scope<'static, Process, Tables>;
 /// The future of [`Tracker::run`](heapledger_core::Tracker::run).
 pub type Run<F> = heapledger_core::Run<'static, Process, Tables, F>;
+/// The future of [`Tracker::run_strict`](heapledger_core::Tracker::run_strict).
+pub type RunStrict<F> = heapledger_core::RunStrict<'static, Process, Tables, F>;
+/// The future of [`Tracker::cancelled`](heapledger_core::Tracker::cancelled).
+pub type Cancelled = heapledger_core::Cancelled<'static, Process, Tables>;
 /// The future of [`Tracker::scoped`](heapledger_core::Tracker::scoped).
 pub type Scoped<F> = heapledger_core::Scoped<'static, Process, Tables, F>;
 /// An allocator that charges one tracker. See [`heapledger_core::Allocator`] for its methods.
@@ -114,8 +118,8 @@ pub fn current() -> Tracker {
 /// allocations are never refused and can pass a limit until then.
 ///
 /// # Errors
-/// [`Error::Cancelled`] if the tracker or an ancestor is cancelled, and [`Error::OverLimit`] if
-/// the tracker is over its own limit now.
+/// [`Error::Cancelled`] if the tracker or an ancestor is cancelled. [`Error::OverLimit`] if the
+/// tracker is over its own limit now, or if an ancestor is over and has no room for this work.
 pub fn checkpoint() -> Result<(), Error> {
     LEDGER.checkpoint()
 }

@@ -2,11 +2,12 @@
 
 use std::cell::Cell;
 use std::ptr;
+use std::task::Waker;
 use std::time::Duration;
 
-use heapledger_core::{Context, Growing, Platform};
+use heapledger_core::{Context, Driver, Growing, Platform};
 
-use crate::{Ledger, os};
+use crate::{Ledger, os, pressure};
 
 pub static LEDGER: Ledger = Ledger::new();
 
@@ -85,6 +86,14 @@ unsafe impl Platform for Process {
     #[cfg(feature = "overflow")]
     fn held_threads(&self) -> usize {
         crate::isolate::held_threads()
+    }
+
+    fn await_pass(&self, which: Driver) -> bool {
+        pressure::await_pass(which)
+    }
+
+    fn wake_soon(&self, waker: &Waker) -> bool {
+        pressure::wake_soon(waker)
     }
 
     fn adopt_context(&self) -> bool {

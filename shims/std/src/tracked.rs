@@ -1,12 +1,31 @@
 //! The global allocator for the process's ledger.
 
-use std::alloc::{GlobalAlloc, Layout, System};
+use std::alloc::{self, GlobalAlloc, Layout, System};
+use std::hint::black_box;
 
 use heapledger_core::{Backend, Plain};
 
 use crate::counted_once::CountedOnce;
 use crate::process::LEDGER;
 use crate::{Allocator, Ledger, Tracker};
+
+/// A request for zeros with this layout also has the backend purged. No type has the layout, whose
+/// size is no multiple of its alignment.
+const PURGE: Layout = match Layout::from_size_align(1237, 512) {
+    Ok(layout) => layout,
+    Err(_) => unreachable!(),
+};
+
+/// Purges the global allocator's backend. Only a request can reach that, since it has no name here.
+pub fn purge_installed() {
+    // SAFETY: the size is not 0, and a block is freed with its own layout.
+    unsafe {
+        let block = black_box(alloc::alloc_zeroed(PURGE));
+        if !block.is_null() {
+            alloc::dealloc(block, PURGE);
+        }
+    }
+}
 
 /// The allocator to install with `#[global_allocator]`. It charges each block to the current
 /// scope, and credits the same tracker when it is freed, whoever frees it.
@@ -71,6 +90,9 @@ unsafe impl<B: Backend, const TAGGED: bool> GlobalAlloc for Tracked<B, TAGGED> {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        if layout == PURGE {
+            self.0.backend().purge();
+        }
         // SAFETY: the contracts are the same.
         unsafe { self.0.alloc_zeroed(layout) }
     }

@@ -30,6 +30,7 @@ impl<S: Kind> World<'_, S> {
                 assert!([charged, freed].iter().all(|side| (0..=budget as isize).contains(side)));
             }
         }
+        self.model.resume();
         let mut live_children: Vec<(usize, Vec<_>)> = Vec::new();
         for index in 0..self.trackers.len() {
             let lag = self.lag_bound(index);
@@ -98,21 +99,25 @@ impl<S: Kind> World<'_, S> {
     pub fn checkpoint(&mut self, scope: usize) {
         let outcome = self.ledger.checkpoint();
         let stops_first = self.model.is_cancelled(scope) || self.model.is_over_limit(scope);
-        let over = self.model.path(scope).into_iter().find(|at| self.model.is_over_limit(*at));
-        // The arbiter's own tests check which victim is chosen. A parent comes before its children.
-        let victim = (0..self.trackers.len()).find(|at| {
-            let handle = self.trackers[*at].handle.as_ref();
-            handle.is_some_and(|handle| handle.is_cancelled()) && !self.model.is_cancelled(*at)
-        });
-        if let Some(victim) = victim {
-            assert!(!stops_first && self.model.path(victim)[1..].contains(&over.unwrap()));
-            self.model.0[victim].cancelled = true;
+        let path = self.model.path(scope);
+        // The tests of `pressure` check which victims are chosen.
+        for at in 0..self.trackers.len() {
+            let Some(handle) = &self.trackers[at].handle else { continue };
+            if handle.is_cancelled() && !self.model.is_cancelled(at) {
+                let depth = handle.checkpoint().unwrap_err().limit_depth().unwrap();
+                let over = path[path.len() - 1 - depth];
+                assert!(!stops_first && self.model.is_over_limit(over));
+                assert!(self.model.path(at)[1..].contains(&over) && !self.model.has_had_child(at));
+                self.model.0[at].stopped_for = Some(over);
+            }
         }
         match outcome {
             Err(Error::Cancelled { .. }) => assert!(self.model.is_cancelled(scope)),
-            Err(Error::OverLimit { used, limit, .. }) => {
-                assert!(self.model.is_over_limit(scope) && !self.model.is_cancelled(scope));
-                assert!(used > limit && Some(limit) == self.model.0[scope].limit);
+            Err(Error::OverLimit { used, limit, limit_depth, .. }) => {
+                let over = path[path.len() - 1 - usize::from(limit_depth)];
+                assert!(self.model.is_over_limit(over) && !self.model.is_cancelled(scope));
+                assert!(over == scope || !self.model.is_over_limit(scope));
+                assert!(used > limit && Some(limit) == self.model.0[over].limit);
             }
             other => {
                 assert_eq!(other, Ok(()));

@@ -7,6 +7,8 @@ pub struct Node {
     pub limit: Option<usize>,
     pub refuse_from: Option<usize>,
     pub cancelled: bool,
+    /// The ancestor for whose limit the victim rule has stopped it.
+    pub stopped_for: Option<usize>,
     pub used: usize,
     pub peak: usize,
     pub refusals: usize,
@@ -79,7 +81,21 @@ impl Model {
     }
 
     pub fn is_cancelled(&self, tracker: usize) -> bool {
-        self.path(tracker).iter().any(|at| self.0[*at].cancelled)
+        self.path(tracker)
+            .iter()
+            .any(|at| self.0[*at].cancelled || self.0[*at].stopped_for.is_some())
+    }
+
+    pub fn has_had_child(&self, tracker: usize) -> bool {
+        self.0.iter().any(|node| node.parent == Some(tracker))
+    }
+
+    /// Ends each stop whose shortage is over, or whose tracker is no longer a leaf.
+    pub fn resume(&mut self) {
+        for at in 0..self.0.len() {
+            let lasts = |over: &usize| self.is_over_limit(*over) && !self.has_had_child(at);
+            self.0[at].stopped_for = self.0[at].stopped_for.filter(lasts);
+        }
     }
 
     /// Whether a threshold makes a global allocator's request refusable.

@@ -207,9 +207,13 @@ impl<'l, S: Kind> World<'l, S> {
             Op::Leave => drop(actor.scopes.pop().map(|(_, outer)| self.ledger.swap_scope(outer))),
             Op::Create { parent, limit, cap } => self.create(parent, limit, cap),
             Op::Drop { tracker } => self.drop_handle(tracker),
-            Op::Cancel { tracker } => {
+            Op::Cancel { tracker, has_finished } => {
                 let (index, handle) = self.live(tracker);
-                handle.cancel();
+                if has_finished {
+                    handle.finish()
+                } else {
+                    handle.cancel()
+                }
                 self.model.0[index].cancelled = true;
             }
             Op::Checkpoint => self.checkpoint(place.scope),

@@ -6,7 +6,10 @@ mod monitor;
 mod policy;
 mod properties;
 mod readers;
+mod rules;
+mod servers;
 mod systems;
+mod tenants;
 mod victims;
 mod waiting;
 

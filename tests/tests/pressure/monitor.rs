@@ -12,8 +12,8 @@ use heapledger::{Cause, Error, GIB, MIB, root};
 use heapledger_tests::fuzz_readings::Fixture;
 
 /// Long enough to mean "never" on any machine.
-const PATIENCE: Duration = Duration::from_secs(60);
-const LIMIT: usize = 10 * GIB;
+pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const LIMIT: usize = 10 * GIB;
 const CONFIG: Config = Config {
     idle_interval: Duration::from_millis(2),
     busy_interval: Duration::from_millis(1),
@@ -42,7 +42,7 @@ pub fn in_a_child(test: impl FnOnce() -> bool) -> bool {
     }
 }
 
-fn wait_until(mut condition: impl FnMut() -> bool) {
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "it never happened");
@@ -51,7 +51,7 @@ fn wait_until(mut condition: impl FnMut() -> bool) {
 }
 
 /// Starts a monitor whose resident memory is whatever the result is set to.
-fn start(resident: usize) -> (Monitor, Arc<AtomicUsize>) {
+pub fn start(resident: usize) -> (Monitor, Arc<AtomicUsize>) {
     let resident = Arc::new(AtomicUsize::new(resident));
     let dial = resident.clone();
     let source = move || {
@@ -322,6 +322,27 @@ fn a_child_of_fork_has_no_monitor_and_can_still_wait() {
     };
     assert_eq!(status, 0);
     assert!(root().try_charge(GIB).is_err());
+}
+
+#[test]
+fn a_child_of_fork_restores_its_copy_of_a_shrunk_cache() {
+    let _alone = alone();
+    let cache = cache(|_| {});
+    let _cache = pressure::add_cache(cache.clone());
+    // The monitor rests, so that it holds no lock at the fork.
+    let config = Config { idle_interval: PATIENCE, busy_interval: PATIENCE, ..CONFIG };
+    let reading =
+        Reading { resident: 2 * LIMIT, purgeable: 0, physical: 4 * LIMIT, available: LIMIT };
+    let _monitor = Monitor::start_with(config, move || Ok(reading)).unwrap();
+    assert_eq!(cache.used(), 0);
+    assert!(in_a_child(|| (start(0), cache.used()).1 == 100 * MIB));
+    assert!(in_a_child(|| {
+        let _monitor = start(0);
+        cache.set_capacity(0);
+        let _again = pressure::add_cache(cache.clone());
+        wait_until(|| cache.used() == 100 * MIB);
+        true
+    }));
 }
 
 #[test]

@@ -28,10 +28,14 @@ impl Work {
             && (level == Level::Hard || level == Level::Soft && self.is_over_soft_limit())
     }
 
-    fn rank(&self, need: usize) -> impl Ord + use<> {
+    fn is_small(&self, limit: usize, need: usize) -> bool {
+        self.bytes * 100 < limit.max(need)
+    }
+
+    fn rank(&self, limit: usize, need: usize) -> impl Ord + use<> {
         let soft_limit = self.soft_limit.filter(|_| self.is_over_soft_limit());
         let ratio = soft_limit.map(|soft_limit| self.bytes * 65_536 / soft_limit);
-        Reverse((self.bytes * 100 >= need, !self.is_load, ratio, self.bytes))
+        Reverse((!self.is_small(limit, need), !self.is_load, ratio, self.bytes))
     }
 }
 
@@ -59,7 +63,7 @@ fn start<'l>(machine: &Machine<'_, 'l>, works: &[Work]) -> Vec<Held<'l>> {
     let start = |(index, work): (usize, &Work)| {
         let builder = tenants[index % 3].child("work").guarantee(work.floor);
         let builder = builder.soft_limit(work.soft_limit.unwrap_or(usize::MAX));
-        let builder = if work.is_load { builder.load() } else { builder };
+        let builder = if work.is_load { builder.load() } else { builder.query() };
         holding(if work.is_protected { builder.protected() } else { builder }, work.bytes)
     };
     works.iter().enumerate().map(start).collect()
@@ -84,11 +88,17 @@ proptest! {
         };
         let need = usage - target;
         let mut order: Vec<_> = (0..works.len()).filter(|at| works[*at].may_go(level)).collect();
-        order.sort_by_key(|at| works[*at].rank(need));
+        order.sort_by_key(|at| works[*at].rank(limit, need));
         let (mut expected, mut freed) = (vec![false; works.len()], 0);
-        for at in order {
-            if freed < need {
-                (expected[at], freed) = (true, freed + works[at].bytes);
+        let (large, small): (Vec<_>, Vec<_>) =
+            order.into_iter().partition(|at| !works[*at].is_small(limit, need));
+        for (class, is_small) in [(large, false), (small, true)] {
+            let together: usize = class.iter().map(|at| works[*at].bytes).sum();
+            let is_in_vain = is_small && together * 2 <= need.saturating_sub(freed);
+            for at in class {
+                if freed < need && !is_in_vain {
+                    (expected[at], freed) = (true, freed + works[at].bytes);
+                }
             }
         }
         with_machine(limit, |machine| {
@@ -114,6 +124,8 @@ proptest! {
             let memory = &mut machine.memory;
             (memory.untracked, memory.purgeable) = (untracked, purgeable);
             (memory.full_cache, memory.spillable) = (full_cache, spillable);
+            let most_needed = machine.root.used_exact() + untracked;
+            let is_spared = |work: &Work, level| !work.may_go(level) || work.is_small(limit, most_needed);
             for pass in 0..40 {
                 let status = machine.pass(pass * 10);
                 let before = held.len();
@@ -124,11 +136,11 @@ proptest! {
                 if pass == 0 && status.level == Level::Hard {
                     let left: usize = held.iter().map(|(_, work)| work.bytes).sum();
                     let is_relieved = left + untracked <= limit - limit / 5;
-                    prop_assert!(is_relieved || held.iter().all(|(_, work)| !work.may_go(Level::Hard)));
+                    prop_assert!(is_relieved || held.iter().all(|(_, work)| is_spared(work, Level::Hard)));
                 }
             }
             let level = machine.pass(400).level;
-            prop_assert!(held.iter().all(|(_, work)| !work.may_go(level)) || machine.memory.cache_percent > 0);
+            prop_assert!(held.iter().all(|(_, work)| is_spared(work, level)) || machine.memory.cache_percent > 0);
             let spared = |work: &&Work| !work.may_go(Level::Hard);
             prop_assert_eq!(held.iter().map(|(_, work)| *work).filter(spared).count(), works.iter().filter(spared).count());
             Ok(())

@@ -116,11 +116,12 @@ fn a_malformed_file_is_named() {
 
 #[test]
 fn a_purge_gives_back_what_jemalloc_kept() {
-    let _alone = crate::monitor::alone();
-    drop(std::hint::black_box((0..64).map(|_| vec![1u8; MIB]).collect::<Vec<_>>()));
-    let kept = memory::purgeable();
-    memory::purge();
-    assert!(kept > 32 * MIB && memory::purgeable() < kept / 2);
+    assert!(crate::monitor::in_a_child(|| {
+        drop(std::hint::black_box((0..64).map(|_| vec![1u8; MIB]).collect::<Vec<_>>()));
+        let kept = memory::purgeable();
+        memory::purge();
+        kept > 32 * MIB && memory::purgeable() < kept / 2
+    }));
 }
 
 proptest! {

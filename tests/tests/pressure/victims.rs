@@ -117,9 +117,9 @@ fn nor_does_a_victim_whose_pages_are_slow_to_go_back() {
 }
 
 #[test]
-fn beneath_a_limit_victims_go_one_at_a_time_in_the_order_of_the_rule() {
+fn beneath_a_limit_victims_go_in_the_order_of_the_rule() {
     with_machine(1, |machine| {
-        let tenant = machine.root.child("tenant").protected().query().limit(0).build().unwrap();
+        let tenant = machine.root.child("tenant").protected().query().build().unwrap();
         let witness = holding(tenant.child("protected").protected(), 5000);
         let _floor = holding(tenant.child("floor").guarantee(5000), 5000);
         let mut in_order = vec![
@@ -132,6 +132,7 @@ fn beneath_a_limit_victims_go_one_at_a_time_in_the_order_of_the_rule() {
             holding(tenant.child("crumb").soft_limit(0), 9),
         ];
         while !in_order.is_empty() {
+            tenant.set_limit(Some(tenant.used_exact() - 1));
             (0..2).for_each(|_| assert_eq!(verdict(&witness), Ok(())));
             let error = verdict(&in_order[0]).unwrap_err();
             assert!(matches!(error, Error::Cancelled { cause: Cause::AncestorOverLimit, .. }));

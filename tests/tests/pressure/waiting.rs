@@ -282,3 +282,28 @@ fn a_waker_that_panics_leaves_no_victim_asleep_or_unreported() {
         });
     }
 }
+
+#[test]
+fn thousands_of_waiters_keep_their_order_in_each_line_while_others_give_up() {
+    with_machine(1, |machine| {
+        let mut full: Vec<_> =
+            (0..50).map(|_| holding(machine.root.child("t").limit(1), 1)).collect();
+        let start =
+            |index: usize| (index, Task::start(machine.queue, full[index % 50].tracker(), 1));
+        let mut tasks: Vec<_> = (0..3000).map(start).collect();
+        tasks.retain(|(index, _)| index * 7919 % 11 > 3);
+        full.clear();
+        while !tasks.is_empty() {
+            machine.queue.serve(Duration::ZERO);
+            let mut has_had_turn = [false; 50];
+            for (index, task) in &mut tasks {
+                assert_eq!(
+                    task.is_granted(),
+                    !std::mem::replace(&mut has_had_turn[*index % 50], true)
+                );
+            }
+            tasks.retain(|(_, task)| task.outcome.is_none());
+        }
+        assert!(!machine.queue.serve(Duration::ZERO));
+    });
+}

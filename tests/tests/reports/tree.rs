@@ -107,14 +107,14 @@ fn json_has_the_documented_fields() {
     let tenant = ledger.root().child("a\"\n").limit(10).build().unwrap();
     let _held = tenant.charge(12);
     tenant.try_charge(1).unwrap_err();
-    let totals = json!({"refusals": 1, "cancellations": 0, "forced_past_limit": 2});
+    let totals = json!({"refusals": 1, "cancellations": 0, "overruns": 0, "failed_checkpoints": 0, "forced_past_limit": 2});
     let expected = json!({
         "version": 1, "deferred": 0, "resident": null, "name": "root", "used": 12, "peak": 12,
         "limit": null, "refusals": 0, "dropped": false, "totals": totals,
-        "overhead": ledger.overhead(), "unnamed": 0, "unnamed_bytes": 0,
+        "overhead": ledger.overhead(), "cancelled": null, "unnamed": 0, "unnamed_bytes": 0,
         "children": [{
             "name": "a\"\n", "used": 12, "peak": 12, "limit": 10, "refusals": 1, "dropped": false,
-            "totals": totals, "unnamed": 0, "unnamed_bytes": 0, "children": [],
+            "totals": totals, "cancelled": null, "unnamed": 0, "unnamed_bytes": 0, "children": [],
         }],
     });
     assert_eq!(serde_json::to_value(ledger.root().snapshot()).unwrap(), expected);

@@ -52,7 +52,7 @@ fn a_long_path_keeps_its_end() {
     let ledger = <SimLedger>::new();
     let name = "é".repeat(MAX_NAME / 2);
     let leaf = child(&child(&ledger.root(), &name, None), &name, Some(0));
-    assert_eq!(refuser(leaf.try_charge(1)), format!("…{}/{name}", "é".repeat(13)));
+    assert_eq!(refuser(leaf.try_charge(1)), format!("…{}/{name}", "é".repeat(12)));
 }
 
 #[test]

@@ -1,16 +1,22 @@
 //! The victim rule: whose work to cancel when a tracker is over its limit (promise 4), or when
-//! real memory is short. One driver, [`Search::run`], serves both as a [`Shortage`].
+//! real memory is short. One driver, [`Search::run`], serves both.
 //!
-//! - **V1.** *Work* is a live tracker marked as a query or a load, or else a live leaf. Whatever
-//!   lies beneath a marked tracker is part of it.
+//! - **V1.** *Work* is a live tracker marked as a query or a load, or else a live tracker that has
+//!   never had a child. Whatever lies beneath a marked tracker is part of it. Unmarked work is
+//!   stopped only until the shortage is over.
 //! - **V2.** Only trackers beneath the one to be relieved have a say, so neither a mark nor a
 //!   guarantee shields a tracker's descendants from its own limit.
 //! - **V3.** Protected work, and work within a guaranteed floor, is never chosen.
-//! - **V4.** The rest is taken by [`Rank`].
-//! - **V5.** Cancelled work counts as freed for a grace period. After that it is stuck.
+//! - **V4.** The rest is taken by [`Rank`]. Work is *small* if it holds under 1% of the limit or of
+//!   the need, and small work is taken only if together it can meet most of the need.
+//! - **V5.** Cancelled work counts as freed for a grace period. After that it is *stuck*: other
+//!   work is chosen in its place, but no small work is.
 //! - **V6.** Frees go on during a search. So what must be freed is read last, after a flush: bytes
 //!   that have left the count of V5 are then missing from that too, and cost no second victim.
+//! - **V7.** While cancelled work unwinds, the rest may grow by 1/16 of the limit. Past that, work
+//!   that has grown by 1% of the limit is stopped. Past 1/8, any growth is too much.
 
+mod choice;
 mod over_limit;
 mod rank;
 mod survey;
@@ -18,121 +24,92 @@ mod survey;
 use core::time::Duration;
 
 pub use rank::Rank;
-pub use survey::Found;
 
 use super::{Ledger, Storage, Tracker};
 use crate::error::Cause;
 use crate::platform::Platform;
-use crate::sync::Relaxed;
 use crate::tree::{NodeRef, Slots};
-use crate::wait_list::repeat_despite_panic;
 
 /// How long cancelled work counts as freed, unless an arbiter is told otherwise.
 pub const GRACE: Duration = Duration::from_secs(3);
 
-/// A reason to cancel work, and the candidates for it.
-pub trait Shortage<'l, P: Platform, S: Storage> {
-    const CAUSE: Cause;
+/// How much memory must go. Its figures are in the terms of the usage at the top of the search.
+#[derive(Clone, Copy)]
+pub struct Shortage {
+    pub cause: Cause,
+    /// The limit that the rule's shares are of.
+    pub limit: isize,
+    /// The usage above which memory is short.
+    pub most: isize,
+    /// How much further down to go, once anybody must be cancelled.
+    pub aim: isize,
+    /// What is on its way out, other than by cancelled work.
+    pub promised: isize,
+    /// Whether work within its soft limit is spared.
+    pub is_minor: bool,
+    /// Whether no search has been made in this shortage yet.
+    pub is_new: bool,
+    /// The usage that growth is measured from (V7), or `None` to measure from now.
+    pub baseline: Option<isize>,
+}
 
-    /// About how much must be freed, which a candidate's [`Rank`] depends on.
-    fn need(&self) -> isize;
+/// Where a search keeps the work that it may cancel.
+pub trait Candidates<'l, P: Platform, S: Storage> {
+    /// Whether it keeps all that it is offered. If not, the search surveys again when it runs out.
+    const KEEPS_ALL: bool;
+
+    /// Forgets every candidate, before a survey.
+    fn clear(&mut self);
 
     /// Hears of work that may be cancelled. It is kept in place only during this call.
     fn offer(&mut self, rank: Rank, candidate: NodeRef<'l, S>);
 
-    /// How much victims must free, given what the survey `found` on its way out (V6).
-    fn must_free(&self, found: &Found) -> isize;
+    /// Takes the best candidate that is left, and returns its rank and its slot.
+    fn take_best(&mut self) -> Option<(Rank, u32)>;
 
-    /// The best candidate that is left, which is still in the tree.
-    fn next_candidate(&mut self, ledger_lock: &Slots) -> Option<NodeRef<'l, S>>;
-
-    /// Whether a candidate that now holds `bytes` is still to be cancelled.
-    fn is_still_due(&self, _candidate: NodeRef<'l, S>, _bytes: isize) -> bool {
-        true
-    }
+    /// Whether the work that is in a candidate's slot now may be cancelled on the survey's word.
+    fn claim(&mut self, ledger_lock: &Slots, candidate: NodeRef<'l, S>) -> bool;
 
     /// Hears of a victim, once it has been woken. No lock is held.
     fn report(&mut self, victim: &Tracker<'l, P, S>);
 }
 
 /// What a search came to.
+#[cfg_attr(not(feature = "arbiter"), allow(dead_code))]
 pub struct Outcome {
     pub victims: usize,
     /// The bytes that they and earlier cancelled work are about to free.
-    #[cfg_attr(not(feature = "arbiter"), allow(dead_code))]
     pub unwinding: isize,
-    /// How many trackers it visited.
+    /// The bytes that cancelled work holds after its grace period.
+    pub stuck: isize,
+    /// Whether the shortage would be over without those two.
+    pub is_relieved: bool,
+    /// The baseline for the next search.
+    pub baseline: isize,
+    /// How many trackers a survey visits.
     pub visited: u32,
-}
-
-/// How long to wait after a search that visited this many trackers and found nobody.
-pub fn pause_after(visited: u32) -> Duration {
-    Duration::from_millis((visited / 1024).into())
 }
 
 /// One search for victims beneath `top`, which the caller keeps in place (T3).
 pub struct Search<'l, P: Platform, S: Storage> {
     pub ledger: &'l Ledger<P, S>,
     pub top: NodeRef<'l, S>,
+    pub shortage: Shortage,
     pub now: Option<Duration>,
     pub grace: Duration,
 }
 
-impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
-    /// Cancels work in order of rank until the shortage is met, and wakes each victim. The ledger's
-    /// lock is held for one tracker at a time.
-    pub fn run<W: Shortage<'l, P, S>>(&self, shortage: &mut W) -> Outcome {
-        self.ledger.flush();
-        let need = shortage.need();
-        let found = self
-            .survey(&mut |node, bytes| shortage.offer(Rank::of(node.work(), bytes, need), node));
-        self.ledger.flush();
-        let mut left = shortage.must_free(&found);
+/// The baseline of a shortage that is noticed with `used` bytes. If it was noticed a little late,
+/// that much counts as growth already.
+fn first_baseline(used: isize, most: isize, limit: isize) -> isize {
+    used - used.saturating_sub(most).clamp(0, limit / 32)
+}
 
-        let mut outcome =
-            Outcome { victims: 0, unwinding: found.unwinding, visited: found.visited };
-        let mut to_report: Option<Tracker<'l, P, S>> = None;
-        // Waking and reporting are steps of their own, since either may panic.
-        repeat_despite_panic(|| {
-            if let Some(victim) = to_report.take() {
-                shortage.report(&victim);
-            } else if let Some((victim, bytes)) =
-                (left > 0).then(|| self.cancel_next(shortage))??
-            {
-                (left, outcome.victims) = (left - bytes, outcome.victims + 1);
-                outcome.unwinding = outcome.unwinding.saturating_add(bytes);
-                self.ledger.platform().notify_victim(victim.id);
-                self.ledger.wake_subtree(to_report.insert(victim).node());
-            }
-            Some(())
-        });
-        outcome
-    }
+/// The least growth that stops work, when the group has grown by `growth` (V7).
+fn least_growth_that_stops(growth: isize, limit: isize) -> Option<isize> {
+    (growth > limit / 16).then_some(if growth > limit / 8 { 1 } else { one_percent(limit) })
+}
 
-    /// Takes the next candidate, if there is one. If it still qualifies, cancels it and returns it
-    /// with the bytes that it will free.
-    fn cancel_next<W: Shortage<'l, P, S>>(
-        &self,
-        shortage: &mut W,
-    ) -> Option<Option<(Tracker<'l, P, S>, isize)>> {
-        self.ledger.locked(|lock| {
-            let node = shortage.next_candidate(lock)?;
-            // It may have shrunk since the survey, or earlier victims may have brought an ancestor
-            // down to its floor.
-            let bytes = self.gain(node).filter(|bytes| shortage.is_still_due(node, *bytes));
-            Some(bytes.map(|bytes| {
-                if let Some(work) = node.work() {
-                    work.chosen_with.store(bytes, Relaxed);
-                    work.cancelled_at.set(self.now);
-                }
-                self.ledger.tree().cancel(lock, node, W::CAUSE);
-                lock.victims = lock.victims.wrapping_add(1);
-                for work in self.between(node).filter_map(|above| above.node.work()) {
-                    work.unwinding
-                        .store(work.unwinding.load(Relaxed).saturating_add(bytes), Relaxed);
-                }
-                (self.ledger.handle(node.id()), bytes)
-            }))
-        })
-    }
+fn one_percent(bytes: isize) -> isize {
+    (bytes / 100).max(1)
 }

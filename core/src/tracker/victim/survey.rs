@@ -3,20 +3,22 @@
 use core::time::Duration;
 
 use super::Search;
-use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::Relaxed;
 use crate::tracker::Storage;
 use crate::tree::NodeRef;
-use crate::tree::work::{Kind, Work};
+use crate::tree::standing::Phase;
+use crate::tree::work::Work;
 
 /// What a survey found in a subtree.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Found {
     /// The bytes that cancelled work is about to free (V5).
     pub unwinding: isize,
-    /// Whether the rule chose any of that work.
-    pub has_victim: bool,
+    /// The bytes that cancelled work holds after its grace period.
+    pub stuck: isize,
+    /// What the rule's victims have taken since they were chosen, or since the last survey.
+    pub grown_after_stop: isize,
     pub visited: u32,
     /// Whether any tracker in it has a handle, and whether protected work does.
     is_live: bool,
@@ -26,21 +28,32 @@ pub struct Found {
 impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
     /// Visits every tracker beneath the top, and calls `offer` with each that may be cancelled
     /// (V1 to V3) and the bytes that it would free.
-    pub(super) fn survey(&self, offer: &mut impl FnMut(NodeRef<'l, S>, isize)) -> Found {
-        self.survey_children(self.top, true, offer)
+    ///
+    /// With `is_first`, each tracker's growth is measured from now on.
+    pub(super) fn survey(
+        &self,
+        is_first: bool,
+        offer: &mut impl FnMut(NodeRef<'l, S>, isize),
+    ) -> Found {
+        let victims = self.ledger.locked(|lock| lock.victims);
+        self.survey_children(self.top, true, is_first.then_some(victims), offer)
     }
 
+    /// `first` has the ledger's count of victims, if growth is to be measured from now on.
     fn survey_children(
         &self,
         parent: NodeRef<'l, S>,
         may_choose: bool,
+        first: Option<u32>,
         offer: &mut impl FnMut(NodeRef<'l, S>, isize),
     ) -> Found {
         let mut all = Found::default();
         for child in self.ledger.tree().descendants(parent, 1) {
-            let found = self.survey_tracker(child, may_choose, offer);
+            first.inspect(|victims| self.start_afresh(child, *victims));
+            let found = self.survey_tracker(child, may_choose, first, offer);
             all.unwinding = all.unwinding.saturating_add(found.unwinding);
-            all.has_victim |= found.has_victim;
+            all.stuck = all.stuck.saturating_add(found.stuck);
+            all.grown_after_stop = all.grown_after_stop.saturating_add(found.grown_after_stop);
             all.visited += found.visited + 1;
             all.is_live |= found.is_live;
             all.has_protected_work |= found.has_protected_work;
@@ -54,35 +67,58 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         all
     }
 
+    /// Takes a tracker's baseline. In a new shortage, it also ends a stop that is left from the
+    /// last, unless another search has chosen a victim since there were `victims`: it may be this one.
+    fn start_afresh(&self, node: NodeRef<'l, S>, victims: u32) {
+        // In a tracker's own shortage, its baseline is that shortage's.
+        if node.standing.phase() == Phase::Within {
+            node.standing.set_baseline(node.used());
+        }
+        let is_ours = || {
+            node.cause() == Some(self.shortage.cause)
+                && node.standing.limit_depth() == self.top.depth
+        };
+        if self.shortage.is_new && node.is_stopped_for_now() && is_ours() {
+            let tree = self.ledger.tree();
+            self.ledger.locked(|lock| (lock.victims == victims).then(|| tree.resume(lock, node)));
+        }
+    }
+
     fn survey_tracker(
         &self,
         node: NodeRef<'l, S>,
         may_choose: bool,
+        first: Option<u32>,
         offer: &mut impl FnMut(NodeRef<'l, S>, isize),
     ) -> Found {
         let work = node.node.work();
+        let mut grown_after_stop: isize = 0;
         if may_choose && work.is_some_and(Work::has_floor) {
             // Whether it is within its floor depends on what is unwinding beneath it.
-            self.survey_children(node, false, offer);
+            grown_after_stop = self.survey_children(node, false, first, offer).grown_after_stop;
         }
-        let may_choose = may_choose && !Self::is_exempt(node);
-        let is_marked = work.is_some_and(|work| work.kind() != Kind::Unmarked);
-        let mut found = self.survey_children(node, may_choose && !is_marked, offer);
+        let (may_choose, is_marked) = (may_choose && !Self::is_exempt(node), node.is_marked());
+        let mut found = self.survey_children(node, may_choose && !is_marked, first, offer);
+        found.grown_after_stop = found.grown_after_stop.saturating_add(grown_after_stop);
 
-        let is_work =
-            if found.is_live { is_marked && !found.has_protected_work } else { node.has_handles() };
+        found.is_live |= node.has_handles();
+        let is_work = found.is_live
+            && if is_marked { !found.has_protected_work } else { !node.standing.has_had_child() };
         if let bytes @ 1.. = Self::staying(node)
             && may_choose
             && is_work
         {
             offer(node, bytes);
         }
-        found.is_live |= node.has_handles();
         found.has_protected_work |= found.is_live && work.is_some_and(Work::is_protected);
         if let Some(cause) = node.cause() {
-            let is_unwinding = found.is_live && self.is_unwinding(node);
-            found.unwinding = if is_unwinding { node.used() } else { 0 };
-            found.has_victim = is_unwinding && cause != Cause::Requested;
+            let held = if found.is_live { node.used().max(0) } else { 0 };
+            (found.unwinding, found.stuck) =
+                if self.is_unwinding(node) { (held, 0) } else { (0, held) };
+            if cause.is_shortage() && node.standing.phase() == Phase::Within {
+                found.grown_after_stop = held.saturating_sub(node.standing.baseline()).max(0);
+                node.standing.set_baseline(held.max(node.standing.baseline()));
+            }
         }
         found
     }
@@ -121,10 +157,20 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         above.take_while(|above| above.depth > self.top.depth)
     }
 
-    /// What cancelling a candidate would free now, unless it has become exempt.
+    /// Whether minor reclamation leaves work that holds `bytes` alone.
+    pub(super) fn is_spared(&self, node: NodeRef<'l, S>, bytes: isize) -> bool {
+        self.shortage.is_minor
+            && node.work().and_then(|work| work.soft_limit_below(bytes)).is_none()
+    }
+
+    /// What cancelling a candidate would free now, unless it has ceased to be one.
     pub(super) fn gain(&self, node: NodeRef<'l, S>) -> Option<isize> {
-        let is_live = node.has_handles() || node.has_children();
+        let is_work = match node.is_marked() {
+            true => node.has_handles() || node.has_children(),
+            false => node.has_handles() && !node.standing.has_had_child(),
+        };
         let is_exempt = Self::is_exempt(node) || self.between(node).any(Self::is_exempt);
-        Some(Self::staying(node)).filter(|bytes| *bytes > 0 && is_live && !is_exempt)
+        let bytes = Self::staying(node);
+        (is_work && !is_exempt && bytes > 0 && !self.is_spared(node, bytes)).then_some(bytes)
     }
 }

@@ -2,30 +2,84 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 
 use heapledger_core::arbiter::Host;
 
 use super::registry::{Member, Spill};
-use super::service::{Service, contain, lock};
+use super::service::{contain, lock};
 use super::{Event, Reading, Source};
+use crate::MAX_DEPTH;
+
+/// Who wants memory back.
+#[derive(Clone, Copy)]
+pub enum Asker {
+    Monitor,
+    /// The tracker at this depth on a member's path.
+    Tracker(usize),
+}
+
+/// The share of its capacity that a cache may use: the least that any asker allows.
+pub struct Capacity {
+    /// The monitor's share, and then one for each depth. The lock is held while the cache is told,
+    /// so that the last thing that it hears is the newest.
+    allowed: Mutex<[u8; MAX_DEPTH + 2]>,
+    /// What the cache was last told. A child of `fork` reads it, so it is outside the lock.
+    given: AtomicU8,
+}
+
+impl Capacity {
+    /// Stands for a share that is not known, so that the cache is told again.
+    const UNKNOWN: u8 = u8::MAX;
+
+    /// In a child of `fork`, a new cache may be the copy of one that the parent had shrunk.
+    pub fn new(may_be_shrunk: bool) -> Self {
+        let given = AtomicU8::new(if may_be_shrunk { Self::UNKNOWN } else { 100 });
+        Self { allowed: Mutex::new([100; MAX_DEPTH + 2]), given }
+    }
+
+    /// Returns what the cache was last told, and takes it to be whole from now on.
+    pub fn forget(&self) -> u8 {
+        self.given.swap(100, Relaxed)
+    }
+
+    /// Calls `tell` if the least share changes. It gives `None` if the cache panicked.
+    fn allow(&self, asker: Asker, percent: u8, tell: impl FnOnce(u8) -> Option<()>) {
+        let mut allowed = lock(&self.allowed);
+        match asker {
+            Asker::Monitor => allowed[0] = percent,
+            Asker::Tracker(depth) => allowed[depth + 1] = percent,
+        }
+        let least = allowed.iter().copied().fold(100, u8::min);
+        if self.given.load(Relaxed) != least {
+            self.given.store(Self::UNKNOWN, Relaxed);
+            tell(least).inspect(|()| self.given.store(least, Relaxed));
+        }
+    }
+}
 
 pub struct ProcessHost<S> {
     source: S,
-    service: &'static Service,
+    asker: Asker,
     /// The members as of the start of this pass.
     members: Vec<Arc<Member>>,
 }
 
 impl<S: Source> ProcessHost<S> {
-    pub fn new(source: S, service: &'static Service) -> Self {
-        Self { source, service, members: Vec::new() }
+    pub fn new(source: S) -> Self {
+        Self { source, asker: Asker::Monitor, members: Vec::new() }
     }
 
-    /// Runs `f` with the members that are registered now.
-    pub fn with_members<R>(&mut self, f: impl FnOnce(&mut Self) -> R) -> Option<R> {
-        self.members = lock(&self.service.registry).members();
+    /// Runs `f`, in which `asker` may call on `members`.
+    pub fn with_members<R>(
+        &mut self,
+        members: Vec<Arc<Member>>,
+        asker: Asker,
+        f: impl FnOnce(&mut Self) -> R,
+    ) -> Option<R> {
+        (self.members, self.asker) = (members, asker);
         // A victim's waker can panic too, and so can the destructor of a member that has left.
         let outcome = contain(|| f(self));
         self.members.drain(..).for_each(|member| _ = contain(|| drop(member)));
@@ -74,6 +128,8 @@ impl<S: Source> Host for ProcessHost<S> {
     }
 
     fn purge(&mut self) {
+        // First, since a backend may hand its blocks down to an allocator that the source purges.
+        crate::tracked::purge_installed();
         if contain(|| self.source.purge()).is_none() {
             self.tell(Event::Failed(&panicked("Source::purge")));
         }
@@ -89,12 +145,10 @@ impl<S: Source> Host for ProcessHost<S> {
 
     fn resize_caches(&mut self, percent: u8) {
         for member in &self.members {
-            // Only the monitor uses `given`. A cache that panics is told again.
-            if let Member::Cache(cache, given) = &**member
-                && given.load(Relaxed) != percent
-            {
-                let resized = self.call("Cache::set_capacity", || cache.set_capacity(percent));
-                given.store(resized.map_or(u8::MAX, |()| percent), Relaxed);
+            if let Member::Cache(cache, capacity) = &**member {
+                capacity.allow(self.asker, percent, |least| {
+                    self.call("Cache::set_capacity", || cache.set_capacity(least))
+                });
             }
         }
     }

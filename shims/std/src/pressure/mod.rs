@@ -21,6 +21,8 @@
 
 mod host;
 mod monitor;
+mod passes;
+mod reclaiming;
 mod registry;
 mod service;
 mod source;
@@ -30,6 +32,10 @@ pub use heapledger_core::arbiter::{Config, Event, Level, Reading, Status, Thresh
 #[cfg(target_os = "linux")]
 pub use heapledger_linux::memory::Reader;
 pub use monitor::{Monitor, status};
-pub use registry::{Cache, Registration, Spill, add_cache, add_spillable, listen};
+pub(crate) use passes::await_pass;
+pub use registry::{
+    Cache, Registration, Spill, add_cache, add_cache_for, add_spillable, add_spillable_for, listen,
+};
 pub use source::Source;
+pub(crate) use waiting::wake_soon;
 pub use waiting::{charge_async, charge_blocking};

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 
 use heapledger_core::arbiter::Host;
 
-use super::host::ProcessHost;
+use super::host::{Asker, ProcessHost};
 use super::service::{Service, as_overhead, lock, now};
 use super::{Config, Event, Source, Status};
 use crate::process::{Process, Tables};
@@ -59,7 +59,7 @@ impl Monitor {
             let arbiter = Arbiter::new(&service.queue, config)
                 .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
             let stop = Arc::new(AtomicBool::new(false));
-            let host = ProcessHost::new(source, service);
+            let host = ProcessHost::new(source);
             let driver = Driver { arbiter, host, stop: stop.clone(), last_error: None, claim };
             let (started, first_pass) = mpsc::sync_channel(1);
             let thread = thread::Builder::new()
@@ -105,6 +105,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         *lock(&self.0.status) = None;
+        self.0.monitor.set_thread(None);
         // Release: partner of the Acquire in `take`.
         self.0.has_monitor.store(false, Release);
     }
@@ -122,36 +123,50 @@ struct Driver<S> {
 
 impl<S: Source> Driver<S> {
     fn run(mut self, started: &SyncSender<io::Result<()>>) {
+        let service = self.claim.0;
+        service.restore_inherited_caches();
+        service.monitor.set_thread(Some(thread::current()));
         let first_pass = self.pass();
         let has_started = first_pass.is_ok();
         _ = started.send(first_pass);
         while has_started && !self.stop.load(Relaxed) {
             let rest = self.arbiter.rest(now());
-            if rest.is_zero() {
+            if rest.is_zero() || service.monitor.is_wanted() {
                 let outcome = self.pass();
                 self.report(outcome.err());
             } else {
                 thread::park_timeout(rest);
             }
         }
-        self.host.with_members(|host| host.resize_caches(100));
+        self.with_host(|_, host| host.resize_caches(100));
+    }
+
+    /// Runs `f` with the members that are registered now.
+    fn with_host<R>(
+        &mut self,
+        f: impl FnOnce(&mut Arbiter, &mut ProcessHost<S>) -> R,
+    ) -> Option<R> {
+        let members = lock(&self.claim.0.registry).members();
+        self.host.with_members(members, Asker::Monitor, |host| f(&mut self.arbiter, host))
     }
 
     fn pass(&mut self) -> io::Result<()> {
-        let outcome = self.host.with_members(|host| {
-            let status = self.arbiter.pass(now(), host)?;
+        let service = self.claim.0;
+        let pass = |arbiter: &mut Arbiter, host: &mut ProcessHost<S>| {
+            let status = arbiter.pass(now(), host)?;
             // For caches that were registered since the capacity last changed.
             host.resize_caches(status.cache_percent);
-            *lock(&self.claim.0.status) = Some(status);
+            *lock(&service.status) = Some(status);
             Ok(())
-        });
+        };
+        let outcome = service.monitor.make(|| self.with_host(pass));
         outcome.unwrap_or_else(|| Err(io::Error::other("a waker panicked")))
     }
 
     fn report(&mut self, error: Option<io::Error>) {
         let last = mem::replace(&mut self.last_error, error.as_ref().map(io::Error::to_string));
         if let Some(error) = error.filter(|_| last != self.last_error) {
-            self.host.with_members(|host| host.report(Event::Failed(&error)));
+            self.with_host(|_, host| host.report(Event::Failed(&error)));
         }
     }
 }

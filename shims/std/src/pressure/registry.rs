@@ -1,11 +1,16 @@
 //! The caches, spillable work and listeners that a program registers.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU8;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::iter;
+use std::sync::{Arc, Mutex};
 
-use super::Event;
+use super::host::Capacity;
 use super::service::{Service, as_overhead, contain, lock};
+use super::{Event, reclaiming};
+use crate::Tracker;
+use crate::process::{Process, Tables};
+
+type Reclaimer = heapledger_core::arbiter::Reclaimer<'static, 'static, Process, Tables>;
 
 /// Memory that can be dropped and made again. See [`add_cache`].
 pub trait Cache: Send + Sync + 'static {
@@ -27,33 +32,92 @@ pub trait Spill: Send + Sync + 'static {
 }
 
 pub enum Member {
-    /// With the capacity that it was last given.
-    Cache(Arc<dyn Cache>, AtomicU8),
+    Cache(Arc<dyn Cache>, Capacity),
     Spill(Arc<dyn Spill>),
     Listener(Box<dyn Fn(Event<'_>) + Send + Sync>),
 }
 
-/// Whoever lets go last restores a cache, so no pass can shrink it afterwards.
-impl Drop for Member {
-    fn drop(&mut self) {
-        if let Self::Cache(cache, given) = self
-            && *given.get_mut() != 100
+impl Member {
+    fn cache(cache: Arc<impl Cache>) -> Self {
+        Self::Cache(cache, Capacity::new(Service::get().is_forked()))
+    }
+
+    /// Gives a cache that is shrunk its whole capacity back.
+    pub fn restore(&self) {
+        if let Self::Cache(cache, capacity) = self
+            && capacity.forget() != 100
         {
             as_overhead(|| contain(|| cache.set_capacity(100)));
         }
     }
 }
 
+/// Whoever lets go last restores a cache, so no pass can shrink it afterwards.
+impl Drop for Member {
+    fn drop(&mut self) {
+        self.restore();
+    }
+}
+
+/// A tracker that has members registered for it or beneath it.
+pub struct Group {
+    pub tracker: Tracker,
+    /// Only the reclaiming thread locks it.
+    pub reclaimer: Mutex<Reclaimer>,
+}
+
 #[derive(Default)]
 pub struct Registry {
     registered: u64,
     members: BTreeMap<u64, Arc<Member>>,
+    listeners: BTreeSet<u64>,
+    /// Each group, with the keys of its members.
+    groups: HashMap<Tracker, (Arc<Group>, BTreeSet<u64>)>,
 }
 
 impl Registry {
     /// A copy, so that members are called without the lock and may register others.
     pub fn members(&self) -> Vec<Arc<Member>> {
         self.members.values().cloned().collect()
+    }
+
+    /// A copy of the members that can make room in `tracker`, and of the listeners.
+    pub fn members_for(&self, tracker: &Tracker) -> Vec<Arc<Member>> {
+        let keys = self.groups.get(tracker).into_iter().flat_map(|(_, keys)| keys);
+        keys.chain(&self.listeners).map(|key| self.members[key].clone()).collect()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &Arc<Group>> {
+        self.groups.values().map(|(group, _)| group)
+    }
+
+    fn add(&mut self, service: &'static Service, owner: Option<&Tracker>, member: Member) -> u64 {
+        self.registered += 1;
+        let key = self.registered;
+        if matches!(member, Member::Listener(_)) {
+            self.listeners.insert(key);
+        }
+        self.members.insert(key, Arc::new(member));
+        for tracker in iter::successors(owner.cloned(), Tracker::parent) {
+            let (_, keys) = self.groups.entry(tracker).or_insert_with_key(|tracker| {
+                let reclaimer = Mutex::new(Reclaimer::new(&service.queue, tracker));
+                (Arc::new(Group { tracker: tracker.clone(), reclaimer }), BTreeSet::new())
+            });
+            keys.insert(key);
+        }
+        key
+    }
+
+    fn remove(&mut self, owner: Option<Tracker>, key: u64) -> Option<Arc<Member>> {
+        for tracker in iter::successors(owner, Tracker::parent) {
+            let (_, keys) = self.groups.get_mut(&tracker)?;
+            keys.remove(&key);
+            if keys.is_empty() {
+                self.groups.remove(&tracker);
+            }
+        }
+        self.listeners.remove(&key);
+        self.members.remove(&key)
     }
 }
 
@@ -65,18 +129,19 @@ impl Registry {
 #[must_use = "the registration ends when this is dropped"]
 pub struct Registration {
     service: &'static Service,
+    owner: Option<Tracker>,
     key: u64,
 }
 
 impl Registration {
-    fn of(member: impl FnOnce() -> Member) -> Self {
+    fn of(owner: Option<&Tracker>, member: impl FnOnce() -> Member) -> Self {
         as_overhead(|| {
-            let (service, member) = (Service::get(), Arc::new(member()));
-            let mut registry = lock(&service.registry);
-            registry.registered += 1;
-            let key = registry.registered;
-            registry.members.insert(key, member);
-            Self { service, key }
+            let (service, member) = (Service::get(), member());
+            let key = lock(&service.registry).add(service, owner, member);
+            if owner.is_some() {
+                reclaiming::start(service);
+            }
+            Self { service, owner: owner.cloned(), key }
         })
     }
 }
@@ -85,29 +150,38 @@ impl Drop for Registration {
     fn drop(&mut self) {
         if self.service.is_ours() {
             // Named, so that its destructor runs after the lock is released.
-            let _member = lock(&self.service.registry).members.remove(&self.key);
+            let _member = lock(&self.service.registry).remove(self.owner.take(), self.key);
         }
     }
 }
 
 /// Has the monitor shrink `cache` under pressure, and restore it afterwards. Give a cache one
 /// registration at a time.
-///
-/// If the cache has a tracker, make that [protected](heapledger_core::Builder::protected):
-/// cancelling it would free nothing.
 pub fn add_cache(cache: Arc<impl Cache>) -> Registration {
-    Registration::of(|| Member::Cache(cache, AtomicU8::new(100)))
+    Registration::of(None, || Member::cache(cache))
+}
+
+/// [`add_cache`] for a cache whose memory is charged to `tracker` or beneath it. It is also shrunk
+/// when that tracker or an ancestor nears its limit, with or without a monitor.
+pub fn add_cache_for(tracker: &Tracker, cache: Arc<impl Cache>) -> Registration {
+    Registration::of(Some(tracker), || Member::cache(cache))
 }
 
 /// Has the monitor ask `work` for memory once caches have no more to give, the largest first.
 pub fn add_spillable(work: Arc<impl Spill>) -> Registration {
-    Registration::of(|| Member::Spill(work))
+    Registration::of(None, || Member::Spill(work))
+}
+
+/// [`add_spillable`] for work whose memory is charged to `tracker` or beneath it. It is also asked
+/// when that tracker or an ancestor nears its limit, with or without a monitor.
+pub fn add_spillable_for(tracker: &Tracker, work: Arc<impl Spill>) -> Registration {
+    Registration::of(Some(tracker), || Member::Spill(work))
 }
 
 /// Has the monitor call `listener` with what it sees and does.
 ///
-/// Like caches and spillable work, it is called on the monitor's thread with no lock held, in the
+/// Like caches and spillable work, it is called on one of this crate's threads with no lock held, in the
 /// root's scope with refusals off. It may allocate, and a panic does not end the monitor.
 pub fn listen(listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Registration {
-    Registration::of(|| Member::Listener(Box::new(listener)))
+    Registration::of(None, || Member::Listener(Box::new(listener)))
 }

@@ -2,13 +2,15 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::task::Waker;
 use std::thread::Thread;
 use std::time::Duration;
-use std::{mem, panic, process};
+use std::{iter, mem, panic, process};
 
 use heapledger_core::Platform;
 use heapledger_core::arbiter::{Queue, Status};
 
+use super::passes::Passes;
 use super::registry::Registry;
 use crate::process::{LEDGER, Process, Tables};
 
@@ -16,11 +18,16 @@ use crate::process::{LEDGER, Process, Tables};
 /// belong to them. So it leaves the parent's service alone, and appends one of its own.
 pub struct Service {
     process: u32,
+    parent: Option<&'static Self>,
     after_fork: OnceLock<Box<Self>>,
     pub queue: Queue<'static, Process, Tables>,
     /// The thread that serves the queue, once a charge has waited.
     pub usher: Mutex<Option<Thread>>,
+    /// The futures that it is to wake, since they have paused.
+    pub paused: Mutex<Vec<Waker>>,
     pub has_monitor: AtomicBool,
+    pub monitor: Passes,
+    pub reclaimers: Passes,
     pub status: Mutex<Option<Status>>,
     pub registry: Mutex<Registry>,
 }
@@ -28,26 +35,43 @@ pub struct Service {
 impl Service {
     pub fn get() -> &'static Self {
         static FIRST: OnceLock<Box<Service>> = OnceLock::new();
-        let mut link = &FIRST;
+        let (mut link, mut parent) = (&FIRST, None);
         loop {
-            let service = link.get_or_init(|| as_overhead(Self::new));
+            let service = link.get_or_init(|| as_overhead(|| Self::new(parent)));
             if service.is_ours() {
                 return service;
             }
-            link = &service.after_fork;
+            (link, parent) = (&service.after_fork, Some(&**service));
         }
     }
 
-    fn new() -> Box<Self> {
+    fn new(parent: Option<&'static Self>) -> Box<Self> {
         Box::new(Self {
             process: process::id(),
+            parent,
             after_fork: OnceLock::new(),
             queue: Queue::new(&LEDGER),
             usher: Mutex::default(),
+            paused: Mutex::default(),
             has_monitor: AtomicBool::new(false),
+            monitor: Passes::default(),
+            reclaimers: Passes::default(),
             status: Mutex::default(),
             registry: Mutex::default(),
         })
+    }
+
+    pub fn is_forked(&self) -> bool {
+        self.parent.is_some()
+    }
+
+    /// Restores this process's copies of the caches that were shrunk when it was forked.
+    pub fn restore_inherited_caches(&self) {
+        for ancestor in iter::successors(self.parent, |service| service.parent) {
+            // A thread that did not come along may have held the lock.
+            let members = ancestor.registry.try_lock().map(|registry| registry.members());
+            members.iter().flatten().for_each(|member| member.restore());
+        }
     }
 
     pub fn is_ours(&self) -> bool {
@@ -59,7 +83,7 @@ pub fn now() -> Duration {
     LEDGER.platform().now().expect("a process has a clock")
 }
 
-/// No user's code runs under these locks, so none is ever left half updated.
+/// No panic of a user's code leaves one of these locks with its contents half updated.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use super::Reading;
 
-/// Takes the monitor's readings. A closure that returns one is a source, which purges nothing.
+/// Takes the monitor's readings. A closure that returns one is a source.
 pub trait Source: Send + 'static {
     /// Reads real memory.
     ///
@@ -12,7 +12,8 @@ pub trait Source: Send + 'static {
     /// If a figure is not known. It must not be made up.
     fn read(&mut self) -> io::Result<Reading>;
 
-    /// Gives the allocator's free pages back to the system.
+    /// Gives free pages back to the system, after the monitor has had the global allocator's
+    /// [backend](crate::Backend::purge) do so.
     fn purge(&mut self) {}
 }
 

@@ -1,12 +1,14 @@
 //! Charges that wait for room. They need no monitor.
 
 use std::future::poll_fn;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
+use std::{io, mem};
+
+use heapledger_core::arbiter::rest_after;
 
 use super::service::{Service, as_overhead, contain, lock, now};
 use crate::{Charge, Error, Tracker};
@@ -103,12 +105,28 @@ impl Wake for Unpark {
     }
 }
 
-/// Has the queue served until it is empty. That is not left to the monitor, so that a slow cache
-/// cannot hold up a deadline.
+/// See [`heapledger_core::Platform::wake_soon`].
+pub fn wake_soon(waker: &Waker) -> bool {
+    let service = Service::get();
+    // In a child of `fork`, trackers may still bear the notices of the parent's threads.
+    if service.monitor.thread().or_else(|| service.reclaimers.thread()).is_none() {
+        return false;
+    }
+    let waker = waker.clone();
+    as_overhead(|| lock(&service.paused).push(waker));
+    call_usher(service).is_ok()
+}
+
+/// Has the queue served until it is empty, and paused futures woken. That is not left to the
+/// monitor, so that a slow cache cannot hold up a deadline.
 fn call_usher(service: &'static Service) -> io::Result<()> {
     let serve = || loop {
-        if contain(|| service.queue.serve(now())).unwrap_or(true) {
-            thread::sleep(SERVE_EVERY);
+        let start = now();
+        let paused = mem::take(&mut *lock(&service.paused));
+        let is_waiting = contain(|| service.queue.serve(start)).unwrap_or(true);
+        if is_waiting || !paused.is_empty() {
+            thread::sleep(SERVE_EVERY.max(rest_after(now() - start)));
+            paused.into_iter().for_each(|waker| _ = contain(|| waker.wake()));
         } else {
             thread::park();
         }

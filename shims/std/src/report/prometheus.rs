@@ -74,7 +74,7 @@ impl Series {
 type Metric = (&'static str, &'static str, MetricType, fn(&Series) -> Option<usize>);
 
 #[rustfmt::skip]
-const METRICS: [Metric; 7] = [
+const METRICS: [Metric; 9] = [
     ("heapledger_used_bytes", "What the tracker and its descendants hold.",
         Gauge, |it| Some(it.used)),
     ("heapledger_own_bytes", "What the tracker itself holds. The root's are in no scope.",
@@ -87,6 +87,10 @@ const METRICS: [Metric; 7] = [
         Counter, |it| Some(it.totals().refusals)),
     ("heapledger_cancellations", "Trackers cancelled at and beneath the tracker.",
         Counter, |it| Some(it.totals().cancellations)),
+    ("heapledger_overruns", "Times that a tracker at or beneath this one went over its limit.",
+        Counter, |it| Some(it.totals().overruns)),
+    ("heapledger_failed_checkpoints", "Checkpoints that failed for a limit at or beneath the tracker.",
+        Counter, |it| Some(it.totals().failed_checkpoints)),
     ("heapledger_forced_past_limit_bytes", "Bytes forced past a limit at and beneath the tracker.",
         Counter, |it| Some(it.totals().forced_past_limit)),
 ];

@@ -1,0 +1,155 @@
+//! Reclaiming for one tracker, pausing, and limits that bind real threads.
+
+use std::hint::black_box;
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Waker};
+use std::thread;
+
+use heapledger::pressure::{self, Cache, Spill};
+use heapledger::{Charge, GIB, KIB, MIB, Tracker, checkpoint, root};
+
+use crate::monitor::{LIMIT, PATIENCE, alone, start, wait_until};
+
+fn tenant() -> Tracker {
+    root().child("tenant").limit(64 * MIB).build().unwrap()
+}
+
+/// Up to 100 charges, which serve as a cache or as spillable work.
+struct Pieces(Mutex<Vec<Charge>>, AtomicUsize);
+
+fn pieces(tracker: &Tracker, bytes: usize) -> Arc<Pieces> {
+    let charges = (0..100).map(|_| tracker.charge(bytes / 100).unwrap()).collect();
+    Arc::new(Pieces(Mutex::new(charges), AtomicUsize::new(100)))
+}
+
+impl Cache for Pieces {
+    fn used(&self) -> usize {
+        self.0.lock().unwrap().iter().map(Charge::bytes).sum()
+    }
+
+    fn set_capacity(&self, percent: u8) {
+        self.0.lock().unwrap().truncate(percent.into());
+        self.1.store(percent.into(), SeqCst);
+    }
+}
+
+/// It only notes each request.
+impl Spill for Pieces {
+    fn spillable(&self) -> usize {
+        self.used()
+    }
+
+    fn spill(&self, bytes: usize) {
+        self.1.store(bytes, SeqCst);
+    }
+}
+
+#[test]
+fn eight_runaways_beside_a_blocked_victim_stay_within_a_quarter_of_the_limit() {
+    let _alone = alone();
+    for (blocked, step) in [(0, 64 * KIB), (40 * MIB, 64 * KIB), (40 * MIB, MIB)] {
+        let tenant = tenant();
+        let _blocked = tenant.child("blocked").query().build().unwrap().charge(blocked).unwrap();
+        let run_away = || {
+            let mut held = Vec::new();
+            while held.len() * step < GIB && checkpoint().is_ok() {
+                held.push(black_box(Vec::<u8>::with_capacity(step)));
+            }
+        };
+        thread::scope(|threads| {
+            for _ in 0..8 {
+                threads.spawn(|| tenant.child("q").query().build().unwrap().scope(run_away));
+            }
+        });
+        assert!(tenant.peak() <= 80 * MIB + 8 * step, "{}", tenant.peak());
+    }
+}
+
+#[test]
+fn a_tenants_cache_shrinks_near_its_limit_and_recovers_with_no_monitor() {
+    let _alone = alone();
+    let (tenant, neighbour) = (tenant(), tenant());
+    let own = pieces(&tenant.child("cache").build().unwrap(), 40 * MIB);
+    let other = pieces(&neighbour, 40 * MIB);
+    let owner = own.0.lock().unwrap()[0].tracker().clone();
+    let _caches = [(&owner, &own), (&neighbour, &other)]
+        .map(|(tracker, cache)| pressure::add_cache_for(tracker, cache.clone()));
+    let query = tenant.charge(20 * MIB).unwrap();
+    wait_until(|| tenant.used_exact() <= 52 * MIB);
+    assert!(own.used() >= 28 * MIB && other.1.load(SeqCst) == 100);
+    drop(query);
+    wait_until(|| own.1.load(SeqCst) == 100);
+}
+
+#[test]
+fn a_cache_makes_room_for_a_waiting_charge_and_a_refused_one() {
+    let _alone = alone();
+    let tenant = tenant();
+    let _cache = pressure::add_cache_for(&tenant, pieces(&tenant, 50 * MIB));
+    wait_until(|| tenant.try_charge(20 * MIB).is_ok());
+    assert!(pressure::charge_blocking(&tenant, 50 * MIB, PATIENCE).is_ok());
+}
+
+#[test]
+fn a_cache_keeps_the_least_capacity_that_its_tenant_or_the_monitor_allows() {
+    let _alone = alone();
+    let tenant = tenant();
+    let cache = pieces(&tenant, 60 * MIB);
+    let _cache = pressure::add_cache_for(&tenant, cache.clone());
+    wait_until(|| cache.1.load(SeqCst) < 100);
+    let (monitor, _) = start(LIMIT + GIB);
+    wait_until(|| cache.1.load(SeqCst) == 0);
+    drop(monitor);
+    wait_until(|| cache.1.load(SeqCst) == 100);
+}
+
+#[test]
+fn a_checkpoint_that_holds_a_caches_lock_does_not_deadlock() {
+    let _alone = alone();
+    let tenant = tenant();
+    let cache = pieces(&tenant, 50 * MIB);
+    let _cache = pressure::add_cache_for(&tenant, cache.clone());
+    let _locked = cache.0.lock().unwrap();
+    assert!(tenant.charge(64 * MIB).and_then(|_held| tenant.checkpoint()).is_err());
+}
+
+#[test]
+fn a_querys_spillable_work_is_asked_when_its_tenant_nears_its_limit() {
+    let _alone = alone();
+    let query = tenant().child("q").build().unwrap();
+    let sort = pieces(&query, 60 * MIB);
+    let _sort = pressure::add_spillable_for(&query, sort.clone());
+    wait_until(|| (8 * MIB..9 * MIB).contains(&sort.1.load(SeqCst)));
+}
+
+#[test]
+fn a_growing_future_pauses_for_a_spill_but_not_for_ever() {
+    /// Work that spills a byte at a time.
+    struct Slow(AtomicUsize);
+    impl Spill for Slow {
+        fn spillable(&self) -> usize {
+            self.0.load(SeqCst)
+        }
+        fn spill(&self, _: usize) {
+            self.0.fetch_sub(1, SeqCst);
+        }
+    }
+    let _alone = alone();
+    let tenant = tenant();
+    let _sort = pressure::add_spillable_for(&tenant, Arc::new(Slow(AtomicUsize::new(50 * MIB))));
+    let sizes = [
+        (tenant.child("q"), 10 * MIB),
+        (tenant.child("q"), KIB),
+        (tenant.child("l").load(), 50 * MIB),
+    ];
+    let work = sizes.map(|(builder, bytes)| builder.build().unwrap().charge(bytes).unwrap());
+    let mut context = Context::from_waker(Waker::noop());
+    let mut is_paused =
+        |held: &Charge| pin!(held.tracker().run(async {})).poll(&mut context).is_pending();
+    wait_until(|| is_paused(&work[0]));
+    assert!(!is_paused(&work[1]) && !is_paused(&work[2]));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert_eq!(runtime.block_on(work[0].tracker().run(async { 7 })), Ok(7));
+}
