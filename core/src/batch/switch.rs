@@ -90,7 +90,8 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             }
             let key = *deepest.get_or_insert(key);
             // The ancestors' leases are usually there, and then the first attempt succeeds.
-            if leases.open_counter(own, key) {
+            // Otherwise the next is made at the root, so that a deep path takes linear time.
+            if (key == LeaseKey::of(node) || node.depth == 0) && leases.open_counter(own, key) {
                 return leases.hint(key);
             }
         }

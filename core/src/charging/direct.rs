@@ -31,19 +31,16 @@ impl<P: Platform, S: Tables> Charging<P, S> for Direct<P, S> {
     #[inline(always)]
     fn reserve(&self, _: Option<&Context>, change: &Change) -> Result<(), Refusal> {
         let (tree, _ledger) = (&self.tree, self.tree.lock_ledger_if_shared());
-        if change.moved != 0 {
-            tree.add_below(change.id, change.moved_from_depth, change.moved, 0);
-        }
-        let (mut node, bytes) = (tree.node(change.id), change.bytes);
-        while tree.lock(node).try_hold(bytes) {
+        let mut node = tree.node(change.id);
+        while tree.lock(node).try_hold(change.at(node.depth)) {
             let Some(parent) = tree.parent(&node) else { return Ok(()) };
             node = parent;
         }
         // A move adds nothing to the ancestors that it shares, so they do not refuse it.
         let requested @ 1.. = change.at(node.depth) else { return Ok(()) };
-        // Holding the rest of the path too lets the whole of it be given back in one way.
-        tree.add_upwards(node.id(), bytes, 0);
-        tree.add_change(change, -1, 0);
+        for below in tree.path(change.id).take_while(|below| below.depth > node.depth) {
+            tree.lock(below).add_held(-change.at(below.depth));
+        }
         Err(tree.lock(node).refuse(requested, node.held()))
     }
 
