@@ -1,0 +1,42 @@
+/* What libheapledger_firmware.a needs from the firmware. freertos/heapledger_freertos.c is a port. */
+
+#ifndef HEAPLEDGER_PORT_H
+#define HEAPLEDGER_PORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Until the matching unlock, nothing else that uses the library may run, and the caller cannot be
+ * deleted. Suspend the scheduler, or mask interrupts if handlers allocate. Unlock is given what
+ * lock returned. The functions below are called with the lock held. */
+uintptr_t heapledger_port_lock(void);
+void heapledger_port_unlock(uintptr_t state);
+
+/* 0 in a task. In a handler, a number that no handler it interrupted has, such as its priority. */
+uint8_t heapledger_port_interrupt_level(void);
+
+/* The most that a block of `size` bytes can take of the heap, header and rounding included.
+ * `size` is at most PTRDIFF_MAX. */
+size_t heapledger_port_most_cost(size_t size);
+
+/* A new block or NULL. The port keeps `owner` with the block, such as in its header. */
+void *heapledger_port_alloc(size_t size, uint16_t owner);
+
+/* What a live block takes of the heap. It never changes, and is at most the bound above. */
+size_t heapledger_port_cost(const void *block);
+
+/* Frees a block, and returns its owner. */
+uint16_t heapledger_port_free(void *block);
+
+/* The library has found a fault of its own. This must not return. */
+void heapledger_port_abort(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
