@@ -10,14 +10,14 @@ use alloc::vec::Vec;
 use cortex_m as _; // for its critical section
 use cortex_m_semihosting::debug;
 use embedded_alloc::LlffHeap;
-use heapledger_core::{Fixed, Ledger, Plain, Tracked};
+use heapledger_core::{Fixed, Ledger, Padded, Tracked};
 use heapledger_stub::Stub;
 
 static LEDGER: Ledger<Stub, Fixed<8>> = Ledger::new();
 
 #[global_allocator]
-static HEAP: Tracked<Plain<LlffHeap>, Ledger<Stub, Fixed<8>>> =
-    Tracked::with(&LEDGER, Plain(LlffHeap::empty()));
+static HEAP: Tracked<Padded<LlffHeap, 0, 8>, Ledger<Stub, Fixed<8>>> =
+    Tracked::with(&LEDGER, Padded(LlffHeap::empty()));
 
 #[cortex_m_rt::entry]
 fn main() -> ! {
@@ -29,9 +29,9 @@ fn main() -> ! {
 
     let radio = LEDGER.root().child("radio").limit(512).build().unwrap();
     let mut packet: Vec<u8> = Vec::new();
-    let mut reserve = |bytes| radio.scope(|| LEDGER.refusable(0, || packet.try_reserve(bytes)));
-    assert!(reserve(100).is_ok() && reserve(1000).is_err());
-    assert_eq!(radio.used(), 101); // with its one-byte tag
+    let mut reserve = |bytes| LEDGER.refusable_lazily(0, || packet.try_reserve(bytes));
+    radio.scope(|| assert!(reserve(100).is_ok() && reserve(1000).is_err()));
+    assert_eq!((radio.used(), heap.used()), (104, 104)); // with its tag and padding
     core::hint::black_box(packet); // the compiler may remove a block that nothing uses
     exit(debug::EXIT_SUCCESS)
 }

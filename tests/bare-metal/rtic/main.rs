@@ -8,14 +8,16 @@
 
 extern crate alloc;
 
+mod refusals;
+
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::hint::black_box;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use cortex_m_semihosting::{debug, heprintln};
-use embedded_alloc::LlffHeap;
-use heapledger_core::{Error, Fixed, Ledger, Plain, Tracked, conformance};
+use embedded_alloc::{LlffHeap, TlsfHeap};
+use heapledger_core::{Error, Fixed, Ledger, Padded, Plain, Tracked, conformance};
 use heapledger_stub::Stub;
 
 static LEDGER: Ledger<Stub, Fixed<8>> = Ledger::new();
@@ -25,8 +27,8 @@ static HEAP: Tracked<Plain<LlffHeap>, Ledger<Stub, Fixed<8>>> =
     Tracked::with(&LEDGER, Plain(LlffHeap::empty()));
 
 /// A second region of RAM. Its blocks count against the same limits.
-static BUFFERS: Tracked<Plain<LlffHeap>, Ledger<Stub, Fixed<8>>> =
-    Tracked::with(&LEDGER, Plain(LlffHeap::empty()));
+static BUFFERS: Tracked<Padded<TlsfHeap, 8, 16>, Ledger<Stub, Fixed<8>>> =
+    Tracked::with(&LEDGER, Padded(TlsfHeap::empty()));
 
 type Tracker = heapledger_core::Tracker<'static, Stub, Fixed<8>>;
 type Packet = Box<[u8; 100]>;
@@ -37,24 +39,6 @@ const QUEUED: usize = 4;
 const HOG_BUDGET: usize = 1000;
 
 static TICKS: AtomicUsize = AtomicUsize::new(0);
-
-/// Limits bind across both regions, and a full region is told from a refusal.
-fn check_second_region(radio: &Tracker) {
-    use core::alloc::{GlobalAlloc, Layout};
-
-    let layout: Layout = Layout::new::<[u8; 400]>();
-    // SAFETY: the size is not 0.
-    let take = || core::ptr::NonNull::new(unsafe { BUFFERS.alloc(layout) }).ok_or(());
-    let buffer = radio.scope(|| LEDGER.refusable(0, take)).unwrap();
-    let beside: Vec<u8> = black_box(radio.scope(|| Vec::with_capacity(400)));
-    assert_eq!((radio.used(), BUFFERS.backend().used() >= 400), (2 * (400 + TAG), true));
-    assert!(matches!(radio.scope(|| LEDGER.refusable(0, take)), Err(Error::Refused { .. })));
-    drop(beside);
-    assert!(matches!(radio.scope(|| LEDGER.refusable(0, take)), Err(Error::OutOfMemory { .. })));
-    // SAFETY: the block is this region's, and has this layout.
-    unsafe { BUFFERS.dealloc(buffer.as_ptr(), layout) };
-    assert_eq!(radio.used(), 0);
-}
 
 #[rtic::app(device = lm3s6965, dispatchers = [GPIOA, GPIOB])]
 mod app {
@@ -83,12 +67,13 @@ mod app {
         }
         // SAFETY: as above.
         unsafe {
-            embedded_alloc::init!(buffers, 512);
+            embedded_alloc::init!(buffers, 1536);
         }
         let budget = |name, bytes| LEDGER.root().child(name).limit(bytes).build().unwrap();
         let [radio, parser, hog] =
             [budget("radio", 1024), budget("parser", 256), budget("hog", HOG_BUDGET)];
-        check_second_region(&radio);
+        refusals::check_second_region(&radio);
+        refusals::check_stack(&radio);
 
         let (packets, inbox) = rtic_sync::make_channel!(Packet, QUEUED);
         assert!(parse::spawn(parser.clone(), inbox).is_ok());
