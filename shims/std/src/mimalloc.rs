@@ -6,8 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger_core::Backend;
 use libmimalloc_sys::{
-    mi_free, mi_good_size, mi_malloc, mi_malloc_aligned, mi_realloc, mi_realloc_aligned, mi_zalloc,
-    mi_zalloc_aligned,
+    mi_collect, mi_free, mi_good_size, mi_malloc, mi_malloc_aligned, mi_realloc,
+    mi_realloc_aligned, mi_zalloc, mi_zalloc_aligned,
 };
 
 /// mimalloc, with its size classes: a block counts as what mimalloc really sets aside for it.
@@ -102,5 +102,10 @@ unsafe impl Backend for Mimalloc {
                 align => mi_realloc_aligned(block.cast(), new_size, align).cast(),
             }
         }
+    }
+
+    fn purge(&self) {
+        // SAFETY: the call has no precondition.
+        unsafe { mi_collect(true) }
     }
 }

@@ -97,7 +97,7 @@ impl<S: Stream> Stream for Run<S> {
         if this.scoped.is_terminated() {
             return Poll::Ready(None);
         }
-        let error: Error = match this.scoped.tracker.scope(crate::checkpoint) {
+        let error: Error = match this.scoped.tracker.checkpoint() {
             Err(error) => error,
             Ok(()) => {
                 if let Poll::Ready(item) = this.scoped.as_mut().poll_next(context) {

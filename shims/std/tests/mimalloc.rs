@@ -34,3 +34,22 @@ fn the_charge_equals_mi_usable_size() {
     }
     assert_eq!(query.used_exact(), 0);
 }
+
+/// Another thread frees the memory, as it does for the monitor.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_purge_gives_freed_pages_back() {
+    use heapledger::{Backend, MIB};
+
+    let resident = || heapledger::pressure::Reader::new("/").read().unwrap().resident;
+    let fill = move || {
+        let _blocks = std::hint::black_box(vec![vec![1u8; 100_000]; 2000]);
+        resident()
+    };
+    let full = std::thread::spawn(fill).join().unwrap();
+    let freed = resident();
+    Mimalloc.purge();
+    let purged = resident();
+    println!("MiB resident: {:?}", [full, freed, purged].map(|bytes| bytes / MIB));
+    assert!(purged + 150 * MIB < full);
+}
