@@ -140,8 +140,12 @@ impl<P: Platform, S: Storage, F: Future> Future for RunStrict<'_, P, S, F> {
             let has_passed = after != before && tracker.limit().is_some_and(|limit| peak > limit);
             if has_passed { Err(tracker.over_limit(tracker.node(), peak)) } else { Ok(()) }
         });
-        // A failure drops the output, whose destructors may allocate.
-        Poll::Ready(tracker.scope(|| verdict.map(|()| output)))
+        if let Err(error) = verdict {
+            // The output's destructors may allocate.
+            tracker.scope(|| drop(output));
+            return Poll::Ready(Err(error));
+        }
+        Poll::Ready(Ok(output))
     }
 }
 

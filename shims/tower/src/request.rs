@@ -58,6 +58,9 @@ impl<B: Body<Error: Into<BoxError>>> Body for RequestBody<B> {
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.inner.is_end_stream() {
+            return Poll::Ready(None);
+        }
         let this = self.project();
         let next = || this.inner.poll_frame(context).map_ok(|frame| frame.map_data(copy));
         let Some(frame) = ready!(this.tracker.scope(next)) else { return Poll::Ready(None) };
