@@ -180,6 +180,12 @@ impl<T> Lock<T> {
         }
     }
 
+    /// The value, for a caller that has shut the other users out in some other way.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut T {
+        self.0.as_mut_ptr()
+    }
+
     #[cold]
     fn wait(&self, relax: impl Fn(u32)) -> Guard<'_, T> {
         let mut attempts: u32 = 0;

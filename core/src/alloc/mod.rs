@@ -31,8 +31,10 @@ use crate::tree::CAPACITY;
 #[inline(always)]
 fn size_class(backend: &impl Backend, size: usize, align: usize) -> Option<Layout> {
     let layout = |size: usize| {
-        let fits = align.is_power_of_two() && size <= (CAPACITY as usize).checked_sub(align)?;
-        // SAFETY: rounded up to the alignment, the size is still less than `isize::MAX`.
+        let fits = align.is_power_of_two()
+            && size <= CAPACITY as usize
+            && size + (align - 1) <= isize::MAX as usize;
+        // SAFETY: rounded up to the alignment, the size is still at most `isize::MAX`.
         fits.then(|| unsafe { Layout::from_size_align_unchecked(size, align) })
     };
     layout(backend.usable_size(layout(size)?)?)

@@ -69,8 +69,9 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         self.add_change(change, isize::from(!was_reserved), 1);
     }
 
-    /// [`Charging::uncharge`] without a batch. No tracker shrinks under the ledger's lock.
-    #[inline(always)]
+    /// [`Charging::uncharge`] without a batch. No tracker shrinks under the ledger's lock. It is out of
+    /// line, so that firmware has one copy for frees, shrinks and moves.
+    #[inline(never)]
     pub fn uncharge_directly(&self, owner: u32, bytes: isize, from_depth: u32) {
         let _ledger = self.lock_ledger_if_shared();
         let heir = self.heir_of(owner);

@@ -94,7 +94,9 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
     unsafe fn unlock_other_batches(&mut self, in_child: bool) {
         if let Some(own) = self.own_batch.take() {
             // SAFETY: `prepare_fork` locked them under this lock, and `take` lets this run once.
-            unsafe { self.ledger.charging.unlock_other_batches(&self.ledger_lock, own, in_child) };
+            self.ledger.with_context(|_| unsafe {
+                self.ledger.charging.unlock_other_batches(&self.ledger_lock, own, in_child);
+            });
         }
     }
 }

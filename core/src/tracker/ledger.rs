@@ -90,7 +90,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub(crate) fn locked<R>(&self, f: impl FnOnce(&mut Slots) -> R) -> R {
         self.with_context(|context| {
             self.charging.adopt(context);
-            f(&mut self.tree().lock_ledger())
+            self.tree().with_slots(f)
         })
     }
 

@@ -214,7 +214,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
 
     /// Whether a global allocator's request of `size` reaches the refusal threshold of the tracker
     /// `id`, or of an ancestor. `visit` is shown each node whose threshold it does not reach.
-    #[inline(always)]
+    #[inline(never)]
     pub fn reaches_threshold(&self, id: u32, size: usize, mut visit: impl FnMut(&Node<S>)) -> bool {
         let mut node = self.node_of(id);
         while size < node.threshold() {
@@ -244,6 +244,18 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline]
     pub fn lock_ledger(&self) -> Guard<'_, Slots> {
         if P::IS_EXCLUSIVE { self.slots.lock_uncontended() } else { self.slots.lock(P::relax) }
+    }
+
+    /// Runs `f` under the ledger's lock. The caller is inside [`Platform::with_context`].
+    #[inline(always)]
+    pub fn with_slots<R>(&self, f: impl FnOnce(&mut Slots) -> R) -> R {
+        #[cfg(not(loom))]
+        if P::IS_EXCLUSIVE && !S::Extras::IS_FULL {
+            // SAFETY: the platform has shut everyone else out, and no caller nests the lock. A
+            // `Fork` may be holding it, but uses its guard only inside `with_context`, or in a child.
+            return f(unsafe { &mut *self.slots.as_ptr() });
+        }
+        f(&mut self.lock_ledger())
     }
 
     /// Takes the ledger's lock, unless [`Platform::with_context`] has shut everyone out already.
