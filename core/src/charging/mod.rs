@@ -127,7 +127,7 @@ pub trait Deferring<P: Platform, S: Tables>: Empty + Sync {
         false
     }
 
-    /// Flushes every lease of every batch.
+    /// Flushes every lease of every batch in one turn of the lock, as only a fork needs.
     #[cfg(not(loom))]
     fn recall_all(&self, ledger_lock: &Slots) {
         (0..).find(|index| !self.recall_batch(ledger_lock, *index));

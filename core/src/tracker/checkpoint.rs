@@ -171,8 +171,8 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         let (tree, node) = (self.tree(), self.node());
         // Only a leaf is stopped for a while, so no ancestor is.
         if node.is_stopped_for_now() {
+            self.ledger.flush();
             self.ledger.locked(|lock| {
-                self.ledger.charging.recall_all(lock);
                 if tree.lasting_cause(node).is_none() {
                     tree.resume(lock, node);
                 }

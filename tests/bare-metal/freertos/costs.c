@@ -38,23 +38,25 @@ static struct cost measure(const char *name, void (*call)(void)) {
     return cost;
 }
 
-static void measure_all(void *unused) {
-    (void)unused;
+static void measure_all(void *app) {
     measure("a pair on the bare heap", bare_pair);
     measure("a pair", pair);
     measure("a checkpoint", checkpoint);
     CHECK(pvPortMalloc(5000) == NULL);
     struct cost cost = measure("a refused malloc", refused);
     CHECK(cost.instructions <= 400 && cost.stack <= 160);
-    heapledger_cancel(heapledger_current());
-    measure("a checkpoint that fails", checkpoint);
+    void *block = pvPortMalloc(64);
+    heapledger_set_limit(app, 0);
+    measure("a checkpoint that chooses a victim, and fails", checkpoint);
+    CHECK(heapledger_checkpoint() == HEAPLEDGER_CANCELLED);
+    vPortFree(block);
 }
 
 void check_costs(void) {
     /* The outer limit is the one that refuses, which takes longer. */
     heapledger_tracker *app = child(heapledger_root(), "app", 4096);
     heapledger_tracker *task = child(app, "task", 8192);
-    heapledger_call(task, measure_all, NULL);
+    heapledger_call(task, measure_all, app);
     heapledger_release(task);
     heapledger_release(app);
 }

@@ -185,8 +185,9 @@ impl<P: Platform, S: Storage> Trial<P, S> {
         let (hog, _) = self.leaves[self.leaves.len() / 2].clone();
         let hoard = hog.charge(2 * GIB).unwrap();
         let _ = self.time_within("victim", || ledger.checkpoint());
-        assert!(hog.is_cancelled());
+        assert!(self.time("stopped", |_| hog.checkpoint()).is_err());
         drop(hoard);
+        self.time("resumed", |_| hog.checkpoint()).unwrap();
         self.time("cancel", |trial| trial.group.cancel());
         self.time("end_context", |_| ledger.end_context());
         ledger.resume_context();
