@@ -2,6 +2,7 @@
 //! number. The workloads are compiled once, so every contender runs the same code.
 
 pub mod baseline;
+pub mod patterns;
 pub mod scoped_service;
 #[path = "../../src/service.rs"]
 pub mod service;
@@ -9,7 +10,7 @@ pub mod workloads;
 
 use std::sync::Barrier;
 use std::time::Instant;
-use std::{env, thread};
+use std::{env, fs, thread};
 
 /// Each tracker on the three levels has this limit, which no workload reaches.
 pub const LIMIT: usize = 16 << 30;
@@ -21,6 +22,8 @@ pub struct Run {
     /// For each thread.
     pub operations: usize,
     pub size: usize,
+    /// Whether the case's name ended in `-peak`, which asks for its peak resident memory.
+    pub wants_peak: bool,
 }
 
 /// Runs a thread's work in that thread's scope, if the contender has such a thing.
@@ -31,7 +34,19 @@ impl Run {
         let arguments: Vec<String> = env::args().skip(1).collect();
         let [case, numbers @ ..] = &arguments[..] else { panic!("the driver names a case") };
         let number = |index: usize| numbers[index].parse().expect("the driver gives numbers");
-        Self { case: case.clone(), threads: number(0), operations: number(1), size: number(2) }
+        let without_peak = case.strip_suffix("-peak");
+        Self {
+            case: without_peak.unwrap_or(case).into(),
+            threads: number(0),
+            operations: number(1),
+            size: number(2),
+            wants_peak: without_peak.is_some(),
+        }
+    }
+
+    /// Prints the figure that was asked for.
+    pub fn report(&self, figure: f64) {
+        println!("{}", if self.wants_peak { resident("VmHWM:") } else { figure });
     }
 
     /// Runs `work` on each thread. It is given its index, and returns the nanoseconds it took.
@@ -66,5 +81,13 @@ pub fn timed(start: &Barrier, f: impl FnOnce()) -> f64 {
 
 /// The `main` of a contender without scopes.
 pub fn main_without_scopes() {
-    println!("{}", workloads::measure(&Run::from_arguments(), &|work| work()));
+    let run = Run::from_arguments();
+    run.report(workloads::measure(&run, &|work| work()));
+}
+
+/// One of the process's figures in `/proc/self/status`, in bytes.
+pub fn resident(key: &str) -> f64 {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+    line.split_whitespace().next().unwrap().parse::<f64>().unwrap() * 1024.0
 }

@@ -9,7 +9,7 @@ use std::sync::{Barrier, Mutex, mpsc};
 use serde_json::{Value, json};
 
 use crate::service::{Accounting, Service, Unaccounted};
-use crate::{InScope, Run, timed};
+use crate::{InScope, Run, patterns, timed};
 
 /// How many blocks `alloc-only`, `free-only` and `mixed` keep alive.
 const LIVE: usize = 4096;
@@ -28,10 +28,11 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
         }),
         "mixed" => each(&|start| mixed(start, operations)),
         "hand-off" => hand_off(run, in_scope),
-        "json" => each(&|start| parse_json(start, operations)),
+        "json" => each(&|start| parse_json(start, 200, operations)),
+        "large-json" => each(&|start| parse_json(start, 10_000, operations)),
         "service" => serve(run, Unaccounted, || ()),
         "contended-cas" => contended_cas(run),
-        other => panic!("there is no case `{other}`"),
+        _ => patterns::measure(run, in_scope),
     }
 }
 
@@ -111,12 +112,12 @@ fn hand_off(run: &Run, in_scope: InScope) -> f64 {
     })
 }
 
-fn parse_json(start: &Barrier, operations: usize) -> f64 {
+fn parse_json(start: &Barrier, objects: usize, operations: usize) -> f64 {
     let user = |id: usize| {
         json!({"id": id, "name": format!("user {id}"), "tags": ["new", "trial"], "score": 0.5,
             "address": {"street": "1 Long Street", "zip": id * 7}, "about": "text ".repeat(id % 20)})
     };
-    let text = Value::Array((0..200).map(user).collect()).to_string();
+    let text = Value::Array((0..objects).map(user).collect()).to_string();
     let parse = |_| drop(black_box(serde_json::from_str::<Value>(&text).unwrap()));
     timed(start, || (0..operations).for_each(parse))
 }

@@ -1,10 +1,11 @@
 //! heapledger with tags: each thread has a query of its own, beneath one tenant and the root.
 
 mod limits;
+mod scale;
 mod trackers;
 
 use heapledger::{Jemalloc, Tracked, Tracker};
-use heapledger_contenders::{LIMIT, Run, scoped_service, workloads};
+use heapledger_contenders::{LIMIT, Run, patterns, scoped_service, workloads};
 
 #[global_allocator]
 static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
@@ -29,6 +30,31 @@ fn main() {
             scoped_service::per_request(&run, &mut || bytes = root.used_exact());
             bytes as f64
         }
+        "profiled-service" => {
+            heapledger::profile::start(Default::default()).unwrap();
+            scoped_service::per_request(&run, &mut || ())
+        }
+        "deep-pair" => {
+            let deepest =
+                (2..heapledger::MAX_DEPTH).fold(tenant.clone(), |parent, _| child(&parent));
+            workloads::measure(&run, &|work| child(&deepest).scope(work))
+        }
+        "threshold-pair" => {
+            tenant.set_refuse_from(Some(0));
+            workloads::measure(&run, &in_query)
+        }
+        "evict" => {
+            // Up to 100 tenants own the blocks, and beyond that requests beneath them.
+            let tenants: Vec<Tracker> = (0..run.size.min(100)).map(|_| child(&root)).collect();
+            let beneath = |index: usize| child(&tenants[index % tenants.len()]);
+            let owners =
+                if run.size > 100 { (0..run.size).map(beneath).collect() } else { tenants };
+            let as_owner = |index: usize, work: &mut dyn FnMut()| owners[index].scope(work);
+            run.on_threads(&in_query, &|_, start| patterns::evict(&run, start, &as_owner))
+        }
+        "dropped-owner-bytes" => scale::dropped_owner_bytes(&run, &tenant),
+        "tail" => scale::tail(&run, &tenant),
+        name if name.starts_with("small-") => scale::among_others(&run, &tenant),
         "buffer-overhead" => trackers::buffer_overhead(&run, &tenant),
         "switch" => trackers::switch(&run, &tenant),
         "foreign-free" => trackers::free(&run, &tenant, true),
@@ -43,5 +69,5 @@ fn main() {
         "neighbour" => limits::neighbour(&run, &tenant),
         _ => workloads::measure(&run, &in_query),
     };
-    println!("{figure}");
+    run.report(figure);
 }
