@@ -10,14 +10,14 @@
 //! | Context | What the ledger keeps for one thread or CPU: its scope, and its batch |
 //! | Owner tag | The id of the tracker that was charged for a block, kept with the block for its free |
 //! | Used | The bytes that have reached a tracker. It lags by what batches have *deferred* |
-//! | Held | Used, plus all that batches may still defer and all reservations. The truth is never more |
+//! | Held | Used, plus all that batches may still defer and all reservations: a bound on the truth |
 //! | Batch | One context's deferred bytes, which it *flushes* to the trackers now and then |
 //! | Lease | A batch's right to defer bytes for one tracker |
 //! | Window | How far a lease, or the counter, may move before it must be flushed |
-//! | Counter | The part of a batch that needs no lock. It takes one tracker's charges and frees |
+//! | Counter | The part of a batch that needs no lock: a *count*, which takes one tracker's charges and frees, and a lane |
 //! | Lane | The part of the counter that takes one other owner's frees |
 //! | Recall | Taking back every lease on a tracker, so that its figures are the truth |
-//! | Budget | The most that all batches on one CPU may defer, of charges and apart from them of frees |
+//! | Budget | The most that all batches on one CPU may defer. Charges and frees are budgeted separately, and a batch's part is its *contribution* |
 //!
 //! A charge is *refusable* if its caller can take an error, and *forced* if it cannot. A refusable
 //! one first *reserves* room, and then *commits* or *cancels*. A tracker is *overdrawn* while it
@@ -30,6 +30,12 @@
 //! A *shortage* lasts while a tracker is over its limit, or real memory is short. *Work* is what the
 //! victim rule may stop then, and cancelled work is *unwinding* until it has freed its memory.
 //!
+//! The source has a few more. A tracker's *node* lies in a *slot* of a table, and its *id* is what a
+//! tag holds. A dropped tracker is *reviewed* until it can *vacate* its slot, which a free delays by
+//! *pinning* it. A node's *bound* is the lesser of its limit and the *ceiling* that real memory
+//! sets, and its *cap* is the most that a batch may defer for it. A scope is *asking* while it waits
+//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold or a fault to inject.
+//!
 //! # Why a limit is exact
 //!
 //! 1. No byte is charged without being in its trackers' *held* first: a reservation and a lease's
@@ -39,20 +45,24 @@
 //!    fit above that truly does not, and is refused.
 //! 4. Between the two, the leases are recalled. *Held* is then the truth, and it decides.
 //!
-//! Only a forced charge can take *held* past a limit. Checkpoints are there to stop its work.
+//! Only a forced charge can take *held* past a limit, or slip past a recall (one for each context,
+//! which its next checkpoint flushes). Checkpoints are there to stop its work.
 //!
 //! # Reading the source
 //!
-//! Each layer uses only those above it in this table. Its `mod.rs` opens with the numbered rules
-//! that its code cites, and "promise 3" refers to `docs/promises.md` in the repository.
+//! Each layer uses only those above it in this table. `tree`, `batch` and `cache` open with the
+//! numbered rules that the code cites. It also cites the promises of `docs/promises.md`: (1)
+//! conservation, (2) ownership, (3) exact limits, (4) only the culprit stops, (5) bounded lag, (6)
+//! true peaks, (7) safe anywhere and (8) any lifetime.
 //!
 //! | Layer | Job |
 //! |---|---|
-//! | `sync`, `wait_list`, `error` | Every atomic and lock; the list of waiting futures; every error |
+//! | `sync`, `hint`, `wait_list` | Every atomic and lock; hints to the optimiser; the list of waiting futures |
+//! | `text`, `error` | Names, paths and sizes; every error |
 //! | `platform` | What a port supplies: [`Platform`], [`Backend`] and [`Context`] |
 //! | `tree` | Nodes, their counters and links, and the records of dropped trackers |
-//! | `charging` | The seam that every charge goes through, and its direct side, for firmware |
-//! | `batch` | The seam's other side: leases, the counter, recalls and the budget |
+//! | `charging` | The trait that every charge goes through, and the form without batches, for firmware |
+//! | `batch` | The form with batches: leases, the counter, recalls and the budget |
 //! | `tracker` | Handles, scopes, the charge sequences, checkpoints and the victim rule |
 //! | `alloc` | Allocate, resize and free, and owner tags |
 //! | `storage`, `report` | The layouts that a ledger comes in; reading the tree |

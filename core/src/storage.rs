@@ -51,6 +51,17 @@ impl<const IDS: usize> OwnerRoom for Owners<IDS> {
 /// `O` can add room for dropped [`Owners`].
 ///
 /// There are no batches, so every charge goes straight to the tree and no figure lags.
+///
+/// ```compile_fail,E0080
+/// # use heapledger_core::{Context, Fixed, Ledger, Platform};
+/// # struct Port;
+/// # unsafe impl Platform for Port {
+/// #     const NEW: Self = Port;
+/// #     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R { f(None) }
+/// #     fn cpu_id(&self) -> Option<usize> { None }
+/// # }
+/// static TOO_MANY: Ledger<Port, Fixed<70_000>> = Ledger::new();
+/// ```
 pub struct Fixed<const TRACKERS: usize, O = ()>(PhantomData<O>);
 
 impl<const TRACKERS: usize, O: OwnerRoom> Tables for Fixed<TRACKERS, O> {

@@ -112,3 +112,20 @@ fn a_walk_against_the_last_handle_and_reuse() {
         assert!(root.child("last").build().is_ok());
     });
 }
+
+/// The table is full, so dropping the last handle ends the tracker's leases if it can.
+#[test]
+fn the_last_handle_against_a_walk_that_takes_another_and_charges() {
+    model::<Batched<2, 2, 2>>(|ledger| {
+        let (old, walking) = (ledger.root().child("old").build().unwrap(), Thread::on(1));
+        walking.run(|| old.scope(|| ledger.credit(ledger.charge(8).unwrap(), 8)));
+        let walking = walking.spawn(move || {
+            let found = ledger.root().children().next();
+            found.map(|found| found.scope(|| ledger.charge(8).unwrap()))
+        });
+        drop(old);
+        let (tag, walking) = walking.join();
+        walking.run(|| ledger.end_context());
+        assert_eq!(ledger.root().used_exact(), tag.map_or(0, |_| 8));
+    });
+}

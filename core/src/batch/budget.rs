@@ -122,7 +122,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         self.withdraw(&mut leases.contribution);
     }
 
-    /// Brings a batch's contribution up to date. Returns false if the batch must publish
+    /// Brings a batch's contribution up to date. Returns false if the batch must flush
     /// everything instead: a side is full, or the CPU is unknown.
     fn contribute(&self, leases: &mut Leases) -> bool {
         let (charged, freed) = leases.taken.fold((0, 0), |(charged, freed), index| {

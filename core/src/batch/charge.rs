@@ -1,4 +1,4 @@
-//! The seam, for a ledger with batches. Each method tries the counter, and else takes a slow path.
+//! `Charging`, for a ledger with batches. Each method tries the counter, and else takes a slow path.
 
 use super::locked::LockedBatch;
 use super::recall::Doubt;

@@ -1,4 +1,5 @@
-//! The signed untracked counter: the whole of the fast path.
+//! The signed counter of bytes that no tracker has heard of yet. It takes no lock, and is the whole
+//! of the fast path.
 
 use crate::hint::unlikely;
 use crate::sync::{Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own};
@@ -32,7 +33,7 @@ pub struct Counter {
     /// The window: the count may move to any value from `lowest` to `highest`.
     highest: AtomicIsize,
     lowest: AtomicIsize,
-    /// Less the bytes freed of one other owner. It only falls, as far as `lane_lowest`.
+    /// Minus the bytes freed of one other owner. It falls from 0, as far as `lane_lowest`.
     lane: AtomicIsize,
     lane_lowest: AtomicIsize,
     /// The highest that the count and the lane were together, up to the lane's last free. That is

@@ -90,12 +90,12 @@ impl Lease {
         // Spare width saves visits to the node, but widens the range in which its usage is unknown,
         // and a request that falls there costs a recall. So each lease gets a share of the room that
         // is left, and near the limit no more than it has shown a need for.
-        let doubled = wanted.abs().max(FIRST_WINDOW);
+        let demand = wanted.abs().max(FIRST_WINDOW);
         let spare = if fits {
             let share = (room - shortfall) / (4 + 2 * all.count as isize);
-            if all.has_been_near_limit { share.min(doubled) } else { share }
+            if all.has_been_near_limit { share.min(demand) } else { share }
         } else {
-            doubled
+            demand
         };
         all.count += u32::from(is_new);
         if is_new || wanted < -self.free_window {

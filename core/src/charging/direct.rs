@@ -86,8 +86,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         }
     }
 
-    /// Adds `change` to the trackers on its path: `held` times to the one counter, and `used` times
-    /// to the other.
+    /// Adds `change` to the trackers on its path. `held` and `used` are multipliers for those two
+    /// counters: -1, 0 or 1.
     #[inline(never)]
     fn add_change(&self, change: &Change, held: isize, used: isize) {
         self.add_upwards(change.id, held * change.bytes, used * change.bytes);

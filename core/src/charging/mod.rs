@@ -1,4 +1,4 @@
-//! The seam: the few operations by which every charge and every free reaches the tree.
+//! The few operations by which every charge and every free reaches the tree.
 //!
 //! [`Direct`] applies each at once, and is all that firmware has. [`Batching`](crate::batch::Batching)
 //! defers them in batches. The layers above are written once, over these two traits.

@@ -47,7 +47,9 @@ pub unsafe trait Platform: Sync + Sized {
     /// - Until `f` returns, nothing else may use that context, and nothing that uses the ledger
     ///   may interrupt the caller. A thread-local does this under an OS; a kernel masks interrupts.
     ///   The ledger takes its locks only inside `f`, except around a `fork`.
-    /// - A context serves one ledger for as long as it exists.
+    /// - A context serves one ledger for as long as it exists. Safe code can make a second ledger
+    ///   with any platform that it can name. So keep contexts in the platform's fields, or give a
+    ///   static one only to the ledger whose platform has the address of `self`.
     /// - Calls may nest.
     ///
     /// Pass `None` where there is no context yet, as in early boot. Scopes then have no effect,

@@ -4,11 +4,12 @@
 //! holds any lock, so the child gets a copy with no update half made. Its own batch stays free,
 //! because other fork handlers may allocate.
 
+use core::marker::PhantomData;
 use core::{iter, mem};
 
 use super::{Ledger, Storage};
 use crate::charging::Deferring;
-use crate::platform::{Platform, ScopeState};
+use crate::platform::{Context, Platform, ScopeState};
 use crate::sync::Guard;
 use crate::tree::Slots;
 
@@ -16,14 +17,17 @@ use crate::tree::Slots;
 const FORKING: u32 = ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED;
 
 /// A ledger that is ready for `fork`. The parent drops this afterwards, and the child calls
-/// [`resume_in_child`](Self::resume_in_child).
+/// [`resume_in_child`](Self::resume_in_child), each in the scope where it was made.
 #[must_use = "other threads go on when this is dropped"]
 pub struct Fork<'l, P: Platform, S: Storage> {
     ledger: &'l Ledger<P, S>,
     ledger_lock: Guard<'l, Slots>,
     /// What stands for the forking thread's batch, until the others are unlocked.
     own_batch: Option<usize>,
-    flags_before: u32,
+    /// Those of [`FORKING`] that were not on already.
+    flags_added: u32,
+    /// The flags are in this thread's context.
+    not_send: PhantomData<*const ()>,
 }
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
@@ -38,27 +42,19 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             let own = self.charging.batch_for_fork(context);
             let ledger_lock = self.tree().lock_ledger();
             self.charging.lock_other_batches(&ledger_lock, own);
-            Fork {
-                ledger: self,
-                ledger_lock,
-                own_batch: Some(own),
-                flags_before: self.replace_flags(FORKING),
-            }
-        })
-    }
-
-    /// Sets which of the flags in [`FORKING`] are on, and returns those that were.
-    fn replace_flags(&self, flags: u32) -> u32 {
-        self.with_context(|context| {
-            let Some(scope) = context.map(|context| &context.scope) else { return 0 };
-            scope.replace(scope.get().without(FORKING).with(flags)).among(FORKING)
+            let flags_added = context.map_or(0, |Context { scope, .. }| {
+                FORKING & !scope.replace(scope.get().with(FORKING)).among(FORKING)
+            });
+            let own_batch = Some(own);
+            Fork { ledger: self, ledger_lock, own_batch, flags_added, not_send: PhantomData }
         })
     }
 }
 
 impl<P: Platform, S: Storage> Fork<'_, P, S> {
     /// Settles for the threads that did not come along: flushes what they deferred, and drops their
-    /// reservations. Their blocks stay charged, since the child has copies of them.
+    /// reservations. Their blocks stay charged, since the child has copies of them. Every waiting
+    /// future is forgotten, so one that the child keeps is woken only once it has been polled again.
     ///
     /// # Safety
     /// No other context that has used this ledger ever runs again, as in a child of `fork`. Their
@@ -105,6 +101,8 @@ impl<P: Platform, S: Storage> Drop for Fork<'_, P, S> {
     fn drop(&mut self) {
         // SAFETY: no batch is taken from its owner.
         unsafe { self.unlock_other_batches(false) };
-        self.ledger.replace_flags(self.flags_before);
+        self.ledger.with_context(|context| {
+            context.map(|Context { scope, .. }| scope.set(scope.get().without(self.flags_added)))
+        });
     }
 }

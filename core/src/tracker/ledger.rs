@@ -15,7 +15,7 @@ impl<S: Sealed> Storage for S {}
 pub trait Sealed: Tables {
     /// The width of the tag at the end of a block.
     const TAG_BYTES: usize;
-    /// Which side of the seam the ledger is on.
+    /// How charges reach the tree: directly, or through batches.
     type Charging<P: Platform>: Charging<P, Self>;
     type OwnerMap: OwnerMap;
 }
@@ -55,6 +55,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// A ledger with only a root, which has no limit.
     #[cfg(not(loom))]
     pub const fn new() -> Self {
+        // Naming the constant is what checks the storage's sizes, even if no block is ever tagged.
+        let _ = S::TAG_BYTES;
         empty!()
     }
 

@@ -103,7 +103,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         request.swap();
         let outer_refuser: u32 = request.1.refuser.saturating_sub(1);
         let restore = Restore(&mut request);
-        let was_made = || self.with_context(|context| !self.visible_scope(context).is_asking());
+        let was_made =
+            || self.with_context(|it| it.is_some() && !self.visible_scope(it).is_asking());
         let (result, was_made) = deferred.except_in(outer_refuser, || {
             self.in_scope(None, |inner, _| inner.asking(true), || (f(), was_made()))
         });

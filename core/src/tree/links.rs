@@ -44,24 +44,24 @@ pub struct Links<X: Extras> {
     pub next: X::Link,
     previous: X::Link,
     /// The next node in the queue of dropped trackers, or in the list of vacant slots.
-    pub next_waiting: X::Link,
+    pub next_queued: X::Link,
     /// How many walks have stopped at this node.
     pub walks: X::Link,
     /// Whether the node is in that queue or that list, in a ledger that has the queue.
-    is_waiting: X::IfFull<AtomicBool>,
+    is_queued: X::IfFull<AtomicBool>,
 }
-impl_empty!([X: Extras] Links<X> { first_child, next, previous, next_waiting, walks, is_waiting });
+impl_empty!([X: Extras] Links<X> { first_child, next, previous, next_queued, walks, is_queued });
 
 impl<X: Extras> Links<X> {
     /// Whether there is a queue of dropped trackers, and the node can join it.
     #[inline(always)]
-    pub fn may_wait(&self) -> bool {
-        self.is_waiting.get().is_some_and(|is_waiting| !is_waiting.load(Relaxed))
+    pub fn may_be_queued(&self) -> bool {
+        self.is_queued.get().is_some_and(|is_queued| !is_queued.load(Relaxed))
     }
 
     #[inline(always)]
-    pub fn set_waiting(&self, now: bool) {
-        self.is_waiting.get().inspect(|is_waiting| is_waiting.store(now, Relaxed));
+    pub fn set_queued(&self, now: bool) {
+        self.is_queued.get().inspect(|is_queued| is_queued.store(now, Relaxed));
     }
 }
 

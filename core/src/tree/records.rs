@@ -179,17 +179,14 @@ impl<P: Platform, S: Tables> Tree<P, S> {
 
     /// Finds the node that a free of `tag` is credited to, and keeps it in place until
     /// [`Self::unpin`]. The caller holds a batch's lock throughout (T1).
-    ///
-    /// Without records, the bytes that are being freed keep the node in place, and no pin is taken.
     pub fn pin_heir(&self, tag: u32) -> NodeRef<'_, S> {
-        if !S::Records::EXIST {
-            return self.node(tag);
-        }
         loop {
             let id = self.known_owner(self.heir_of(tag));
             let slot = self.slot_of(id);
             let mut locked = self.lock(self.at_slot(if slot == SHRUNK { ROOT } else { slot }));
-            if let Some(leases) = locked.leases.as_mut().filter(|_| locked.node.id() == id) {
+            // A vacant node keeps its id, which bytes that are credited twice may still carry.
+            let is_there = locked.node.id() == id && (id == ROOT || locked.node.place().depth > 0);
+            if let Some(leases) = locked.leases.as_mut().filter(|_| is_there) {
                 leases.pins += 1;
                 return self.at_slot(locked.node.slot);
             }
@@ -197,9 +194,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     }
 
     pub fn unpin(&self, heir: NodeRef<'_, S>) {
-        if S::Records::EXIST {
-            self.lock(heir).leases.iter_mut().for_each(|leases| leases.pins -= 1);
-        }
+        self.lock(heir).leases.iter_mut().for_each(|leases| leases.pins -= 1);
     }
 
     /// Takes `bytes` off the shrunk records from `tag` up to `heir`, and frees those that reach 0.

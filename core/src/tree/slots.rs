@@ -88,7 +88,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         self.place_record(node, Some(parent));
         self.link(parent, node);
         node.standing.reset(&parent.standing);
-        node.links.set_waiting(false);
+        node.links.set_queued(false);
         node.counters.handles.store(1, Relaxed);
         node.set_limit(settings.limit);
         node.set_cap(settings.cap);
@@ -115,7 +115,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             self.give_new_id(node)?;
             slots.last_used = slot;
         }
-        slots.first_vacant = node.links.next_waiting.get();
+        slots.first_vacant = node.links.next_queued.get();
         Some(node)
     }
 
@@ -126,13 +126,13 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline]
     pub fn enqueue_dropped(&self, slots: &mut Slots, slot: u32) {
         let links = &self.node_in(slot).links;
-        if slot == ROOT || !links.may_wait() {
+        if slot == ROOT || !links.may_be_queued() {
             return;
         }
-        links.set_waiting(true);
+        links.set_queued(true);
         match slots.dropped {
             0 => slots.first_dropped = slot,
-            _ => self.node_in(slots.last_dropped).links.next_waiting.set(slot),
+            _ => self.node_in(slots.last_dropped).links.next_queued.set(slot),
         }
         (slots.last_dropped, slots.dropped) = (slot, slots.dropped + 1);
     }
@@ -146,8 +146,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         }
         slots.dropped = slots.dropped.checked_sub(1)?;
         let node = self.at_slot(slots.first_dropped);
-        slots.first_dropped = node.links.next_waiting.get();
-        node.links.set_waiting(false);
+        slots.first_dropped = node.links.next_queued.get();
+        node.links.set_queued(false);
         Some(node)
     }
 
@@ -165,18 +165,22 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         if node.has_children() || node.has_handles() {
             return;
         }
-        prepare(slots, node);
-        let next_in_line =
-            self.try_vacate(slots, node, needs_slot || slots.dropped >= NAMED_DROPPED);
+        // A walk that has stopped here may be about to take a handle, and then to charge.
+        let next_in_line = if node.links.walks.get() > 0 {
+            None
+        } else {
+            prepare(slots, node);
+            self.try_vacate(slots, node, needs_slot || slots.dropped >= NAMED_DROPPED)
+        };
         self.enqueue_dropped(slots, next_in_line.unwrap_or(node.slot));
     }
 
-    /// Takes a node without handles or children out of the tree, if nothing else keeps it in place
-    /// (T3). Returns its parent's slot if that should now be reviewed, or else the root's.
+    /// Takes a node without handles, children or walks out of the tree, if nothing else keeps it in
+    /// place (T3). Returns its parent's slot if that should now be reviewed, or else the root's.
     #[inline(always)]
     fn try_vacate(&self, slots: &mut Slots, node: NodeRef<'_, S>, may_shrink: bool) -> Option<u32> {
         // This test spares most nodes the lock.
-        if node.links.walks.get() > 0 || (node.held() > 0 && !may_shrink) {
+        if node.held() > 0 && !may_shrink {
             return None;
         }
         let (parent, mut locked) = (self.parent(&node)?, self.lock(node));
@@ -195,8 +199,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         drop(locked);
 
         self.unlink(parent, node);
-        node.links.set_waiting(true);
-        node.links.next_waiting.set(slots.first_vacant);
+        node.links.set_queued(true);
+        node.links.next_queued.set(slots.first_vacant);
         slots.first_vacant = node.slot;
         let is_abandoned = S::Extras::IS_FULL && !parent.has_children() && !parent.has_handles();
         Some(if is_abandoned { parent.slot } else { ROOT })

@@ -355,3 +355,20 @@ fn an_untagged_allocator_on_its_fast_path_still_hears_a_request_for_a_refusal() 
         assert_eq!(refuser(ledger.refusable(0, || Block::new(&heap, 8).ok_or(()))), "root");
     });
 }
+
+#[test]
+fn a_fork_that_outlives_its_scope_leaves_refusals_on() {
+    let ledger: Box<SimLedger> = Box::default();
+    let query = child(&ledger.root(), "query", Some(KIB));
+    Thread::on(&ledger, 0).run(|| {
+        drop(ledger.without_refusals(|| ledger.prepare_fork()));
+        assert_eq!(refuser(query.try_charge(MIB)), "root/query");
+    });
+}
+
+#[test]
+fn no_request_is_seen_without_a_context() {
+    let ledger: Box<SimLedger> = Box::default();
+    assert!(!ledger.sees(|| {}));
+    assert_eq!(ledger.refusable(0, || Err::<(), ()>(())), Err(Error::TooLarge));
+}
