@@ -1,10 +1,14 @@
-/// What `weaken` appends to the core's `sync`: a lock that does nothing if it guards the type that
-/// `WITHOUT_LOCK` names.
+/// What `weaken` appends to the core's `sync`. This is false for the line or the lock that `WEAKEN` names.
+pub fn is_kept(place: &str) -> bool {
+    extern crate std;
+    static WEAKENED: std::sync::OnceLock<std::string::String> = std::sync::OnceLock::new();
+    WEAKENED.get_or_init(|| std::env::var("WEAKEN").unwrap_or_default()) != place
+}
+
+/// A lock that does nothing unless it is kept. It goes by the name of the type that it guards.
 #[cfg(loom)]
 #[allow(dead_code)]
 mod optional {
-    extern crate std;
-
     use loom::cell::UnsafeCell;
 
     pub struct Mutex<T>(loom::sync::Mutex<()>, UnsafeCell<T>);
@@ -18,8 +22,8 @@ mod optional {
         }
 
         fn is_removed() -> bool {
-            let removed = std::env::var("WITHOUT_LOCK");
-            removed.is_ok_and(|name| core::any::type_name::<T>().contains(&name))
+            let path: &str = core::any::type_name::<T>().split('<').next().unwrap();
+            !super::is_kept(path.rsplit("::").next().unwrap())
         }
 
         pub fn lock(&self) -> Result<MutexGuard<'_, T>, ()> {
