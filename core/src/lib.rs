@@ -34,7 +34,7 @@
 //! tag holds. A dropped tracker is *reviewed* until it can *vacate* its slot, which a free delays by
 //! *pinning* it. A node's *bound* is the lesser of its limit and the *ceiling* that real memory
 //! sets, and its *cap* is the most that a batch may defer for it. A scope is *asking* while it waits
-//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold or a fault to inject.
+//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold, is sampled or counts allocations.
 //!
 //! # Why a limit is exact
 //!
@@ -58,7 +58,7 @@
 //! | Layer | Job |
 //! |---|---|
 //! | `sync`, `hint`, `wait_list` | Every atomic and lock; hints to the optimiser; the list of waiting futures |
-//! | `text`, `error` | Names, paths and sizes; every error |
+//! | `text`, `error`, `scatter` | Names, paths and sizes; every error; a hash |
 //! | `platform` | What a port supplies: [`Platform`], [`Backend`] and [`Context`] |
 //! | `tree` | Nodes, their counters and links, and the records of dropped trackers |
 //! | `charging` | The trait that every charge goes through, and the form without batches, for firmware |
@@ -66,7 +66,7 @@
 //! | `tracker` | Handles, scopes, the charge sequences, checkpoints and the victim rule |
 //! | `alloc` | Allocate, resize and free, and owner tags |
 //! | `storage`, `report` | The layouts that a ledger comes in; reading the tree |
-//! | `arbiter`, `sample`, `collections`, `conformance` | Leaves, each behind a feature |
+//! | `arbiter`, `cache`, `sample`, `collections`, `conformance` | Leaves, each behind a feature |
 
 #![no_std]
 
@@ -79,6 +79,8 @@ mod alloc;
 #[cfg(feature = "arbiter")]
 pub mod arbiter;
 mod batch;
+#[cfg(feature = "cache")]
+pub mod cache;
 mod charging;
 #[cfg(feature = "collections")]
 pub mod collections;
@@ -92,6 +94,8 @@ mod platform;
 mod report;
 #[cfg(feature = "sample")]
 mod sample;
+#[cfg(any(feature = "arbiter", feature = "sample", feature = "testing"))]
+mod scatter;
 mod storage;
 mod sync;
 mod text;

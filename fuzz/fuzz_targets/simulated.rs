@@ -1,7 +1,7 @@
-//! Operations against the model, over a backend that checks the layouts it is given.
+//! Operations against the model, over a backend that checks the layouts it is given, behind a cache.
 
 #![no_main]
 
-use heapledger_tests::{heap::CheckedHeap, model};
+use heapledger_tests::model;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| model::check(CheckedHeap::with_step(16), input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| model::check_behind_cache(input));

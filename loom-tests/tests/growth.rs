@@ -2,6 +2,7 @@
 //! counter and its charge (promises 1 and 3).
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::mem::ManuallyDrop;
 
 use heapledger_core::{Ledger, Plain, Tracked};
 use heapledger_loom_tests::{Loom, ModelTracker, Small, Thread, model};
@@ -100,4 +101,25 @@ fn against_a_charge_for_the_same_room_it_is_refused_only_if_it_asks() {
             assert_eq!(query.used_exact(), block.size + if rival.is_ok() { LIMIT - 60 } else { 0 });
         });
     }
+}
+
+/// Beneath a threshold, a small block that fits its window is counted with no lock.
+#[test]
+fn a_threshold_lets_one_small_block_past_a_recall_and_no_more() {
+    model::<Small>(|ledger| {
+        let query = ledger.root().child("query").limit(LIMIT).refuse_from(0).build().unwrap();
+        let owner = Thread::on(0);
+        let first = owner.run(|| {
+            drop(ledger.swap_scope(query.clone().into()));
+            Block::new(ledger, 10)
+        });
+        let racer = owner.spawn(|| [(); 2].map(|()| ManuallyDrop::new(Block::new(ledger, 20))));
+        let rest = query.try_charge(LIMIT - 10);
+        let (blocks, _owner) = racer.join();
+        let granted: Vec<_> = blocks.into_iter().filter(|block| !block.start.is_null()).collect();
+        assert!(if rest.is_ok() { granted.len() <= 1 } else { !granted.is_empty() });
+        assert_eq!(query.used_exact(), 20 * granted.len() + if rest.is_ok() { LIMIT } else { 10 });
+        granted.into_iter().for_each(|block| drop(ManuallyDrop::into_inner(block)));
+        drop(first);
+    });
 }

@@ -51,7 +51,7 @@ fn churn() {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    profile::start(profile::Options::default())?;
+    profile::start(profile::Options { interval: 32 << 10, ..Default::default() })?;
     let tracker = |name| heapledger::root().child(name).build();
     let [columns, pages, index, logs] = ["columns", "pages", "index", "logs"].map(tracker);
     let (columns, pages, index, logs) = (columns?, pages?, index?, logs?);

@@ -13,6 +13,7 @@ use heapledger_core::Backend;
 /// It panics if a block comes back with another layout, or is still live when this is dropped.
 pub struct CheckedHeap {
     step: usize,
+    least_align: usize,
     live: Mutex<HashMap<usize, Layout>>,
     failing: AtomicBool,
 }
@@ -20,7 +21,17 @@ pub struct CheckedHeap {
 impl CheckedHeap {
     /// A heap whose size classes are the multiples of `step`. With 1, it has none.
     pub fn with_step(step: usize) -> Self {
-        Self { step, live: Mutex::default(), failing: AtomicBool::new(false) }
+        Self { step, least_align: 1, live: Mutex::default(), failing: AtomicBool::new(false) }
+    }
+
+    /// Has it treat every lesser alignment as this one, as `malloc` does.
+    pub fn aligning_to(mut self, least_align: usize) -> Self {
+        self.least_align = least_align;
+        self
+    }
+
+    fn aligned(&self, layout: Layout) -> Layout {
+        layout.align_to(self.least_align).unwrap()
     }
 
     /// Makes every request fail, or stops that.
@@ -58,22 +69,26 @@ unsafe impl Backend for CheckedHeap {
     }
 
     unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
+        let layout: Layout = self.aligned(layout);
         // SAFETY: the size is not 0.
         self.hand_out(layout, || unsafe { System.alloc(layout) })
     }
 
     unsafe fn allocate_zeroed(&self, layout: Layout) -> *mut u8 {
+        let layout: Layout = self.aligned(layout);
         // SAFETY: the size is not 0.
         self.hand_out(layout, || unsafe { System.alloc_zeroed(layout) })
     }
 
     unsafe fn free(&self, block: *mut u8, layout: Layout) {
+        let layout: Layout = self.aligned(layout);
         self.take_back(block, layout);
         // SAFETY: the block is live, and has this layout.
         unsafe { System.dealloc(block, layout) }
     }
 
     unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        let layout: Layout = self.aligned(layout);
         self.hand_out(Layout::from_size_align(new_size, layout.align()).unwrap(), || {
             self.take_back(block, layout);
             // SAFETY: the block is live, and has this layout.

@@ -54,6 +54,12 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
     LAST_WORDS.set(Some(LastWords(tenant.clone(), tenant.scope(|| vec![1; 100]))));
     for round in 0..ROUNDS {
         let query = tenant.child("query").limit(64 * KIB).build().unwrap();
+        // Small requests that may be refused have a fast path of their own.
+        let strict = query.child("strict").limit(4 * KIB).refuse_from(0).build().unwrap();
+        strict.scope(|| {
+            let mut parts = [const { Vec::<u8>::new() }; 8];
+            parts.iter_mut().for_each(|part| _ = part.try_reserve_exact(next(seed) % KIB));
+        });
         let mut block = query.scope(|| vec![index as u8; 1 + next(seed) % (8 * KIB)]);
         match query.scope(|| heapledger::try_reserve(&mut block, next(seed) % (96 * KIB))) {
             Ok(()) | Err(Error::Refused { .. }) => assert!(query.used_exact() <= 64 * KIB),

@@ -10,9 +10,15 @@ use crate::tree::{OldBlock, Refusal};
 /// The backend's answer, which may be null, unless the ledger refused the request.
 pub type Answer = Result<*mut u8, Refusal>;
 
+/// Added to the owner of a block that a sampler has picked. No id reaches its top byte.
+pub const MARK: u32 = 1 << 28;
+
 /// An allocator that charges a ledger. It says who pays for a block, and where the block's owner is
 /// written down. A `class` is always a size class of its backend, and a `block` the backend's pointer.
 pub trait Blocks<B: Backend, P: Platform, S: Storage> {
+    /// Whether the owners that it writes down have room for the [`MARK`].
+    const CAN_MARK: bool = false;
+
     fn ledger(&self) -> &Ledger<P, S>;
 
     fn source(&self) -> &B;
@@ -29,6 +35,34 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     /// `block` is a live block of this class.
     unsafe fn set_owner(&self, block: *mut u8, class: Layout, owner: u32);
 
+    /// Records the owner of a block, with the mark if the block `is_picked`.
+    ///
+    /// # Safety
+    /// `block` is a live block of this class.
+    #[inline(always)]
+    unsafe fn set_marked_owner(&self, block: *mut u8, class: Layout, owner: u32, is_picked: bool) {
+        let mark: u32 = if Self::CAN_MARK && is_picked { MARK } else { 0 };
+        // SAFETY: the contracts are the same.
+        unsafe { self.set_owner(block, class, owner | mark) };
+    }
+
+    /// Shows a sampler a block that `owner` has just been charged for, and records the owner.
+    ///
+    /// # Safety
+    /// `block` is a live block of this class.
+    #[inline(always)]
+    unsafe fn give_to(&self, owner: u32, block: *mut u8, class: Layout) {
+        let is_picked = self.ledger().note_allocated(owner, block, class.size(), Self::CAN_MARK);
+        // SAFETY: the contracts are the same.
+        unsafe { self.set_marked_owner(block, class, owner, is_picked) };
+    }
+
+    /// The owner in what [`Self::owner`] gave, and whether it had the mark if it can have one.
+    #[inline(always)]
+    fn unmarked(written: u32) -> (u32, Option<bool>) {
+        if Self::CAN_MARK { (written & !MARK, Some(written & MARK != 0)) } else { (written, None) }
+    }
+
     /// A new block. It is decided on before it is taken, so a refused request takes no memory.
     ///
     /// # Safety
@@ -40,7 +74,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         unsafe { self.grow_block(growth, class, || obtain(self.source(), class, zeroed)) }
     }
 
-    /// Charges for a small block that was taken first, which needs one step and not two. If the
+    /// Charges for a block that was taken first, which needs one step and not two. If the
     /// charge is refused, the block is freed.
     ///
     /// # Safety
@@ -52,8 +86,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         unsafe {
             let charged = self.ledger().charge_at_once(self.payer(), growth);
             let owner = charged.inspect_err(|_| self.source().free(block, class))?;
-            self.set_owner(block, class, owner);
-            self.ledger().note_allocated(owner, block, class.size());
+            self.give_to(owner, block, class);
         }
         Ok(block)
     }
@@ -74,13 +107,18 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
     ) -> Answer {
         let (ledger, _deferred) = (self.ledger(), self.ledger().defer_kills());
         // SAFETY: the block is live. Its tag is read first, since resizing may cut it off.
-        let owner = unsafe { self.owner(block, old) };
+        let (owner, is_marked) = Self::unmarked(unsafe { self.owner(block, old) });
+        // SAFETY: it is called for a live block, with that block's class.
+        let stays = |block: *mut u8, class: Layout| unsafe {
+            let is_picked = ledger.note_live(owner, block, class.size(), Self::CAN_MARK);
+            self.set_marked_owner(block, class, owner, is_picked);
+        };
         // To a sampler the block is freed, and is live again if the backend fails.
         let resize = || {
-            ledger.note_freed(block, old.size());
+            ledger.note_freed(block, old.size(), is_marked);
             let resized = resize();
-            if resized.is_null() {
-                ledger.note_live(owner, block, old.size());
+            if resized.is_null() && cfg!(feature = "sample") {
+                stays(block, old);
             }
             resized
         };
@@ -93,9 +131,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         let shrunk = resize();
         if !shrunk.is_null() {
             ledger.uncharge(owner, -growth);
-            // SAFETY: the backend has just given the block this class.
-            unsafe { self.set_owner(shrunk, new, owner) };
-            ledger.note_live(owner, shrunk, new.size());
+            stays(shrunk, new);
         }
         Ok(shrunk)
     }
@@ -115,8 +151,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         let (block, owner) = self.ledger().charge_around(self.payer(), growth, obtain)?;
         if !block.is_null() {
             // SAFETY: the block is live, and has this class.
-            unsafe { self.set_owner(block, class, owner) };
-            self.ledger().note_allocated(owner, block, class.size());
+            unsafe { self.give_to(owner, block, class) };
         }
         Ok(block)
     }
@@ -130,12 +165,13 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         let _deferred = self.ledger().defer_kills();
         // SAFETY: the contracts are the same.
         unsafe {
-            let owner = self.owner(block, class);
+            let written: u32 = self.owner(block, class);
             #[cfg(feature = "intercept")]
-            if self.ledger().free_if_on_disk(block, class, owner) {
+            if self.ledger().free_if_on_disk(block, class, written) {
                 return;
             }
-            self.ledger().note_freed(block, class.size());
+            let (owner, is_marked) = Self::unmarked(written);
+            self.ledger().note_freed(block, class.size(), is_marked);
             self.ledger().uncharge(owner, bytes::<B>(class));
             self.source().free(block, class);
         }
@@ -146,11 +182,15 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
 #[cfg(not(feature = "sample"))]
 impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
-    fn note_allocated(&self, _owner: u32, _block: *mut u8, _size: usize) {}
+    fn note_allocated(&self, _owner: u32, _: *mut u8, _size: usize, _can_mark: bool) -> bool {
+        false
+    }
 
     #[inline(always)]
-    fn note_live(&self, _owner: u32, _block: *mut u8, _size: usize) {}
+    fn note_live(&self, _owner: u32, _: *mut u8, _size: usize, _can_mark: bool) -> bool {
+        false
+    }
 
     #[inline(always)]
-    fn note_freed(&self, _block: *mut u8, _size: usize) {}
+    fn note_freed(&self, _block: *mut u8, _size: usize, _is_marked: Option<bool>) {}
 }

@@ -11,11 +11,14 @@ use super::blocks::Blocks;
 use super::tags::whole_block;
 use super::{bytes, obtain};
 use crate::batch::SMALL_BELOW;
-use crate::charging::Charging;
+use crate::charging::{Charging, Heeds};
 use crate::hint::unlikely;
-use crate::platform::{Backend, Platform, ScopeState};
+use crate::platform::{Backend, Context, Platform, ScopeState};
 use crate::tracker::{Ledger, Storage};
 use crate::tree::{Change, ROOT};
+
+/// From this size on, the backend takes far longer over a block than the slow path does.
+const MEDIUM_BELOW: usize = 128 << 10;
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
 /// [`Ledger`], and credits the same tracker when it is freed.
@@ -61,28 +64,110 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         &self.backend
     }
 
-    /// Counts a forced charge for the current scope, if the counter takes it. Returns the owner.
+    /// What the fast paths for small blocks can heed.
+    const HEEDS: Heeds = if <Self as Blocks<B, P, S>>::CAN_MARK {
+        Heeds::ThresholdsAndSampler
+    } else {
+        Heeds::Thresholds
+    };
+
+    /// The tracker that the current scope charges, if `agrees` does for it.
     #[inline(always)]
-    fn count_charge(&self, bytes: isize) -> Option<u32> {
-        self.ledger.with_context(|context| {
-            let (context, level) = (context?, self.ledger.platform().interrupt_level());
-            let scope = Some(context.scope.get()).filter(|scope| scope.is_visible_at(level))?;
-            // A scope that is asking about a request equals no id, and so is not counted for.
-            let owner = if TAGGED {
-                scope.id_and_asking
-            } else {
-                scope.id_and_asking & ScopeState::ASKING | ROOT
-            };
-            self.ledger.charging.count_charge(context, owner, bytes).then_some(owner)
-        })
+    fn payer_if(&self, agrees: impl FnOnce(&Context, u32) -> bool) -> Option<u32> {
+        self.ledger.with_context(
+            #[inline(always)]
+            |context| {
+                let (context, level) = (context?, self.ledger.platform().interrupt_level());
+                let scope = Some(context.scope.get()).filter(|scope| scope.is_visible_at(level))?;
+                // A scope that is asking about a request equals no id, and so is not counted for.
+                let owner = if TAGGED {
+                    scope.id_and_asking
+                } else {
+                    scope.id_and_asking & ScopeState::ASKING | ROOT
+                };
+                agrees(context, owner).then_some(owner)
+            },
+        )
     }
 
-    /// A small block is taken first and charged after, so that the counter has nothing to undo.
+    /// Counts a block for the current scope, if the counter takes it. Returns the owner.
+    #[inline(always)]
+    fn count_charge(&self, class: Layout, heeds: Heeds) -> Option<u32> {
+        self.payer_if(
+            #[inline(always)]
+            |context, id| self.ledger.charging.count_charge(context, id, bytes::<B>(class), heeds),
+        )
+    }
+
+    /// A block from the thread's cache, charged and tagged, or else null with nothing done.
+    ///
+    /// # Safety
+    /// `class` came from [`Self::fast_class`].
+    #[inline(always)]
+    pub(super) unsafe fn allocate_cached(&self, class: Layout) -> *mut u8 {
+        let mut owner: Option<u32> = None;
+        // SAFETY: the class is the backend's, counting does not use the backend, and the block is new.
+        unsafe {
+            let block: *mut u8 = self.backend.take_cached(
+                class,
+                #[inline(always)]
+                || {
+                    owner = self.count_charge(class, Self::HEEDS);
+                    owner.is_some()
+                },
+            );
+            let Some(owner) = owner else { return ptr::null_mut() };
+            core::hint::assert_unchecked(!block.is_null());
+            self.set_tag(block, class, owner);
+            block
+        }
+    }
+
     #[inline(always)]
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         let Some(class) = self.fast_class(layout, layout.size()) else {
-            return Self::allocate_slowly(layout, zeroed, self);
+            return match <S::Charging<P>>::HAS_FAST_PATHS {
+                true => Self::allocate_medium(layout, zeroed, self),
+                false => Self::allocate_slowly(layout, zeroed, self),
+            };
         };
+        // SAFETY: that is the class of this layout.
+        unsafe {
+            if zeroed || !B::HAS_CACHE {
+                return self.allocate_small(layout, class, zeroed);
+            }
+            let block: *mut u8 = self.allocate_cached(class);
+            if block.is_null() {
+                unlikely();
+                return Self::allocate_after_miss(
+                    layout.size(),
+                    layout.align(),
+                    class.size(),
+                    self,
+                );
+            }
+            block
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::allocate_small`], with the layouts in their parts.
+    #[inline(never)]
+    unsafe fn allocate_after_miss(size: usize, align: usize, class: usize, heap: &Self) -> *mut u8 {
+        // SAFETY: the contracts are the same. Saying that the class is small spares the backend a test.
+        unsafe {
+            core::hint::assert_unchecked(class < SMALL_BELOW);
+            let sized = |size: usize| Layout::from_size_align_unchecked(size, align);
+            heap.allocate_small(sized(size), sized(class), false)
+        }
+    }
+
+    /// A small block is taken first and charged after, so that the counter has nothing to undo.
+    ///
+    /// # Safety
+    /// `class` is the [`Self::fast_class`] of `layout`.
+    #[inline(always)]
+    unsafe fn allocate_small(&self, layout: Layout, class: Layout, zeroed: bool) -> *mut u8 {
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
             let block = obtain(&self.backend, class, zeroed);
@@ -90,11 +175,33 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
                 unlikely();
                 return Self::allocate_slowly(layout, zeroed, self);
             }
-            let Some(owner) = self.count_charge(bytes::<B>(class)) else {
+            let Some(owner) = self.count_charge(class, Self::HEEDS) else {
                 unlikely();
                 return Self::charge_slowly(block, layout, self);
             };
             self.set_tag(block, class, owner);
+            block
+        }
+    }
+
+    /// A block that is not small is taken first too, where nothing could refuse it.
+    #[inline(never)]
+    fn allocate_medium(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
+        let is_medium = layout.size() < MEDIUM_BELOW.min(heap.ledger.tree().least_threshold());
+        let is_unwatched = || heap.payer_if(|context, id| context.fast_charges.is(id)).is_some();
+        let class = (is_medium && is_unwatched()).then(|| heap.class_like(layout, layout.size()));
+        let Some(Some(class)) = class else { return Self::allocate_slowly(layout, zeroed, heap) };
+        let _deferred = heap.ledger.defer_kills();
+        // SAFETY: the class is the backend's, and the block is new.
+        unsafe {
+            let block: *mut u8 = obtain(&heap.backend, class, zeroed);
+            if block.is_null() {
+                return Self::allocate_slowly(layout, zeroed, heap);
+            }
+            let Some(owner) = heap.count_charge(class, Heeds::Nothing) else {
+                return Self::charge_slowly(block, layout, heap);
+            };
+            heap.set_owner(block, class, owner);
             block
         }
     }
@@ -127,8 +234,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let is_counted = self.ledger.with_context(
             #[inline(always)]
             |context| {
-                context
-                    .is_some_and(|context| charging.count_free(context, owner, bytes::<B>(class)))
+                context.is_some_and(|context| {
+                    charging.count_free(context, owner, bytes::<B>(class), Self::HEEDS)
+                })
             },
         );
         if is_counted {
@@ -169,22 +277,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         if new.size() <= old.size() {
             return (new == old).then_some(block);
         }
-        // If the counter takes 0 bytes, the request cannot be refused and nothing watches it.
-        let owner = self.count_charge(0)?;
+        let (size, growth) = (bytes::<B>(new), bytes::<B>(new) - bytes::<B>(old));
         // SAFETY: the block is live, both classes are the backend's, and neither is mapped.
         unsafe {
-            let growth = Change::uniform(owner, bytes::<B>(new) - bytes::<B>(old));
-            // Growth beyond the window may be past a limit, and then must be intercepted.
-            let fits = || {
-                self.ledger
-                    .with_context(|context| self.ledger.charging.fits_window(context, &growth))
-            };
-            if self.owner(block, old) != owner || (cfg!(feature = "intercept") && !fits()) {
-                return None;
-            }
+            let written: u32 = self.owner(block, old);
+            let owner: u32 = self.payer_if(|context, id| {
+                id == written
+                    && self.ledger.charging.admits_growth(context, id, growth, size, Self::HEEDS)
+            })?;
             let grown = self.backend.resize(block, old, new.size());
             if !grown.is_null() {
                 self.set_tag(grown, new, owner);
+                let growth = Change::uniform(owner, growth);
                 self.ledger
                     .with_context(|context| self.ledger.charging.commit(context, &growth, false));
             }

@@ -7,16 +7,13 @@
 use core::alloc::Layout;
 use core::ptr;
 
-use super::blocks::Blocks;
+use super::blocks::{Blocks, MARK};
 use super::{Tracked, bytes, size_class, small_class};
 use crate::batch::SMALL_BELOW;
 use crate::charging::Charging;
 use crate::hint::opaque;
 use crate::platform::{Backend, Platform};
 use crate::tracker::{CurrentScope, Ledger, OwnerMap, Payer, Storage};
-
-#[repr(C, packed)]
-struct Unaligned<T>(T);
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
     const WRITES_OWNERS: bool = TAGGED && !B::KEEPS_OWNERS;
@@ -84,18 +81,13 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             // SAFETY: the contracts are the same.
             return unsafe { self.backend.set_owner(block, class, owner) };
         }
-        // SAFETY: the class has room for a tag after the bytes that were asked for. The write is
-        // volatile, or the optimiser may take one just before a free for a dead store.
+        // Through the backend's own pointer, the optimiser may take a write that comes just before a
+        // free for a dead store.
+        let block: *mut u8 = whole_block(block);
+        // SAFETY: the class has room for a tag after the bytes that were asked for.
         unsafe {
             let place = block.add(class.size() - Self::TAG_BYTES);
-            match Self::TAG_BYTES {
-                0 => {}
-                1 => place.write_volatile(owner as u8),
-                2 => {
-                    place.cast::<Unaligned<u16>>().write_volatile(Unaligned((owner as u16).to_le()))
-                }
-                _ => place.cast::<Unaligned<u32>>().write_volatile(Unaligned(owner.to_le())),
-            }
+            place.copy_from_nonoverlapping(owner.to_le_bytes().as_ptr(), Self::TAG_BYTES);
         }
     }
 
@@ -109,6 +101,8 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Blocks<B, P, S>
     for Tracked<'_, B, Ledger<P, S>, TAGGED>
 {
+    const CAN_MARK: bool = cfg!(feature = "sample") && Self::TAG_BYTES == size_of_val(&MARK);
+
     #[inline(always)]
     fn ledger(&self) -> &Ledger<P, S> {
         self.ledger
@@ -150,7 +144,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Blocks<B, P, S>
         }
         block.expose_provenance(); // See `whole_block`.
         if !self.ledger.owner_map.set(block.addr(), owner) {
-            self.give_to_root(owner, bytes::<B>(class));
+            self.give_to_root(Self::unmarked(owner).0, bytes::<B>(class));
         }
     }
 }

@@ -40,6 +40,12 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// The least alignment of a block, which suits any of C's types.
     pub const ALIGN: usize = 2 * size_of::<usize>();
 
+    /// A layout with that alignment.
+    const EMPTY: Layout = match Layout::from_size_align(0, Self::ALIGN) {
+        Ok(layout) => layout,
+        Err(_) => unreachable!(),
+    };
+
     /// An allocator for a ledger with [`Growing`](crate::Growing) storage.
     ///
     /// # Safety
@@ -74,6 +80,33 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
                 Err(_) => ptr::null_mut(),
             }
         }
+    }
+
+    /// The fast path of [`allocate`](Self::allocate) alone, which makes no call: a block from the
+    /// thread's cache with the least alignment, or null with nothing done.
+    #[inline(always)]
+    pub fn allocate_cached(&self, size: usize) -> *mut u8 {
+        let class = (size < SMALL_BELOW).then(|| self.tracked.fast_class(Self::EMPTY, size));
+        // SAFETY: the class came from `fast_class`.
+        class
+            .flatten()
+            .map_or(ptr::null_mut(), |class| unsafe { self.tracked.allocate_cached(class) })
+    }
+
+    /// The fast path of [`free`](Self::free) alone. If it returns false, it did nothing.
+    ///
+    /// # Safety
+    /// `class` is 0, or `block` is a live block of this allocator and has that size class.
+    #[inline(always)]
+    pub unsafe fn free_small(&self, block: *mut u8, class: usize) -> bool {
+        // SAFETY: the block is live, and a small class has a tag.
+        (1..SMALL_BELOW).contains(&class)
+            && unsafe {
+                let block: *mut u8 = whole_block(block);
+                let class: Layout = Layout::from_size_align_unchecked(class, Self::ALIGN);
+                let owner: u32 = self.tracked.owner(block, class);
+                owner != NOBODY && self.tracked.free_small(block, class, owner)
+            }
     }
 
     /// A new block that is never charged or refused, however it is resized, or null.
@@ -120,12 +153,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         // SAFETY: the block is live, and its usable bytes have its class.
         unsafe {
             let class = self.class_of(block);
-            // `Tracked` has the same fast path, but would first work the class out again.
-            let is_freed = class.size() < SMALL_BELOW && {
-                let owner = self.tracked.owner(block, class);
-                owner != NOBODY && self.tracked.free_small(block, class, owner)
-            };
-            if !is_freed {
+            if !self.free_small(block, class.size()) {
                 self.free_slowly(block, class);
             }
         }

@@ -7,8 +7,8 @@
 use core::ptr;
 
 use super::queue::Waiter;
+use crate::scatter::scatter;
 use crate::sync::{AtomicPtr, Relaxed, impl_empty};
-use crate::tree::scatter;
 
 /// A waiter's line and its number of arrival. Its address decides if those numbers have wrapped.
 pub type Key = (u32, usize, usize);

@@ -202,7 +202,7 @@ impl<'l, P: Platform, S: Storage> Queue<'l, P, S> {
     /// Makes refusable charges fit the root's usage under `ceiling` as well as under its limit.
     /// Checkpoints ignore it. No recall is needed: leases above it leave the root overdrawn.
     pub(super) fn set_ceiling(&self, ceiling: Option<usize>) {
-        self.ledger.root().with_node(|root| root.node.set_ceiling(ceiling));
+        self.ledger.root().with_node(|root| root.set_ceiling(ceiling));
     }
 
     pub(super) fn set_most(&self, bytes: usize) {

@@ -39,6 +39,12 @@ impl Budget {
         self.per_cpu.load(Relaxed) + DEFAULT_BUDGET
     }
 
+    /// How much more than it defers a batch may go on contributing. A block that is freed and
+    /// allocated in a loop then moves nothing that other threads share.
+    fn excess(&self) -> isize {
+        self.per_cpu() / 8
+    }
+
     /// How far a batch may drift from its contribution. A drift of the whole buffer flushes.
     fn slack(&self) -> isize {
         if self.per_cpu() == 0 {
@@ -65,8 +71,8 @@ unsafe impl Zeroed for Cpu {}
 pub struct Contribution {
     /// What any lease may have deferred before the batch must contribute again.
     pub covers: Span,
-    /// The same for the root's lease alone. It is centred on that lease, so that the contribution
-    /// is also brought up to date when it has become too large.
+    /// The same for the root's lease alone. It stays near that lease, so that the contribution is
+    /// also brought up to date when it has become too large.
     pub covers_for_root: Span,
     pub cpu: usize,
     pub charged: isize,
@@ -76,9 +82,13 @@ impl_empty!([] Contribution { covers, covers_for_root, cpu, charged, freed });
 
 impl Contribution {
     /// `root` is what is deferred for the root.
-    fn new(cpu: usize, charged: isize, freed: isize, root: isize, slack: isize) -> Self {
+    fn new(cpu: usize, charged: isize, freed: isize, root: isize, budget: &Budget) -> Self {
+        let (slack, excess) = (budget.slack(), budget.excess());
         let covers = Span { least: -freed - slack, most: charged + slack };
-        let covers_for_root = Span { least: root - slack, most: root + slack };
+        let covers_for_root = Span {
+            least: root - slack - root.clamp(0, excess),
+            most: root + slack + (-root).clamp(0, excess),
+        };
         Self { covers, covers_for_root, cpu, charged, freed }
     }
 }
@@ -148,7 +158,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         if contribution.cpu != id {
             self.withdraw(contribution);
         }
-        *contribution = Contribution::new(id, charged, freed, root, self.budget.slack());
+        *contribution = Contribution::new(id, charged, freed, root, &self.budget);
         (charged == 0 || all_charged <= budget) && (freed == 0 || all_freed <= budget)
     }
 
@@ -158,7 +168,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             add(&cpu.charged, -contribution.charged);
             add(&cpu.freed, -contribution.freed);
         }
-        *contribution = Contribution::new(0, 0, 0, 0, self.budget.slack());
+        *contribution = Contribution::new(0, 0, 0, 0, &self.budget);
     }
 
     fn running_cpu(&self) -> Option<(usize, &Cpu)> {

@@ -4,8 +4,7 @@ use super::locked::LockedBatch;
 use super::recall::Doubt;
 use super::reserve::Grant;
 use super::{BatchTables, Batching, OwnBatch};
-use crate::charging::{Charging, Deferring, Usage};
-use crate::hint::unlikely;
+use crate::charging::{Charging, Deferring, Heeds, Usage};
 use crate::platform::{Context, Platform};
 use crate::tree::{Change, Fit, LockedNode, NodeRef, Refusal, Slots, Tree};
 
@@ -68,7 +67,8 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
         let fits_window = |own: OwnBatch<'_>| {
             let _no_recall = own.lock::<P>(); // B4
             is_counted(own, change)
-                && !self.tree.path(change.id).any(|node| node.is_overdrawn())
+                && !(self.tree.may_be_overdrawn()
+                    && self.tree.path(change.id).any(|node| node.is_overdrawn()))
                 && own.charge(change.bytes)
         };
         if own.is_some_and(fits_window) { Ok(()) } else { self.grant(own, *change, Grant::Charge) }
@@ -81,21 +81,25 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
     }
 
     #[inline(always)]
-    fn count_charge(&self, context: &Context, id: u32, bytes: isize) -> bool {
-        // SAFETY: only a batch's owner opens a fast path, and it closes both when it gives that up.
-        context.fast_charges.is(id)
-            && unsafe { self.own_batch(context).unwrap_unchecked() }.charge(bytes)
+    fn count_charge(&self, context: &Context, id: u32, bytes: isize, heeds: Heeds) -> bool {
+        self.on_fast_path(context, id, bytes, heeds, |own| own.charge(bytes))
     }
 
     #[inline(always)]
-    fn count_free(&self, context: &Context, owner: u32, bytes: isize) -> bool {
-        // SAFETY: as in `count_charge`. This is called only once a fast path is found open.
-        let own = || unsafe { self.own_batch(context).unwrap_unchecked() };
-        if context.fast_frees.is(owner) {
-            return own().counter.free(bytes);
-        }
-        unlikely();
-        context.fast_frees.is_anybody() && own().counter.free_in_lane(owner, bytes)
+    fn admits_growth(
+        &self,
+        context: &Context,
+        id: u32,
+        growth: isize,
+        size: isize,
+        heeds: Heeds,
+    ) -> bool {
+        self.on_fast_path(context, id, size, heeds, |own| own.counter.has_room(growth))
+    }
+
+    #[inline(always)]
+    fn count_free(&self, context: &Context, owner: u32, bytes: isize, heeds: Heeds) -> bool {
+        self.free_on_fast_path(context, owner, bytes, heeds)
     }
 }
 

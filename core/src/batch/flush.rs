@@ -6,7 +6,6 @@ use super::budget::Span;
 use super::counter::{Counter, Reading};
 use super::lease::{Lease, Leases, Movement};
 use super::lease_key::{LeaseIndex, LeaseKey, LeaseSet};
-use crate::hint::unlikely;
 use crate::platform::Platform;
 use crate::sync::{empty, impl_empty};
 use crate::tree::{Records, Tables, Tree};
@@ -176,14 +175,7 @@ impl Leases {
         }
         self.counted.count = LeasePath { leases, lowest, key };
         own.counter.open(key.id(), lowest, highest);
-        own.context.set_fast_paths(Some(key.id()));
-        if leases.overlaps(self.watched) {
-            unlikely();
-            own.context.fast_charges.set(None);
-            if self.is_sampled {
-                own.context.fast_frees.set(None);
-            }
-        }
+        self.open_fast_paths(own.context, key.id(), leases);
         true
     }
 

@@ -4,11 +4,11 @@
 //! So what a batch charges inside its window has already been found to fit, and needs no node.
 
 use super::budget::Contribution;
-use super::counter::SMALL_BELOW;
+use super::fast_paths::Watched;
 use super::flush::Counted;
 use super::lease_key::{LEASES, LeaseIndex, LeaseKey, LeaseSet};
 use crate::platform::Platform;
-use crate::sync::{Relaxed, impl_empty};
+use crate::sync::impl_empty;
 use crate::tree::{CAPACITY, LockedNode, Node, NodeRef, Tables, Tree};
 
 /// The window that a lease starts with near a limit. It doubles from there.
@@ -153,11 +153,7 @@ impl Lease {
 #[repr(C)]
 pub struct Leases {
     pub taken: LeaseSet,
-    /// The leases whose trackers must see every allocation, for a threshold or a sampler, and so
-    /// close the fast path. Changing such a setting recalls the leases.
-    pub watched: LeaseSet,
-    /// Whether the root had a sampler when its lease was taken. A sampler must see frees too.
-    pub is_sampled: bool,
+    pub watched: Watched,
     pub counted: Counted,
     pub contribution: Contribution,
     /// Whether a context owns the batch, and if not, one more than the index of the next spare one.
@@ -169,7 +165,7 @@ pub struct Leases {
     leases: [Lease; LEASES],
 }
 impl_empty!([] Leases {
-    taken, watched, is_sampled, counted, contribution, is_in_use, next_spare, batch_index, hints, leases
+    taken, watched, counted, contribution, is_in_use, next_spare, batch_index, hints, leases
 });
 
 impl Leases {
@@ -218,14 +214,7 @@ impl Leases {
             (lease.key, lease.slot) = (key, node.slot);
             lease.parent = locked.tree.parent(&node).map_or(LeaseKey::NONE, LeaseKey::of);
             self.taken.insert(key.index());
-            let is_sampled = node.watch().is_some_and(|watch| watch.is_sampled.load(Relaxed));
-            let is_counting = node.watch().is_some_and(|watch| watch.is_counting.load(Relaxed));
-            if is_sampled || is_counting || node.threshold() < SMALL_BELOW {
-                self.watched.insert(key.index());
-            }
-            if key.index().is_root() {
-                self.is_sampled = is_sampled;
-            }
+            self.watched.insert(key.index(), node.node);
         }
         is_widened
     }

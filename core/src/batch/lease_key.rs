@@ -1,6 +1,6 @@
 //! Where in a batch the lease on a tracker lies: a direct-mapped cache, with a row for each depth.
 
-use core::ops::BitOr;
+use core::ops::{BitAnd, BitOr};
 
 use crate::sync::impl_empty;
 use crate::tree::{MAX_DEPTH, NodeRef, Tables};
@@ -106,8 +106,22 @@ impl LeaseSet {
     }
 
     #[inline]
+    pub fn set(&mut self, index: LeaseIndex, is_in: bool) {
+        if is_in { self.insert(index) } else { self.remove(index) }
+    }
+
+    #[inline]
     pub fn remove(&mut self, index: LeaseIndex) {
         self.0 &= !(1 << index.get());
+    }
+}
+
+impl BitAnd for LeaseSet {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 }
 

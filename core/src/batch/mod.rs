@@ -19,7 +19,8 @@
 //!   inside the batch's contribution to the per-CPU budget.
 //! - **B3.** A node's `held` includes every lease's charge window, and its `free_windows` every
 //!   lease's free window.
-//! - **B4.** A refusable charge is decided under the batch's lock, so no recall of it overlaps.
+//! - **B4.** A refusable charge is decided under the batch's lock, so no recall of it overlaps. A
+//!   small block that is refusable only by a threshold may instead be counted as in B5.
 //! - **B5.** A forced charge or a free takes no lock, so it may test the window just before a recall
 //!   closes it, and store just after. So a recalled lease on the counter's path stays, with a free
 //!   window wide enough for such frees, until the owner next takes the lock.
@@ -29,6 +30,7 @@ mod audit;
 mod budget;
 mod charge;
 mod counter;
+mod fast_paths;
 mod flush;
 mod impossible;
 mod lane;

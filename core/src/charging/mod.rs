@@ -54,17 +54,35 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
         false
     }
 
-    /// The fast path of a forced charge for a small block. If it returns false, it did nothing.
+    /// The fast path of a global allocator's charge. If it returns false, it did nothing.
     #[inline(always)]
-    fn count_charge(&self, _context: &Context, _id: u32, _bytes: isize) -> bool {
+    fn count_charge(&self, _context: &Context, _id: u32, _bytes: isize, _: Heeds) -> bool {
+        false
+    }
+
+    /// Whether a small block may grow by `growth` to `size` bytes with no more ado than a forced
+    /// [`commit`](Self::commit) afterwards.
+    #[inline(always)]
+    fn admits_growth(&self, _: &Context, _id: u32, _growth: isize, _size: isize, _: Heeds) -> bool {
         false
     }
 
     /// The fast path of a free of a small block. If it returns false, it did nothing.
     #[inline(always)]
-    fn count_free(&self, _context: &Context, _owner: u32, _bytes: isize) -> bool {
+    fn count_free(&self, _context: &Context, _owner: u32, _bytes: isize, _: Heeds) -> bool {
         false
     }
+}
+
+/// Under which kinds of watching a request can still take a fast path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Heeds {
+    /// None: the block is not small.
+    Nothing,
+    /// Thresholds. One small block is all that can slip past a recall (promise 3).
+    Thresholds,
+    /// A sampler too, since the allocator marks the tags of the blocks that it picks.
+    ThresholdsAndSampler,
 }
 
 /// A tracker's usage as its node has it, and what the batches add to that.

@@ -24,6 +24,9 @@ pub unsafe trait Backend {
     /// and [`owner`](Self::owner).
     const KEEPS_OWNERS: bool = false;
 
+    /// Whether [`take_cached`](Self::take_cached) can give a block.
+    const HAS_CACHE: bool = false;
+
     /// The size class of a request: at least its size, and `None` if there is none. The answer
     /// for a layout never changes, never falls as the size rises, and is its own size class.
     fn usable_size(&self, layout: Layout) -> Option<usize>;
@@ -72,6 +75,17 @@ pub unsafe trait Backend {
     /// # Safety
     /// The size is a usable size for the alignment.
     unsafe fn allocate(&self, layout: Layout) -> *mut u8;
+
+    /// A block from the thread's cache, if there is one and `admit` then agrees, and else null.
+    /// It makes no call, so that the allocator's fast path needs no stack frame.
+    ///
+    /// # Safety
+    /// As for [`allocate`](Self::allocate), and `admit` does not use this backend.
+    #[inline(always)]
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+        let _ = (layout, admit);
+        core::ptr::null_mut()
+    }
 
     /// A new block of zeros, or null.
     ///

@@ -4,6 +4,9 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 use core::{fmt, mem};
 
+#[cfg(feature = "sample")]
+use super::Countdown;
+
 /// The ledger's state for one thread or CPU, which a [`Platform`](super::Platform) keeps for it.
 ///
 /// A new one is all zero bits, and it has no destructor, so it suits any thread-local storage.
@@ -12,10 +15,17 @@ pub struct Context {
     /// The key of this context's batch in the ledger's table of batches.
     pub(crate) batch: Cell<Option<NonNull<()>>>,
     /// The tracker whose allocations may take the fast path: the one that the batch's counter is
-    /// for. It is nobody while a sampler or a refusal threshold must see every allocation.
+    /// for. It is nobody while that tracker's lease, or an ancestor's, is watched.
     pub(crate) fast_charges: FastPathOwner,
-    /// The same for frees. It is nobody while a sampler must see every free.
+    /// The same for frees. It is nobody while there is a sampler.
     pub(crate) fast_frees: FastPathOwner,
+    /// While a threshold or a sampler has closed those, the tracker that may take a second fast
+    /// path, which heeds both. It is nobody where every allocation must be seen.
+    pub(crate) watched: FastPathOwner,
+    /// Whether that tracker or an ancestor has a threshold that small requests reach.
+    pub(crate) may_refuse: Cell<bool>,
+    #[cfg(feature = "sample")]
+    pub(crate) countdown: Countdown,
     /// The running task's scope. It owns a handle on its tracker.
     pub(crate) scope: Cell<ScopeState>,
     pub(crate) request: Cell<Request>,
@@ -38,6 +48,10 @@ impl Context {
             batch: Cell::new(None),
             fast_charges: FastPathOwner(Cell::new(0)),
             fast_frees: FastPathOwner(Cell::new(0)),
+            watched: FastPathOwner(Cell::new(0)),
+            may_refuse: Cell::new(false),
+            #[cfg(feature = "sample")]
+            countdown: Countdown::new(),
             scope: Cell::new(ScopeState::ROOT),
             request: Cell::new(Request::NONE),
             asked_for_batch: Cell::new(false),
@@ -51,6 +65,7 @@ impl Context {
     pub(crate) fn set_fast_paths(&self, id: Option<u32>) {
         self.fast_charges.set(id);
         self.fast_frees.set(id);
+        self.watched.set(None);
     }
 }
 

@@ -4,6 +4,8 @@
 mod adapters;
 mod backend;
 mod context;
+#[cfg(feature = "sample")]
+mod countdown;
 #[cfg(feature = "intercept")]
 mod overrun;
 mod task;
@@ -15,6 +17,8 @@ use core::time::Duration;
 pub use adapters::{CheckedTags, Padded};
 pub use backend::{Backend, Pages, Plain};
 pub use context::{Context, Request, ScopeState};
+#[cfg(feature = "sample")]
+pub use countdown::Countdown;
 #[cfg(feature = "intercept")]
 pub use overrun::{OverflowHeap, Overrun, Remedy};
 pub use task::{StackedHandle, Task};
@@ -128,6 +132,11 @@ pub unsafe trait Platform: Sync + Sized {
     fn wake_soon(&self, waker: &Waker) -> bool {
         let _ = waker;
         false
+    }
+
+    /// The most that the port's caches of freed blocks hold at present, for snapshots to show.
+    fn cached_bytes(&self) -> usize {
+        0
     }
 
     /// Whether the running context may take a batch, asked until the answer is yes. A context

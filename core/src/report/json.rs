@@ -12,11 +12,12 @@ const VERSION: u32 = 1;
 /// The top tracker's fields, with the format's `version` and the whole's figures in front.
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Snapshot", 4 + TRACKER_FIELDS)?;
+        let mut object = serializer.serialize_struct("Snapshot", 5 + TRACKER_FIELDS)?;
         object.serialize_field("version", &VERSION)?;
         object.serialize_field("deferred", &self.deferred)?;
         object.serialize_field("resident", &self.resident)?;
         object.serialize_field("overhead", &self.overhead)?;
+        object.serialize_field("cached", &self.cached)?;
         tracker_fields(self, &mut object)?;
         object.end()
     }

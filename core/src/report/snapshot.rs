@@ -56,6 +56,8 @@ pub struct Snapshot {
     pub overhead: Option<usize>,
     /// How many threads are held at a request that does not fit. Only the root has them.
     pub held_threads: usize,
+    /// The most that threads' caches of freed blocks hold, which is no tracker's. Only the root has it.
+    pub cached: Option<usize>,
     /// The lines that dropped children of one name share, largest first. They are worked out here
     /// so that printing allocates nothing, and so works in a tracker that is full.
     pub(super) shared_lines: Vec<SharedLine>,
@@ -90,10 +92,11 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     pub fn snapshot_to_depth(&self, levels: usize) -> Snapshot {
         let (ledger, deferred) = (self.ledger, Some(self.deferred()));
         let overhead = (self.depth() == 0).then(|| ledger.overhead());
+        let cached = overhead.map(|_| ledger.platform().cached_bytes());
         ledger.flush();
         // SAFETY: this handle keeps the node in place (T3).
         let top = ledger.reporting(|| unsafe { Snapshot::of(self.tree(), self.node(), levels) });
-        Snapshot { deferred, overhead, ..top.expect("a tracker with a handle has a row") }
+        Snapshot { deferred, overhead, cached, ..top.expect("a tracker with a handle has a row") }
     }
 }
 
@@ -142,6 +145,7 @@ impl Snapshot {
             held_threads: if node.depth == 0 { tree.platform.held_threads() } else { 0 },
             #[cfg(not(feature = "intercept"))]
             held_threads: 0,
+            cached: None,
             shared_lines,
             is_on_shared_line: false,
         })

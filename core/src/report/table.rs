@@ -50,6 +50,9 @@ impl Display for Snapshot {
         if let Some(overhead) = self.overhead {
             write!(f, "\nthe ledger's own memory, not included above: {}", Bytes(overhead))?;
         }
+        if let Some(cached) = self.cached.filter(|bytes| *bytes > 0) {
+            write!(f, "\nfreed blocks that threads keep, at most: {}", Bytes(cached))?;
+        }
         self.resident.map_or(Ok(()), |resident| {
             let (tracked, share) = (Bytes(self.used), Share(self.used, resident));
             write!(f, "\ntracked: {tracked}, or {share} of {} resident", Bytes(resident))

@@ -3,8 +3,10 @@
 use core::ptr;
 
 use super::{Sample, Sampler};
+use crate::batch::SMALL_BELOW;
 use crate::charging::Deferring;
-use crate::platform::{Context, Platform, ScopeState};
+use crate::platform::{Context, Countdown, Platform, ScopeState};
+use crate::scatter::scatter;
 use crate::sync::{Acquire, AtomicBool, AtomicPtr, Optional, Relaxed, Release, impl_empty};
 use crate::tracker::{Ledger, Storage, Tracker};
 use crate::tree::{NodeRef, ROOT};
@@ -26,12 +28,13 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let (Some(sampling), Some(watch)) = (self.sampling.get(), root.node.watch()) else {
             return;
         };
+        let interval: u32 = sampler.map_or(0, Sampler::countdown_interval);
         let sampler = sampler.map_or(ptr::null(), ptr::from_ref);
         sampling.was_ever_used.store(true, Relaxed);
         // Every counter's path has the root, so recalling that takes each context off the fast
         // paths. It comes first, or one context could sample a block that another frees unheard.
         self.locked(|lock| {
-            watch.is_sampled.store(!sampler.is_null(), Relaxed);
+            watch.sample_interval.store(interval, Relaxed);
             // Release: partner of the Acquire in `sampler`.
             self.charging.with_recalled(lock, root, || {
                 sampling.sampler.store(sampler.cast_mut().cast(), Release)
@@ -71,48 +74,82 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 
     /// Notes a block that `owner` has just been charged for, through a handle or in its scope.
+    /// Returns whether it was picked. With `can_mark`, the caller then marks its tag.
     #[inline]
-    pub(crate) fn note_allocated(&self, owner: u32, block: *mut u8, size: usize) {
-        if self.sampling.get().is_some_and(|sampling| sampling.was_ever_used.load(Relaxed)) {
-            self.count_and_sample(owner, block.addr(), size);
-        }
+    pub(crate) fn note_allocated(
+        &self,
+        owner: u32,
+        block: *mut u8,
+        size: usize,
+        can_mark: bool,
+    ) -> bool {
+        self.sampling.get().is_some_and(|sampling| sampling.was_ever_used.load(Relaxed))
+            && self.count_and_sample(owner, block.addr(), size, can_mark)
     }
 
     #[inline(never)]
-    fn count_and_sample(&self, owner: u32, address: usize, size: usize) {
+    fn count_and_sample(&self, owner: u32, address: usize, size: usize, can_mark: bool) -> bool {
         for watch in self.tree().path(owner).filter_map(|at| at.node.watch()) {
             if watch.is_counting.load(Relaxed) {
                 watch.allocations.fetch_add(1, Relaxed);
             }
         }
-        if let Some(sampler) = self.sampler() {
-            self.sample(sampler, self.tree().node(owner), address, size);
-        }
+        let Some(sampler) = self.sampler() else { return false };
+        let (owner, draw) = (self.tree().node(owner), self.pick(sampler, address, size, can_mark));
+        draw.inspect(|draw| self.report(sampler, owner, address, size, *draw));
+        self.report_peaks(sampler, owner);
+        draw.is_some()
     }
 
-    /// Offers the sampler a live block of `owner`, on which there may be no handle.
+    /// [`Self::note_allocated`] for a block that stays with `owner`, on which there may be no handle.
     #[inline]
-    pub(crate) fn note_live(&self, owner: u32, block: *mut u8, size: usize) {
-        let is_due = |sampler: &&Sampler| sampler.picks(block.addr(), size);
-        if let Some(sampler) = self.sampler().filter(is_due).filter(|_| self.may_observe()) {
-            // Under this lock no tracker shrinks or leaves its slot (T3).
-            let heir =
-                self.locked(|_| self.handle(self.tree().known_owner(self.tree().heir_of(owner))));
-            self.sample(sampler, heir.node(), block.addr(), size);
-        }
+    pub(crate) fn note_live(
+        &self,
+        owner: u32,
+        block: *mut u8,
+        size: usize,
+        can_mark: bool,
+    ) -> bool {
+        let Some(sampler) = self.sampler() else { return false };
+        let Some(draw) = self.pick(sampler, block.addr(), size, can_mark) else { return false };
+        // Under this lock no tracker shrinks or leaves its slot (T3).
+        let heir =
+            self.locked(|_| self.handle(self.tree().known_owner(self.tree().heir_of(owner))));
+        self.report(sampler, heir.node(), block.addr(), size, draw);
+        true
+    }
+
+    /// The draw of a block, if the sampler picks it and may hear of it.
+    fn pick(&self, sampler: &Sampler, address: usize, size: usize, can_mark: bool) -> Option<u32> {
+        let draw: u32 = match can_mark {
+            true => self.with_context(|context| draw_at_random(context?, sampler, size))?,
+            false => scatter(address),
+        };
+        (sampler.picks(draw, size) && self.may_observe()).then_some(draw)
     }
 
     /// The caller has a handle on `owner`, or is in its scope.
     #[inline(never)]
-    fn sample(&self, sampler: &Sampler, owner: NodeRef<'_, S>, address: usize, size: usize) {
+    fn report(
+        &self,
+        sampler: &Sampler,
+        owner: NodeRef<'_, S>,
+        address: usize,
+        size: usize,
+        draw: u32,
+    ) {
+        // SAFETY: the handle keeps every node on its path in place (T3).
+        let tracker = unsafe { self.tree().path_text(owner) };
+        let weight: usize = size.max(sampler.interval as usize);
+        let sample = Sample { address, size, weight, tracker, draw };
+        self.unobserved(|| sampler.observer.allocated(&sample));
+    }
+
+    /// The caller has a handle on `owner`, or is in its scope.
+    fn report_peaks(&self, sampler: &Sampler, owner: NodeRef<'_, S>) {
         let tree = self.tree();
         // SAFETY: the handle keeps every node on its path in place (T3).
         let path = |node| unsafe { tree.path_text(node) };
-        if sampler.picks(address, size) {
-            let weight = size.max(sampler.interval as usize);
-            let sample = Sample { address, size, weight, tracker: path(owner) };
-            self.observe(|| sampler.observer.allocated(&sample));
-        }
         for node in tree.path_from_slot(owner.slot).take_while(|_| sampler.peak_step > 0) {
             let (Some(watch), peak) = (node.node.watch(), node.peak()) else { return };
             if peak.saturating_sub(watch.reported_peak.load(Relaxed)) >= sampler.peak_step {
@@ -127,19 +164,34 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 
     /// Notes a block that is about to be freed or resized, while its address is still its own.
+    /// `is_marked` is `None` for an allocator that does not mark.
     #[inline]
-    pub(crate) fn note_freed(&self, block: *mut u8, size: usize) {
-        if let Some(sampler) = self.sampler() {
-            self.sample_free(sampler, block.addr(), size);
+    pub(crate) fn note_freed(&self, block: *mut u8, size: usize, is_marked: Option<bool>) {
+        if is_marked != Some(false)
+            && let Some(sampler) = self.sampler()
+        {
+            self.sample_free(sampler, block.addr(), size, is_marked.is_some());
         }
     }
 
     #[inline(never)]
-    fn sample_free(&self, sampler: &Sampler, address: usize, size: usize) {
-        if sampler.picks(address, size) {
+    fn sample_free(&self, sampler: &Sampler, address: usize, size: usize, is_marked: bool) {
+        if is_marked || sampler.picks(scatter(address), size) {
             self.observe(|| sampler.observer.freed(address));
         }
     }
+}
+
+/// A draw for a block whose tag can be marked, or `None` if the countdown lets it pass.
+fn draw_at_random(context: &Context, sampler: &Sampler, size: usize) -> Option<u32> {
+    let (countdown, interval) = (&context.countdown, sampler.countdown_interval());
+    countdown.set_interval(interval);
+    if size >= SMALL_BELOW || interval < Countdown::LEAST_INTERVAL {
+        return Some(countdown.draw());
+    }
+    // The draw is any of those that pick the block, as `Sample::weight_at` expects.
+    let among_picking = || (u64::from(countdown.draw()) * size as u64 / u64::from(interval)) as u32;
+    countdown.picks(size as isize).then(among_picking)
 }
 
 impl<P: Platform, S: Storage> Tracker<'_, P, S> {
@@ -147,8 +199,8 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// keeps those allocations off the fast path. [`Fixed`](crate::Fixed) storage counts none.
     pub fn count_allocations(&self) {
         self.ledger.sampling.get().inspect(|sampling| sampling.was_ever_used.store(true, Relaxed));
-        self.reconfigure(|node| {
-            _ = node.watch().inspect(|watch| watch.is_counting.store(true, Relaxed))
+        self.reconfigure(|locked| {
+            _ = locked.node.watch().inspect(|watch| watch.is_counting.store(true, Relaxed))
         });
     }
 

@@ -1,6 +1,8 @@
 //! Watching allocations: sampling blocks, reporting peaks in steps, and counting.
 //!
-//! None of it is on the fast path. A context that is being watched is kept off that path.
+//! A free must know whether its block was picked. An allocator whose tags have a bit to spare picks
+//! at random and *marks* the tag, so every other block keeps to the fast path. Any other allocator
+//! lets a hash of the address decide, and shows the sampler each allocation and each free.
 
 mod hooks;
 
@@ -9,7 +11,6 @@ use core::ops::RangeInclusive;
 pub use hooks::Sampling;
 
 use crate::text::Path;
-use crate::tree::scatter;
 
 /// Hears of the blocks that a [`Sampler`] picks.
 ///
@@ -19,7 +20,8 @@ pub trait Observer: Sync {
     /// A block was picked. A resize is a free and then an allocation.
     fn allocated(&self, sample: &Sample);
 
-    /// A block that would be picked is about to be freed. It may be older than the sampler.
+    /// A block that was picked is about to be freed. So is now and then one that this observer never
+    /// heard of, such as one that is older than the sampler.
     fn freed(&self, address: usize);
 
     /// A tracker's peak has passed another multiple of the step. This is noticed at an allocation
@@ -41,26 +43,29 @@ pub struct Sample {
     pub weight: usize,
     /// The tracker that was charged.
     pub tracker: Path,
+    /// See [`is_drawn`].
+    draw: u32,
 }
 
 impl Sample {
     /// Its weight under a longer interval, or `None` if that would not pick it. A longer interval
     /// picks only blocks that a shorter one does, so an observer can thin out what it has kept.
     pub fn weight_at(&self, interval: usize) -> Option<usize> {
-        is_drawn(self.address, self.size, interval).then(|| self.size.max(interval))
+        is_drawn(self.draw, self.size, interval).then(|| self.size.max(interval))
     }
 }
 
-/// True for a share `size / interval` of addresses.
-fn is_drawn(address: usize, size: usize, interval: usize) -> bool {
-    (u128::from(scatter(address)) * interval as u128) >> 32 < size as u128
+/// True for a share `size / interval` of all draws.
+fn is_drawn(draw: u32, size: usize, interval: usize) -> bool {
+    (u128::from(draw) * interval as u128) >> 32 < size as u128
 }
 
 /// Which blocks to pick, and whom to tell. See [`Ledger::set_sampler`](crate::Ledger::set_sampler).
 ///
-/// A hash of a block's address decides, so a free finds the same answer with nothing stored. An
-/// address that is reused repeats its answer: that suits a profile of live blocks, and not a
-/// count of allocations.
+/// A [`Tracked`](crate::Tracked) with tags in [`Growing`](crate::Growing) storage picks at random.
+/// With an interval of 8 KiB or more and no `peak_step`, its other small blocks keep to the fast
+/// path. In every other allocator an address that is reused repeats its answer: that suits a profile
+/// of live blocks, and not a count of allocations.
 pub struct Sampler {
     /// One block is picked for about this many bytes, and every block at least this large is.
     pub interval: u32,
@@ -73,7 +78,13 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    fn picks(&self, address: usize, size: usize) -> bool {
-        self.sizes.contains(&size) && is_drawn(address, size, self.interval as usize)
+    fn picks(&self, draw: u32, size: usize) -> bool {
+        self.sizes.contains(&size) && is_drawn(draw, size, self.interval as usize)
+    }
+
+    /// The interval that contexts count down. A peak is looked for at every allocation, so with a
+    /// step it is one that lets no block pass.
+    fn countdown_interval(&self) -> u32 {
+        if self.peak_step > 0 { 1 } else { self.interval.max(1) }
     }
 }

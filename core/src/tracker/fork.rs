@@ -72,7 +72,7 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
         let tree = self.ledger.tree();
         self.ledger.charging.recall_all(&self.ledger_lock);
         // The monitor did not come along, so nothing would ever lift its ceiling.
-        tree.lock(tree.root()).node.set_ceiling(None);
+        tree.lock(tree.root()).set_ceiling(None);
         tree.real_memory().inspect(|real| real.forget());
         // A node with nothing to undo is not written, which would copy its page.
         let nodes = tree.occupied(&self.ledger_lock);

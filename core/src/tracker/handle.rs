@@ -177,7 +177,7 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     /// its limit. They count in [`refusals`](Self::refusals), which so tells whether any was due.
     #[cfg(feature = "testing")]
     pub fn inject(&self, faults: crate::Faults) {
-        self.node().faults.set(faults);
+        self.reconfigure(|locked| locked.node.faults.set(faults));
     }
 
     /// The tracker's own limit.
@@ -187,23 +187,23 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
 
     /// Sets or lifts the limit. One below the usage is allowed, and refuses new charges.
     pub fn set_limit(&self, limit: Option<usize>) {
-        self.reconfigure(|node| node.set_limit(limit));
+        self.reconfigure(|locked| locked.set_limit(limit));
     }
 
     /// Changes the [cap](super::Builder::cap). `None` restores the default.
     pub fn set_cap(&self, cap: Option<usize>) {
-        self.reconfigure(|node| node.set_cap(cap));
+        self.reconfigure(|locked| locked.node.set_cap(cap));
     }
 
     /// Changes the [refusal threshold](super::Builder::refuse_from). `None` removes it.
     pub fn set_refuse_from(&self, size: Option<usize>) {
-        self.reconfigure(|node| node.set_threshold(size));
+        self.reconfigure(|locked| locked.tree.set_threshold(locked.node, size));
     }
 
     /// Changes a setting that leases depend on, and recalls those granted under the old one.
-    pub(crate) fn reconfigure(&self, change: impl FnOnce(NodeRef<'l, S>)) {
+    pub(crate) fn reconfigure(&self, change: impl FnOnce(&mut LockedNode<'_, P, S>)) {
         self.ledger.locked(|lock| {
-            change(self.tree().lock(self.node()).node);
+            change(&mut self.tree().lock(self.node()));
             self.ledger.charging.with_recalled(lock, self.node(), || ());
         });
     }

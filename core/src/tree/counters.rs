@@ -129,17 +129,6 @@ impl<S: Tables> Node<S> {
         let flag = self.extras.full().map(|full| full.is_overdrawn.load(Relaxed));
         flag.unwrap_or_else(|| self.held() > self.bound())
     }
-
-    /// Follows a change to `held` or the bound, under the node's lock.
-    #[inline]
-    pub(super) fn update_overdrawn(&self) {
-        if let Some(full) = self.extras.full()
-            && let is_overdrawn = self.held() > self.bound()
-            && is_overdrawn != full.is_overdrawn.load(Relaxed)
-        {
-            full.is_overdrawn.store(is_overdrawn, Relaxed);
-        }
-    }
 }
 
 /// Whether more bytes fit under a bound.
@@ -229,7 +218,30 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
     pub fn add_held(&mut self, bytes: isize) {
         let held = &self.node.counters.held;
         held.store(held.load(Relaxed).wrapping_add(bytes), Relaxed);
-        self.node.update_overdrawn();
+        self.update_overdrawn();
+    }
+
+    pub fn set_limit(&mut self, limit: Option<usize>) {
+        self.node.store_limit(limit);
+        self.update_overdrawn();
+    }
+
+    /// Sets a second bound, which only refusable charges heed. Only an arbiter has a use for it.
+    pub fn set_ceiling(&mut self, ceiling: Option<usize>) {
+        self.node.store_ceiling(ceiling);
+        self.update_overdrawn();
+    }
+
+    /// Follows a change to `held` or the bound.
+    #[inline]
+    fn update_overdrawn(&self) {
+        if let Some(full) = self.node.extras.full()
+            && let is_overdrawn = self.node.held() > self.node.bound()
+            && is_overdrawn != full.is_overdrawn.load(Relaxed)
+        {
+            full.is_overdrawn.store(is_overdrawn, Relaxed);
+            self.tree.count_overdrawn(if is_overdrawn { 1 } else { -1 });
+        }
     }
 
     /// Adds `bytes` to the usage. On the way there it was as much as `high` above where it started.
@@ -293,6 +305,7 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
         used.store(0, Relaxed);
         peak.store(0, Relaxed);
         self.node.refusals.store(0, Relaxed);
+        self.update_overdrawn();
         if let Some(leases) = &mut self.leases {
             (leases.direct_operations, leases.has_been_near_limit) = (0, false);
         }

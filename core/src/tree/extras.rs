@@ -104,13 +104,13 @@ type IfSample = Absent;
 pub struct Watch {
     /// Whether `allocations` is kept.
     pub is_counting: AtomicBool,
-    /// In the root: whether the ledger has a sampler.
-    pub is_sampled: AtomicBool,
+    /// In the root: the interval that contexts count down, or 0 if the ledger has no sampler.
+    pub sample_interval: AtomicU32,
     pub allocations: AtomicUsize,
     /// The last step of the peak that a sampler was told of.
     pub reported_peak: AtomicUsize,
 }
-impl_empty!([] Watch { is_counting, is_sampled, allocations, reported_peak });
+impl_empty!([] Watch { is_counting, sample_interval, allocations, reported_peak });
 
 impl Full {
     #[inline(always)]

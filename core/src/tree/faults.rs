@@ -1,5 +1,6 @@
 //! Refusing charges on purpose, so that a program's error paths can be tested.
 
+use crate::scatter::scatter;
 use crate::sync::{AtomicU32, AtomicUsize, Relaxed, impl_empty};
 
 /// Which refusable charges to refuse. See [`Tracker::inject`](crate::Tracker::inject).
@@ -39,11 +40,15 @@ impl Injector {
             Faults::Off => (0, 0, 0),
             Faults::Nth(nth) => (nth.saturating_add(1), 0, 0),
             Faults::From(nth) => (nth.saturating_add(1), 1, 0),
-            Faults::Random { seed, one_in } => (0, one_in, super::scatter(seed) as usize),
+            Faults::Random { seed, one_in } => (0, one_in, scatter(seed) as usize),
         };
         self.draws.store(draws, Relaxed);
         self.nth.store(nth, Relaxed);
         self.one_in.store(one_in, Relaxed);
+    }
+
+    pub fn is_on(&self) -> bool {
+        (self.nth.load(Relaxed), self.one_in.load(Relaxed)) != (0, 0)
     }
 
     /// Counts a refusable charge, and says whether to refuse it.
@@ -52,7 +57,7 @@ impl Injector {
         let draw = || self.draws.fetch_add(1, Relaxed);
         match (self.nth.load(Relaxed), self.one_in.load(Relaxed)) {
             (0, 0) => false,
-            (0, one_in) => super::scatter(draw()).is_multiple_of(one_in),
+            (0, one_in) => scatter(draw()).is_multiple_of(one_in),
             (nth, 0) => draw() == nth - 1,
             (nth, _) => draw() >= nth - 1,
         }

@@ -28,6 +28,7 @@ mod records;
 mod slots;
 pub mod standing;
 mod stops;
+mod summary;
 mod table;
 mod totals;
 mod walk;
@@ -50,6 +51,7 @@ pub use walk::Walk;
 
 use self::reclamation::RealMemory;
 use self::records::FreeRecords;
+use self::summary::Summary;
 use crate::platform::{Context, Platform};
 use crate::sync::{AtomicWord, Guard, Lock, Relaxed, empty, impl_empty};
 use crate::text::Path;
@@ -62,16 +64,6 @@ pub const ROOT: u32 = 0;
 
 /// The greatest number of ids, and of slots. Either shares a 32-bit word with a depth.
 pub const MAX_IDS: usize = 1 << 24;
-
-/// A hash in which every bit of `value` stirs every bit of the result: SplitMix64's finaliser.
-#[cfg(any(feature = "arbiter", feature = "sample", feature = "testing"))]
-#[inline]
-pub fn scatter(value: usize) -> u32 {
-    let mut bits = value as u64;
-    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    (bits >> 32) as u32
-}
 
 /// The tables that hold a tree.
 pub trait Tables: Sized + 'static {
@@ -120,6 +112,7 @@ pub struct Tree<P, S: Tables> {
     /// Written under the ledger's lock.
     impossible_credits: AtomicWord,
     nodes: S::Nodes,
+    summary: <S::Extras as Extras>::IfFull<Summary>,
     records: S::Records,
     free_records: <S::Records as Records>::IfAny<Lock<FreeRecords>>,
     real_memory: <S::Extras as Extras>::IfFull<RealMemory>,
@@ -129,6 +122,7 @@ impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
     slots: empty!(),
     impossible_credits: empty!(),
     nodes: empty!(),
+    summary: empty!(),
     records: empty!(),
     free_records: empty!(),
     real_memory: empty!(),
@@ -213,9 +207,13 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     }
 
     /// Whether a global allocator's request of `size` reaches the refusal threshold of the tracker
-    /// `id`, or of an ancestor. `visit` is shown each node whose threshold it does not reach.
+    /// `id`, or of an ancestor. `visit` is shown each node whose threshold it does not reach, if any
+    /// tracker has opted in to interception.
     #[inline(never)]
     pub fn reaches_threshold(&self, id: u32, size: usize, mut visit: impl FnMut(&Node<S>)) -> bool {
+        if size < self.least_threshold() {
+            return false;
+        }
         let mut node = self.node_of(id);
         while size < node.threshold() {
             visit(node);

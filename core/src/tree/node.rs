@@ -146,13 +146,12 @@ impl<S: Tables> Node<S> {
         self.bound.get()
     }
 
-    pub fn set_limit(&self, limit: Option<usize>) {
+    pub(super) fn store_limit(&self, limit: Option<usize>) {
         self.extras.full().map_or(&self.bound, |full| &full.limit).set(limit);
         self.update_bound();
     }
 
-    /// Sets a second bound, which only refusable charges heed. Only an arbiter has a use for it.
-    pub fn set_ceiling(&self, ceiling: Option<usize>) {
+    pub(super) fn store_ceiling(&self, ceiling: Option<usize>) {
         self.work().inspect(|work| work.ceiling.set(ceiling));
         self.update_bound();
     }
@@ -167,7 +166,6 @@ impl<S: Tables> Node<S> {
     fn update_bound(&self) {
         if let Some(full) = self.extras.full() {
             self.bound.set(Some(full.limit.get().min(self.ceiling()) as usize));
-            self.update_overdrawn();
         }
     }
 
@@ -192,7 +190,7 @@ impl<S: Tables> Node<S> {
         !self.threshold.load(Relaxed)
     }
 
-    pub fn set_threshold(&self, threshold: Option<usize>) {
+    pub(super) fn store_threshold(&self, threshold: Option<usize>) {
         self.threshold.store(!threshold.unwrap_or(usize::MAX), Relaxed);
     }
 

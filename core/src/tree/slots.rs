@@ -90,9 +90,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         node.standing.reset(&parent.standing);
         node.links.set_queued(false);
         node.counters.handles.store(1, Relaxed);
-        node.set_limit(settings.limit);
+        node.store_limit(settings.limit);
         node.set_cap(settings.cap);
-        node.set_threshold(settings.threshold);
         #[cfg(feature = "testing")]
         node.faults.set(super::Faults::Off);
         // SAFETY: a name is read only while its node is kept in place (T3), and this one was vacant.
@@ -101,6 +100,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             slots.built = slots.built.wrapping_add(1);
             full.reset(slots.built, settings);
         }
+        self.set_threshold(node, settings.threshold);
         Some(node.id())
     }
 

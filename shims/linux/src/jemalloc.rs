@@ -26,12 +26,11 @@ const QUANTUM: usize = match u32::from_str_radix(env!("LG_QUANTUM"), 10) {
 
 /// jemalloc's rule: powers of two up to the quantum, and then four classes to each doubling.
 const fn class_of(size: usize) -> usize {
-    let doubling = size.next_power_of_two();
     if size <= QUANTUM {
-        doubling
-    } else {
-        size.next_multiple_of(if doubling / 8 > QUANTUM { doubling / 8 } else { QUANTUM })
+        return size.next_power_of_two();
     }
+    let quarter: usize = (1 << (size - 1).ilog2()) / 4;
+    ((size - 1) | quarter.saturating_sub(1) | (QUANTUM - 1)) + 1
 }
 
 /// The greatest class below [`SMALL`].
@@ -62,8 +61,34 @@ fn beyond_the_table() -> Option<usize> {
 /// that is enough up to 16 bytes. It is enough for any small class too, since jemalloc lays those
 /// blocks end to end from the start of a page.
 #[inline(always)]
+fn needs_no_flag(size: usize, align: usize) -> bool {
+    align <= 16 || size < SMALL
+}
+
+#[inline(always)]
 fn flags(size: usize, align: usize) -> c_int {
-    if size < SMALL || align <= 16 { 0 } else { MALLOCX_ALIGN(align) }
+    if needs_no_flag(size, align) { 0 } else { MALLOCX_ALIGN(align) }
+}
+
+impl Jemalloc {
+    /// Every class that jemalloc may cut from a slab, whatever its quantum.
+    pub const SLAB_CLASSES: &[u16] = &{
+        let (mut classes, mut index) = ([STEP as u16; 43], 1);
+        while index < classes.len() {
+            let last: u16 = classes[index - 1];
+            classes[index] = last + if last < 128 { STEP as u16 } else { 1 << (last.ilog2() - 2) };
+            index += 1;
+        }
+        assert!(classes[index - 1] as usize == LAST_IN_SLAB);
+        classes
+    };
+
+    /// Whether the size is among the [`SLAB_CLASSES`](Self::SLAB_CLASSES), and any block of that
+    /// class has the alignment. The size is a usable size for the alignment.
+    #[inline(always)]
+    pub fn is_any_of_its_class(class: Layout) -> bool {
+        class.size() <= LAST_IN_SLAB && needs_no_flag(class.size(), class.align())
+    }
 }
 
 // SAFETY: each method is jemalloc's own.

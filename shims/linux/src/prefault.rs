@@ -43,6 +43,7 @@ fn populate(start: *mut u8, len: usize) {
 unsafe impl<B: Backend> Backend for Prefault<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
     const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
+    const HAS_CACHE: bool = B::HAS_CACHE;
 
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
@@ -58,6 +59,12 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
     unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
         // SAFETY: the contracts are the same.
         unsafe { self.0.usable_size_of(block) }
+    }
+
+    #[inline(always)]
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.take_cached(layout, admit) }
     }
 
     #[inline(always)]

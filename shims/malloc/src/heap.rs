@@ -2,16 +2,30 @@
 
 use std::ffi::{c_int, c_void};
 
-use heapledger::{Jemalloc, Ledger};
+use heapledger::Ledger;
 use heapledger_core::Unsized;
 
+use crate::cache::{CachedJemalloc, SOURCE};
 use crate::{emergency, reentry, start};
 
-pub type Heap = Unsized<'static, Jemalloc, Ledger>;
+pub type Heap = Unsized<'static, CachedJemalloc, Ledger>;
 
 // SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
 // when it is given that size.
-pub static HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), Jemalloc) };
+pub static HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) };
+
+/// The fast path of [`allocate`] with the least alignment, or null with nothing done.
+#[inline(always)]
+pub fn allocate_cached(size: usize) -> *mut c_void {
+    if reentry::is_marked() || heapledger::is_in_backend() {
+        return std::ptr::null_mut();
+    }
+    reentry::marked(
+        #[inline(always)]
+        || HEAP.allocate_cached(size),
+    )
+    .cast()
+}
 
 /// A new block, or null. It is counted here unless a `Tracked` is about to count it.
 #[inline(always)]
@@ -42,6 +56,25 @@ fn can_return(block: *mut c_void) -> bool {
 /// `block` is null, or a live block from [`allocate`].
 #[inline(always)]
 pub unsafe fn release(block: *mut c_void) {
+    // Neither null nor an emergency block has a class noted.
+    let class: usize = SOURCE.class_at(block.cast());
+    // SAFETY: a block with a class is live.
+    unsafe {
+        let is_freed: bool = !reentry::is_marked()
+            && reentry::marked(
+                #[inline(always)]
+                || HEAP.free_small(block.cast(), class),
+            );
+        if !is_freed {
+            release_slowly(block);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`release`].
+#[inline(never)]
+unsafe extern "C" fn release_slowly(block: *mut c_void) {
     if !block.is_null() && can_return(block) {
         // SAFETY: the block is live.
         reentry::marked(|| unsafe { HEAP.free(block.cast()) });

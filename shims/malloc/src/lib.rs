@@ -25,6 +25,7 @@
 #![cfg(supported)]
 
 mod api;
+mod cache;
 mod cpp_runtime;
 mod emergency;
 #[cfg(target_env = "gnu")]

@@ -37,7 +37,8 @@ macro_rules! export {
 // The `__libc_` names are for programs that call glibc's allocator past their own wrappers.
 export! {
     fn [malloc, __libc_malloc](size: usize) -> *mut c_void {
-        or_no_memory(allocate(size, Heap::ALIGN, false))
+        let block: *mut c_void = heap::allocate_cached(size);
+        if block.is_null() { allocate_after_miss(size) } else { block }
     }
 
     fn [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void {
@@ -121,6 +122,12 @@ export! {
 #[inline(always)]
 fn or_no_memory(block: *mut c_void) -> *mut c_void {
     if block.is_null() { fail(ENOMEM) } else { block }
+}
+
+/// With C's convention it cannot unwind, and so `malloc` can jump to it.
+#[inline(never)]
+extern "C" fn allocate_after_miss(size: usize) -> *mut c_void {
+    or_no_memory(allocate(size, Heap::ALIGN, false))
 }
 
 fn aligned(align: usize, size: usize) -> *mut c_void {

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::transmute;
 
 use crate::cpp_runtime::{self, Symbol};
-use crate::heap::{Heap, allocate, release};
+use crate::heap::{Heap, allocate, allocate_cached, release};
 
 type Block = *mut c_void;
 /// A reference to `std::nothrow`.
@@ -60,7 +60,8 @@ fn is_replaced() -> bool {
 #[unsafe(export_name = "_Znwm")]
 #[unsafe(link_section = "heapledger_new")]
 extern "C-unwind" fn new(size: usize) -> Block {
-    allocate_or_throw(size, Heap::ALIGN)
+    let block: Block = allocate_cached(size);
+    if block.is_null() { allocate_or_throw(size, Heap::ALIGN) } else { block }
 }
 
 #[unsafe(export_name = "_ZnwmSt11align_val_t")]
@@ -95,7 +96,7 @@ unsafe extern "C" fn delete_aligned(block: Block, _align: usize) {
     unsafe { release(block) }
 }
 
-#[inline(always)]
+#[inline(never)]
 fn allocate_or_throw(size: usize, align: usize) -> Block {
     let block = allocate(size, align, false);
     if block.is_null() { retry_or_throw(size, align) } else { block }

@@ -2,8 +2,11 @@
 
 use std::ptr::null_mut;
 
+use heapledger_core::cache::ThreadCache;
 use heapledger_linux::memory::jemalloc;
 use tikv_jemalloc_sys::{mallctl, malloc_stats_print};
+
+use crate::reentry;
 
 /// `struct mallinfo2`, or with `int`s `struct mallinfo`.
 #[repr(C)]
@@ -45,6 +48,9 @@ pub fn print() {
 
 /// jemalloc takes the blocks that a thread keeps at hand to be in use.
 fn flush_thread_cache() {
+    if !reentry::is_nested() {
+        reentry::marked(|| heapledger::cache::with_malloc_cache(ThreadCache::empty));
+    }
     crate::start::ensure();
     // SAFETY: this control takes and gives no value.
     unsafe { mallctl(c"thread.tcache.flush".as_ptr(), null_mut(), null_mut(), null_mut(), 0) };

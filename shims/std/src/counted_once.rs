@@ -66,6 +66,8 @@ impl<B: Backend> CountedOnce<B> {
 // SAFETY: each method is the inner backend's.
 unsafe impl<B: Backend> Backend for CountedOnce<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
+    const HAS_CACHE: bool = B::HAS_CACHE;
+
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.0.usable_size(layout)
@@ -74,6 +76,12 @@ unsafe impl<B: Backend> Backend for CountedOnce<B> {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         self.0.usable_size_inline(size, align)
+    }
+
+    #[inline(always)]
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.take_cached(layout, admit) }
     }
 
     #[inline(always)]

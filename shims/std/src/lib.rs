@@ -27,6 +27,7 @@
 //! The types are those of [`heapledger_core`] for this process's ledger, and
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
+pub mod cache;
 mod checked;
 mod counted_once;
 #[cfg(feature = "overflow")]
@@ -49,6 +50,9 @@ mod reserve;
 pub mod stream;
 mod tracked;
 
+#[cfg(all(feature = "jemalloc", target_os = "linux"))]
+pub use cache::Jemalloc;
+pub use cache::System;
 pub use checked::{Checked, checked};
 #[cfg(feature = "interposer")]
 pub use counted_once::{as_backend, is_in_backend, with_malloc_frame};
@@ -60,8 +64,6 @@ pub use heapledger_core::{
     Backend, Bytes, Cause, Error, GIB, Grounds, KIB, MAX_DEPTH, MAX_NAME, MIB, Path, Plain, Row,
     Snapshot, Totals,
 };
-#[cfg(all(feature = "jemalloc", target_os = "linux"))]
-pub use heapledger_linux::Jemalloc;
 #[cfg(target_os = "linux")]
 pub use heapledger_linux::Prefault;
 #[cfg(feature = "overflow")]
@@ -96,7 +98,7 @@ pub type Cancelled = heapledger_core::Cancelled<'static, Process, Tables>;
 /// The future of [`Tracker::scoped`](heapledger_core::Tracker::scoped).
 pub type Scoped<F> = heapledger_core::Scoped<'static, Process, Tables, F>;
 /// An allocator that charges one tracker. See [`heapledger_core::Allocator`] for its methods.
-pub type Allocator<B = Plain<std::alloc::System>> =
+pub type Allocator<B = System> =
     heapledger_core::Allocator<'static, counted_once::CountedOnce<B>, Process, Tables>;
 
 /// This process's ledger, for its settings, raw charges and fiber switches.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use heapledger_core::{Context, Driver, Growing, Platform};
 
+use crate::cache::Caches;
 use crate::{Ledger, os, pressure};
 
 pub static LEDGER: Ledger = Ledger::new();
@@ -27,6 +28,9 @@ pub struct Thread {
     pub malloc_frame: Cell<usize>,
     /// How often it has been denied a batch.
     pub denials: Cell<u8>,
+    /// Its exit hook is armed, and has not run.
+    pub is_watched: Cell<bool>,
+    pub(crate) caches: Caches,
 }
 
 impl Thread {
@@ -34,6 +38,18 @@ impl Thread {
     pub fn with<R>(f: impl FnOnce(&Self) -> R) -> R {
         // SAFETY: the state lasts as long as this thread runs.
         f(unsafe { &*os::this_thread() })
+    }
+
+    /// Arranges for [`Self::end`] to be called when this thread ends. Returns whether it will be.
+    pub fn watch() -> bool {
+        let is_watched: bool = os::watch_thread();
+        Self::with(|thread| thread.is_watched.set(is_watched));
+        is_watched
+    }
+
+    pub fn end() {
+        crate::cache::end_thread();
+        LEDGER.end_context();
     }
 }
 
@@ -96,10 +112,14 @@ unsafe impl Platform for Process {
         pressure::wake_soon(waker)
     }
 
+    fn cached_bytes(&self) -> usize {
+        crate::cache::bytes()
+    }
+
     fn adopt_context(&self) -> bool {
         os::watch_forks();
         let denials =
             Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
-        denials == DENIALS && os::watch_thread()
+        denials == DENIALS && Thread::watch()
     }
 }

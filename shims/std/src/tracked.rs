@@ -1,13 +1,13 @@
 //! The global allocator for the process's ledger.
 
-use std::alloc::{self, GlobalAlloc, Layout, System};
+use std::alloc::{self, GlobalAlloc, Layout};
 use std::hint::black_box;
 
-use heapledger_core::{Backend, Plain};
+use heapledger_core::Backend;
 
 use crate::counted_once::CountedOnce;
 use crate::process::LEDGER;
-use crate::{Allocator, Ledger, Tracker};
+use crate::{Allocator, Ledger, System, Tracker};
 
 /// A request for zeros with this layout also has the backend purged. No type has the layout, whose
 /// size is no multiple of its alignment.
@@ -37,14 +37,14 @@ pub fn purge_installed() {
 /// | mimalloc, with the feature `mimalloc` | `static HEAP: Tracked<Mimalloc> = Tracked::new(Mimalloc);` |
 /// | Any other `A: GlobalAlloc` | `static HEAP: Tracked<Plain<A>> = Tracked::new(Plain(a));` |
 /// | One total and no tags | `static HEAP: Tracked<Jemalloc, false> = Tracked::untagged(Jemalloc);` |
-pub struct Tracked<B = Plain<System>, const TAGGED: bool = true>(
+pub struct Tracked<B = System, const TAGGED: bool = true>(
     heapledger_core::Tracked<'static, CountedOnce<B>, Ledger, TAGGED>,
 );
 
 impl Tracked {
     /// Counts the system's allocator.
     pub const fn system() -> Self {
-        Self::new(Plain(System))
+        Self::new(System)
     }
 }
 

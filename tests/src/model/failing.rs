@@ -19,10 +19,11 @@ pub trait AnyBackend {
 
     /// # Safety
     /// As for the method of [`Backend`] that the call names.
-    unsafe fn call(&self, call: Call, layout: Layout) -> *mut u8;
+    unsafe fn call(&self, call: Call<'_>, layout: Layout) -> *mut u8;
 }
 
-pub enum Call {
+pub enum Call<'a> {
+    TakeCached(&'a mut dyn FnMut() -> bool),
     Allocate,
     AllocateZeroed,
     Free(*mut u8),
@@ -39,10 +40,11 @@ impl<B: Backend> AnyBackend for B {
         class
     }
 
-    unsafe fn call(&self, call: Call, layout: Layout) -> *mut u8 {
+    unsafe fn call(&self, call: Call<'_>, layout: Layout) -> *mut u8 {
         // SAFETY: the contracts are the same.
         unsafe {
             match call {
+                Call::TakeCached(admit) => self.take_cached(layout, admit),
                 Call::Allocate => self.allocate(layout),
                 Call::AllocateZeroed => self.allocate_zeroed(layout),
                 Call::Resize(block, size) => self.resize(block, layout, size),
@@ -58,7 +60,7 @@ impl<B: Backend> AnyBackend for B {
 impl Failing<'_> {
     /// # Safety
     /// As for [`AnyBackend::call`].
-    unsafe fn try_call(&self, call: Call, layout: Layout) -> *mut u8 {
+    unsafe fn try_call(&self, call: Call<'_>, layout: Layout) -> *mut u8 {
         // SAFETY: the contracts are the same.
         if self.fails.get() { ptr::null_mut() } else { unsafe { self.backend.call(call, layout) } }
     }
@@ -66,6 +68,14 @@ impl Failing<'_> {
 
 // SAFETY: each method is the inner backend's, or fails.
 unsafe impl Backend for Failing<'_> {
+    const HAS_CACHE: bool = true;
+
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+        let mut admit = Some(admit);
+        // SAFETY: the contracts are the same.
+        unsafe { self.try_call(Call::TakeCached(&mut || admit.take().unwrap()()), layout) }
+    }
+
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         self.backend.class(layout)
     }

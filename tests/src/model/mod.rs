@@ -15,6 +15,7 @@ pub use ops::{STEP_BYTES, describe};
 pub use overflow::check_overflow;
 
 use self::ops::{Setup, StorageKind};
+use crate::cached::CachedHeap;
 use crate::sim::SystemPages;
 
 /// Runs the operations in `input` on a new ledger over `backend`, and on the model.
@@ -33,4 +34,10 @@ pub fn check(backend: impl Backend, input: &[u8]) {
         }
         StorageKind::FixedWithOwners => world::run::<Fixed<4, Owners<8>>>(&backend, setup, &steps),
     }
+}
+
+/// [`check`] with a cache in front of the backend, which must lose no block.
+pub fn check_behind_cache(input: &[u8]) {
+    check(CachedHeap, input);
+    CachedHeap::assert_nothing_is_lost();
 }

@@ -24,6 +24,8 @@ pub struct Setup {
     /// Whether exact figures are read after every step. Reading brings peaks up to date, so it
     /// could hide a mark that was lost.
     pub reads_every_step: bool,
+    /// Whether a sampler marks some blocks, which must change no figure.
+    pub is_sampled: bool,
 }
 
 impl Setup {
@@ -115,7 +117,7 @@ fn pick<T: Copy>(byte: u8, choices: &[T]) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-fn decode_setup([storage, machine, budget, reads, ..]: [u8; STEP_BYTES]) -> Setup {
+fn decode_setup([storage, machine, budget, reads, sampling, ..]: [u8; STEP_BYTES]) -> Setup {
     use StorageKind::{Batched, BatchedWithOwners, Fixed, FixedWithOwners, Growing};
     let machines = [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2), (4, 4), (16, 4), (10_000, 256)];
     let (threads, cpus) = pick(machine, &machines);
@@ -134,6 +136,7 @@ fn decode_setup([storage, machine, budget, reads, ..]: [u8; STEP_BYTES]) -> Setu
                 FixedWithOwners,
             ],
         ),
+        is_sampled: sampling % 4 == 3,
         threads,
         cpus,
         budget: pick(budget, &budgets),

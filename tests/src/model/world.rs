@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use heapledger_core::{Batched, Builder, Charge, Error, Fixed, Growing, MAX_DEPTH};
-use heapledger_core::{Owners, Scope, Storage, Tag, Tracked};
+use heapledger_core::{Observer, Owners, Sample, Sampler, Scope, Storage, Tag, Tracked};
 
 use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
@@ -93,11 +93,24 @@ pub struct World<'l, S: Kind> {
     pub raw: Vec<(Holding, Tag)>,
 }
 
+struct Deaf;
+
+impl Observer for Deaf {
+    fn allocated(&self, _: &Sample) {}
+
+    fn freed(&self, _: usize) {}
+}
+
+/// It has the least interval that leaves a fast path open.
+static SAMPLER: Sampler =
+    Sampler { interval: 8 << 10, sizes: 0..=usize::MAX, peak_step: 0, observer: &Deaf };
+
 pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     let (ledger, fails) = (&*Box::<SimLedger<S>>::default(), &Cell::new(false));
     if let Some((per_cpu, buffer)) = setup.budget {
         ledger.set_budget(per_cpu, buffer);
     }
+    ledger.set_sampler(Some(&SAMPLER).filter(|_| setup.is_sampled));
     let backend = Failing { backend, fails };
     let root =
         Real { handle: Some(ledger.root()), cap: None, kept_to_its_scope: false, greatest_lag: 0 };

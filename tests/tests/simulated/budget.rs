@@ -38,7 +38,9 @@ fn a_deferred_free_does_not_admit_a_deferred_charge() {
 fn a_drift_below_the_buffer_is_not_contributed() {
     let ledger = with_budget(1024);
     let thread = Thread::on(&ledger, 0);
-    for (step, contributed) in [(16, 0), (112, 128), (-128, 0), (32, 32), (-72, 0)] {
+    // A contribution stays while it is no more than an eighth of the budget too large.
+    let steps = [(16, 0), (112, 128), (-128, 128), (200, 200), (-200, 0), (32, 32), (-72, 0)];
+    for (step, contributed) in steps {
         shift(&ledger, &thread, step);
         assert_eq!(ledger.audit().deferred_on(0).0, contributed * K);
     }

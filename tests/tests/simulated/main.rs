@@ -4,6 +4,7 @@ mod adoption;
 mod allocators;
 mod bad_input;
 mod budget;
+mod cache;
 mod costs;
 mod dropped;
 mod edges;

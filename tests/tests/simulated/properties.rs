@@ -36,6 +36,11 @@ fn the_ledger_agrees_with_the_model_and_gives_the_backend_its_own_layouts() {
     for_random_inputs(2, |input| model::check(CheckedHeap::with_step(16), input));
 }
 
+#[test]
+fn the_ledger_agrees_with_the_model_behind_a_cache() {
+    for_random_inputs(4, model::check_behind_cache);
+}
+
 #[cfg(feature = "process")]
 #[test]
 fn the_ledger_agrees_with_the_model_over_jemalloc() {

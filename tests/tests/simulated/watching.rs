@@ -61,6 +61,27 @@ fn the_weights_of_samples_add_up_to_the_live_bytes() {
     });
 }
 
+/// The interval leaves the fast path open, and a loop that fits it exactly does not fool it.
+#[test]
+fn a_countdown_picks_each_size_by_its_share_of_the_bytes() {
+    let ledger = <SimLedger>::new();
+    let heap = Tracked::with(&ledger, CheckedHeap::with_step(1));
+    let recorder = Recorder::start(&ledger, 8192, 0, 0);
+    Thread::on(&ledger, 0).run(|| {
+        let sizes = [1024, 3072, 4096].into_iter().cycle().take(3 * 8000);
+        let blocks: Vec<_> = sizes.map(|size| Block::new(&heap, size - 4)).collect();
+        let live = recorder.live.lock().unwrap().clone();
+        for (size, interval) in [(1024, 8192), (3072, 8192), (4096, 8192), (3072, 16_384)] {
+            let of_size = live.values().filter(|sample| sample.size == size);
+            let weight: usize = of_size.filter_map(|sample| sample.weight_at(interval)).sum();
+            // That is at least 1,000 samples, so 20% is six standard deviations.
+            assert!(weight.abs_diff(8000 * size) < 8000 * size / 5, "{size}: {weight}");
+        }
+        drop(blocks);
+        assert_eq!((recorder.weight(), ledger.root().used_exact()), (0, 0));
+    });
+}
+
 #[test]
 fn a_sample_follows_its_block_through_resizes_and_the_window() {
     let ledger = <SimLedger>::new();

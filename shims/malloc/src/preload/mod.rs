@@ -67,7 +67,12 @@ fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
         root().set_cap(Some(PEAK_PRECISION));
     }
     if has_profile {
-        let options = profile::Options { peak_step: PEAK_PRECISION, ..profile::Options::default() };
+        // A profiled run is for finding a fault, so it samples more closely than a server would.
+        let options = profile::Options {
+            interval: 32 << 10,
+            peak_step: PEAK_PRECISION,
+            ..profile::Options::default()
+        };
         profile::start(options).unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
     }
     run.begin();

@@ -1,7 +1,7 @@
 //! The hooks on Linux.
 
 use std::cell::Cell;
-use std::ffi::c_void;
+use std::ffi::{OsString, c_void};
 use std::hint::black_box;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::AtomicBool;
@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use heapledger_linux::{ExitHook, on_fork, stay_loaded};
 pub use heapledger_linux::{Mmap as Pages, cpu_id, now, relax};
 
-use crate::process::{LEDGER, Process, Tables};
+use crate::cache;
+use crate::process::{LEDGER, Process, Tables, Thread};
 
 type Fork = heapledger_core::Fork<'static, Process, Tables>;
 
@@ -47,16 +48,22 @@ pub fn watch_thread() -> bool {
 /// and the monitor. So it must stay, and that is settled now, since an allocator must not wait for
 /// the loader's lock. An earlier constructor may have set a limit on `malloc`.
 extern "C" fn on_load() {
-    LEDGER.without_refusals(stay_loaded);
+    LEDGER.without_refusals(|| {
+        stay_loaded();
+        let is_yes = |value: OsString| !matches!(value.as_encoded_bytes().trim_ascii(), b"" | b"0");
+        if std::env::var_os("HEAPLEDGER_NO_CACHE").is_some_and(is_yes) {
+            cache::turn_off();
+        }
+    });
 }
 
 extern "C" fn end_thread(_: *mut c_void) {
-    LEDGER.end_context();
+    Thread::end();
 }
 
 extern "C" fn before_fork() {
     // Preparing takes a batch, if the thread has none yet.
-    watch_thread();
+    Thread::watch();
     FORK.set(FORK.take().or_else(|| Some(ManuallyDrop::new(LEDGER.prepare_fork()))));
 }
 
@@ -68,5 +75,6 @@ extern "C" fn in_child() {
     if let Some(fork) = FORK.take() {
         // SAFETY: this runs only in a child of `fork`, which has no other thread.
         unsafe { ManuallyDrop::into_inner(fork).resume_in_child() };
+        cache::forget_other_threads();
     }
 }

@@ -5,6 +5,7 @@ use std::ptr;
 
 use heapledger_core::Context;
 
+use crate::cache::Caches;
 use crate::process::Thread;
 
 thread_local! {
@@ -16,6 +17,8 @@ thread_local! {
             #[cfg(feature = "interposer")]
             malloc_frame: Cell::new(0),
             denials: Cell::new(0),
+            is_watched: Cell::new(false),
+            caches: Caches::new(),
         }
     };
 }

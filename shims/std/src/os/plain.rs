@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use crate::process::LEDGER;
+use crate::process::Thread;
 
 // Before Rust 1.93, `thread_local!` can call the global allocator, which uses it here.
 // That overflows the stack or aborts. WebAssembly without threads uses plain statics.
@@ -50,7 +50,7 @@ struct EndOfThread;
 
 impl Drop for EndOfThread {
     fn drop(&mut self) {
-        LEDGER.end_context();
+        Thread::end();
     }
 }
 

@@ -10,9 +10,11 @@ use std::thread::{self, JoinHandle};
 
 use heapledger_core::arbiter::Host;
 
+use super::Level;
 use super::host::{Asker, ProcessHost};
 use super::service::{Service, as_overhead, lock, now};
 use super::{Config, Event, Source, Status};
+use crate::cache::BUDGET;
 use crate::process::{Process, Tables};
 
 type Arbiter = heapledger_core::arbiter::Arbiter<'static, 'static, Process, Tables>;
@@ -105,6 +107,7 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         *lock(&self.0.status) = None;
+        BUDGET.set_under_pressure(false);
         self.0.monitor.set_thread(None);
         // Release: partner of the Acquire in `take`.
         self.0.has_monitor.store(false, Release);
@@ -156,6 +159,7 @@ impl<S: Source> Driver<S> {
             let status = arbiter.pass(now(), host)?;
             // For caches that were registered since the capacity last changed.
             host.resize_caches(status.cache_percent);
+            BUDGET.set_under_pressure(status.level > Level::Normal);
             *lock(&service.status) = Some(status);
             Ok(())
         };

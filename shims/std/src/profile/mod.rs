@@ -45,7 +45,7 @@ use crate::process::LEDGER;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Options {
     /// One block is sampled for about this many bytes, and every block at least this large is.
-    /// The default is 32 KiB. It doubles whenever the table of samples is full.
+    /// The default is 512 KiB. It doubles whenever the table of samples is full.
     pub interval: u32,
     /// Only blocks whose size class is in this range are sampled. The default is all of them.
     pub sizes: RangeInclusive<usize>,
@@ -56,13 +56,13 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { interval: 32 << 10, sizes: 0..=usize::MAX, peak_step: crate::MIB }
+        Self { interval: 512 << 10, sizes: 0..=usize::MAX, peak_step: crate::MIB }
     }
 }
 
 /// Starts recording, and forgets any earlier recording. Blocks that are already live are not seen.
 ///
-/// It replaces the ledger's sampler, and keeps every allocation off the fast path until [`stop`].
+/// It replaces the ledger's sampler. With an interval under 8 KiB, no allocation takes the fast path.
 ///
 /// # Errors
 /// If the interval is 0, the range of sizes is empty, or the tables cannot be mapped.

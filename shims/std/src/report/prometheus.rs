@@ -132,6 +132,8 @@ impl prometheus_client::collector::Collector for Collector {
         gauge("heapledger_deferred_bytes", "What all threads had yet to publish.", deferred)?;
         let overhead = root.overhead.map(|bytes| bytes as i64);
         gauge("heapledger_overhead_bytes", "The memory that the ledger itself takes.", overhead)?;
+        let cached = root.cached.map(|bytes| bytes as i64);
+        gauge("heapledger_cached_bytes", "The most that threads keep of freed blocks.", cached)?;
         let resident = root.resident.map(|bytes| bytes as i64);
         gauge("heapledger_resident_bytes", "The process's resident memory.", resident)
     }

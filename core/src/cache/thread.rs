@@ -1,0 +1,196 @@
+//! One thread's cache: a stack of free blocks for each size class.
+
+use core::alloc::Layout;
+use core::cell::Cell;
+use core::ptr;
+
+use super::Cached;
+use crate::hint::{opaque, unlikely};
+use crate::platform::Backend;
+
+/// The most size classes that a cache has.
+pub const LISTS: usize = 48;
+
+/// What a block counts as beyond its size (C1). It bounds how many slabs tiny blocks can pin.
+const TOLL: usize = 64;
+/// A cache is emptied after this many frees that did not fit (C3).
+const OVERFLOWS_TO_EMPTY: u32 = 1024;
+/// A grant of room is as large as all earlier ones, within these bounds.
+const LEAST_GRANT: usize = 4 << 10;
+const MOST_GRANT: usize = 64 << 10;
+
+/// The freed blocks that one thread keeps of one backend. See [`Cached`].
+///
+/// A new one is all zero bits, and it has no destructor, so it suits any thread-local storage.
+#[repr(C)]
+pub struct ThreadCache {
+    /// What it may still take.
+    room: Cell<isize>,
+    /// The newest block of each class. Each ends in a pointer to the next, over its dead tag.
+    lists: [Cell<*mut u8>; LISTS],
+    /// How many bytes of misses may pass before it asks for another grant.
+    until_next_grant: Cell<isize>,
+    /// Whether those misses earn room, because it got the last grant that it asked for (C2).
+    is_earning: Cell<bool>,
+    overflows: Cell<u32>,
+    /// Its part of the budget. Its room and its blocks never add up to more.
+    granted: Cell<usize>,
+    /// Frees its blocks. It is set with the first grant, which is when the backend is known.
+    give_back: Cell<Option<fn(&Self)>>,
+}
+
+/// Where a free block holds the address of the next.
+///
+/// # Safety
+/// `block` has `size` bytes, which is a cached class.
+#[inline(always)]
+unsafe fn link(block: *mut u8, size: usize) -> *mut *mut u8 {
+    // SAFETY: a cached class is a multiple of 8, and its blocks are aligned for a pointer.
+    unsafe { block.add(size - size_of::<*mut u8>()).cast() }
+}
+
+/// The room that a block takes. Were the sum not hidden, the compiler would add its terms to the room
+/// one by one, and each allocation and free waits for that room in turn.
+#[inline(always)]
+fn cost(size: usize) -> isize {
+    opaque(size + TOLL) as isize
+}
+
+/// The layout that a cached block is freed with.
+#[inline(always)]
+fn class_of(size: usize) -> Layout {
+    // SAFETY: a cached class is small, and the alignment is a type's.
+    unsafe { Layout::from_size_align_unchecked(size, align_of::<*mut u8>()) }
+}
+
+impl ThreadCache {
+    /// An empty cache with no room.
+    pub const fn new() -> Self {
+        Self {
+            room: Cell::new(0),
+            lists: [const { Cell::new(ptr::null_mut()) }; LISTS],
+            until_next_grant: Cell::new(0),
+            is_earning: Cell::new(false),
+            overflows: Cell::new(0),
+            granted: Cell::new(0),
+            give_back: Cell::new(None),
+        }
+    }
+
+    /// The room that it has been granted. It holds no more than this.
+    pub fn granted(&self) -> usize {
+        self.granted.get()
+    }
+
+    /// Gives its blocks back to the backend, and its room to the budget.
+    pub fn empty(&self) {
+        self.give_back.take().inspect(|give_back| give_back(self));
+    }
+
+    /// The newest block on a list, if there is one and `admit` then agrees, and else null.
+    ///
+    /// # Safety
+    /// The list is that of the class `size`, and `admit` does not use this cache.
+    #[inline(always)]
+    pub(super) unsafe fn take(
+        &self,
+        list: usize,
+        size: usize,
+        admit: impl FnOnce() -> bool,
+    ) -> *mut u8 {
+        let block: *mut u8 = self.lists[list].get();
+        if block.is_null() || !admit() {
+            return ptr::null_mut();
+        }
+        // SAFETY: a block on the list is free, has this size and ends in a link.
+        self.lists[list].set(unsafe { link(block, size).read() });
+        self.room.set(self.room.get() + cost(size));
+        block
+    }
+
+    /// Keeps a block if there is room for it, and else frees it.
+    ///
+    /// # Safety
+    /// This is the running thread's cache for `C`. The list is that of the class `size`, and
+    /// `block` is a block of that class that nothing uses any more.
+    #[inline(always)]
+    pub(super) unsafe fn put<C: Cached>(&self, list: usize, block: *mut u8, size: usize) {
+        let room = self.room.get() - cost(size);
+        // SAFETY: the block is ours, and has this size.
+        unsafe {
+            if room < C::budget().least_room() {
+                unlikely();
+                return Self::overflow::<C>(block, size);
+            }
+            self.room.set(room);
+            link(block, size).write(self.lists[list].replace(block));
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::put`].
+    #[inline(never)]
+    unsafe fn overflow<C: Cached>(block: *mut u8, size: usize) {
+        C::with_cache(|cache| {
+            if cache.granted() > 0 {
+                let overflows = cache.overflows.get() + 1;
+                cache.overflows.set(overflows);
+                if overflows >= OVERFLOWS_TO_EMPTY || C::budget().least_room() > 0 {
+                    cache.empty(); // C3, C4
+                }
+            }
+        });
+        // SAFETY: the block is the source's, and has a cached class.
+        unsafe { C::source().free(block, class_of(size)) };
+    }
+
+    /// Notes that it had no block of `size` bytes, which earns it the room for one (C2).
+    #[inline(always)]
+    pub(super) fn count_miss<C: Cached>(&self, size: usize) {
+        let cost: isize = cost(size);
+        if self.until_next_grant.get() < cost {
+            self.ask_for_grant::<C>(cost as usize);
+        }
+        self.until_next_grant.set(self.until_next_grant.get() - cost);
+        self.room.set(self.room.get() + if self.is_earning.get() { cost } else { 0 });
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ask_for_grant<C: Cached>(&self, least: usize) {
+        let more = self.granted().clamp(LEAST_GRANT, MOST_GRANT).max(least);
+        let is_granted = C::may_fill() && C::budget().grant(self.granted(), more);
+        if is_granted {
+            self.granted.set(self.granted() + more);
+            self.give_back.set(Some(Self::give_back::<C>));
+        }
+        self.is_earning.set(is_granted);
+        self.until_next_grant.set(more as isize);
+    }
+
+    #[cold]
+    fn give_back<C: Cached>(&self) {
+        C::budget().take_back(self.granted.take());
+        self.room.set(0);
+        self.until_next_grant.set(0);
+        self.overflows.set(0);
+        for (list, size) in self.lists.iter().zip(C::CLASSES.iter().map(|size| usize::from(*size)))
+        {
+            let mut block = list.replace(ptr::null_mut());
+            while !block.is_null() {
+                // SAFETY: a block on a list is the source's, is free, and has the list's class.
+                unsafe {
+                    let next = link(block, size).read();
+                    C::source().free(block, class_of(size));
+                    block = next;
+                }
+            }
+        }
+    }
+}
+
+impl Default for ThreadCache {
+    fn default() -> Self {
+        Self::new()
+    }
+}
