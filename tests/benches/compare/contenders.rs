@@ -15,6 +15,9 @@ pub const ALL: [&str; 8] = [
     "tracking_allocator",
 ];
 
+/// Bare jemalloc, whose own cache may keep 2,048 blocks of each class up to 4 KiB.
+pub const LARGER_CACHE: &str = "larger tcache";
+
 /// One run of one contender.
 #[derive(Clone, Copy)]
 pub struct Case {
@@ -80,8 +83,13 @@ impl Contenders {
     }
 
     pub fn run(&self, case: Case) -> f64 {
-        let line = self.command_line(case);
-        let output = Command::new(&line[0]).args(&line[1..]).output().unwrap();
+        let (contender, settings): (&str, &str) = match case.contender {
+            LARGER_CACHE => ("bare", "tcache_ncached_max:1-4096:2048"),
+            other => (other, ""),
+        };
+        let line = self.command_line(Case { contender, ..case });
+        let mut program = Command::new(&line[0]);
+        let output = program.args(&line[1..]).env("_RJEM_MALLOC_CONF", settings).output().unwrap();
         let figure = String::from_utf8_lossy(&output.stdout).trim().parse();
         figure.unwrap_or_else(|_| panic!("{line:?}: {}", String::from_utf8_lossy(&output.stderr)))
     }

@@ -7,6 +7,7 @@
 mod contenders;
 mod instructions;
 mod limits;
+mod patterns;
 mod peers;
 mod plot;
 mod sharing;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 use self::contenders::Contenders;
 
 const USAGE: &str = "\
-parts:   instructions, peers, limits, sharing (default: all)
+parts:   instructions, peers, allocators, patterns, limits, scale, sharing (default: all)
 options: --threads N, --operations N, --size BYTES   for `peers`
          --rounds N (default 5), --plot FILE.svg";
 
@@ -46,7 +47,8 @@ fn parse() -> Result<Options, String> {
             "--size" => options.size = number()?,
             "--rounds" => options.rounds = number()?,
             "--plot" => options.plot = Some(arguments.next().ok_or("--plot takes a file")?),
-            "instructions" | "peers" | "limits" | "sharing" => options.parts.push(argument),
+            "instructions" | "peers" | "allocators" | "patterns" | "limits" | "scale"
+            | "sharing" => options.parts.push(argument),
             _ => return Err(format!("`{argument}` is no part or option")),
         }
     }
@@ -60,9 +62,13 @@ fn run() -> Result<(), String> {
     if wants("peers") {
         peers::report(&contenders, &options)?;
     }
-    if wants("limits") {
-        limits::report(&contenders);
-    }
+    let tables: [(&str, fn(&Contenders)); 4] = [
+        ("allocators", patterns::report_allocators),
+        ("patterns", patterns::report),
+        ("limits", limits::report),
+        ("scale", patterns::report_scale),
+    ];
+    tables.iter().filter(|(part, _)| wants(part)).for_each(|(_, report)| report(&contenders));
     if wants("sharing") {
         sharing::report();
     }
