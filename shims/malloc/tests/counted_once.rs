@@ -2,10 +2,11 @@
 
 #![cfg(supported)]
 
+use std::alloc::Layout;
 use std::hint::black_box;
 use std::thread;
 
-use heapledger::{KIB, MIB, Tracked, Tracker};
+use heapledger::{Backend, KIB, MIB, System, Tracked, Tracker};
 use heapledger_malloc as _;
 
 #[global_allocator]
@@ -15,9 +16,11 @@ fn tracker() -> Tracker {
     heapledger::root().child("test").build().unwrap()
 }
 
-/// What a block of the system's allocator counts as: its size, and a tag if it is small.
+/// What a block of the system's allocator counts as: its size, or if it is small its class with a tag.
 fn counted(size: usize) -> usize {
-    if size < 4 * KIB { (size + 4).min(4 * KIB) } else { size }
+    let class = System.usable_size(Layout::array::<u8>(size + 4).unwrap()).unwrap();
+    assert!((size + 4..=size + 24 + size / 8).contains(&class));
+    if size < 4 * KIB { class.min(4 * KIB) } else { size }
 }
 
 #[test]

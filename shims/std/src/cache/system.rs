@@ -38,7 +38,7 @@ const CLASS_OF: &[u16; LARGEST / STEP] = &{
 
 /// [`std::alloc::System`], with the thread's [cache](crate::cache) for blocks under 4 KiB.
 ///
-/// Those are rounded up to a size class, by at most 15 bytes or an eighth, and count as that. A
+/// Those are rounded up to a size class, by about an eighth at most and to at least 16 bytes, and count as that. A
 /// larger block counts as the size asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct System;
