@@ -8,12 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
-use std::{hint, io, process, ptr};
+use std::{hint, io, ptr};
 
 use super::call::Call;
 use super::lock;
 use super::watcher::Watcher;
 use crate::Error;
+use crate::os;
 
 /// Further calls wait for a thread.
 const MOST_THREADS: usize = 512;
@@ -73,7 +74,7 @@ impl Pool {
             }
             let may_spin: bool = thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1);
             let new = Box::into_raw(Box::new(Self {
-                process: process::id(),
+                process: os::process_id(),
                 may_spin,
                 ..Self::default()
             }));
@@ -87,7 +88,7 @@ impl Pool {
 
     fn existing() -> Option<&'static Self> {
         // SAFETY: a pool that was published is never freed.
-        unsafe { POOL.load(Acquire).as_ref() }.filter(|pool| pool.process == process::id())
+        unsafe { POOL.load(Acquire).as_ref() }.filter(|pool| pool.process == os::process_id())
     }
 
     pub const fn watcher(&self) -> &Watcher {

@@ -18,3 +18,8 @@ mod local;
 
 pub use hooks::{Pages, cpu_id, now, relax, watch_forks, watch_thread};
 pub use local::this_thread;
+
+/// Tells a child of `fork` from its parent. WebAssembly has no processes, and `std` panics there.
+pub fn process_id() -> u32 {
+    if cfg!(target_family = "wasm") { 0 } else { std::process::id() }
+}

@@ -5,13 +5,14 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::task::Waker;
 use std::thread::Thread;
 use std::time::Duration;
-use std::{iter, mem, panic, process};
+use std::{iter, mem, panic};
 
 use heapledger_core::Platform;
 use heapledger_core::arbiter::{Queue, Status};
 
 use super::passes::Passes;
 use super::registry::Registry;
+use crate::os;
 use crate::process::{LEDGER, Process, Tables};
 
 /// A child of `fork` has none of its parent's threads, and may have copied locks and waiters that
@@ -47,7 +48,7 @@ impl Service {
 
     fn new(parent: Option<&'static Self>) -> Box<Self> {
         Box::new(Self {
-            process: process::id(),
+            process: os::process_id(),
             parent,
             after_fork: OnceLock::new(),
             queue: Queue::new(&LEDGER),
@@ -75,7 +76,7 @@ impl Service {
     }
 
     pub fn is_ours(&self) -> bool {
-        self.process == process::id()
+        self.process == os::process_id()
     }
 }
 

@@ -14,6 +14,9 @@ const MAX_FRAMES: usize = 128;
 static UNWINDING: AtomicUsize = AtomicUsize::new(0);
 static FORKING: AtomicUsize = AtomicUsize::new(0);
 
+/// A return address, and the fingerprint of its library.
+pub type Return = (usize, u32);
+
 /// The calls that a thread was in, innermost first.
 #[derive(Clone, Copy)]
 pub struct CallStack {
@@ -55,8 +58,7 @@ impl CallStack {
         stack
     }
 
-    /// Each return address, with its library's fingerprint.
-    pub fn frames(&self) -> impl Iterator<Item = (usize, u32)> {
+    pub fn frames(&self) -> impl Iterator<Item = Return> {
         self.addresses.into_iter().zip(self.fingerprints).take_while(|&(address, _)| address != 0)
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 
 use super::libraries::{Fingerprints, Symbols};
+use super::stack::Return;
 use super::table::Table;
 use super::{Profile, Stack};
 
@@ -44,7 +45,7 @@ pub struct Call {
 
 pub fn profile_of(table: &Table) -> Profile {
     let interval = table.interval();
-    let mut sums: BTreeMap<(String, Vec<(usize, u32)>), (usize, f64)> = BTreeMap::new();
+    let mut sums: BTreeMap<(String, Vec<Return>), (usize, f64)> = BTreeMap::new();
     table.for_each(|record| {
         let Some(weight) = record.sample.weight_at(interval) else { return };
         let key = (record.sample.tracker.to_string(), record.stack.frames().collect());
@@ -57,7 +58,7 @@ pub fn profile_of(table: &Table) -> Profile {
     // A preloaded library may have no symbols, and all of it is the allocator.
     let preload = module_of(&modules, profile_of as *const () as usize)
         .filter(|module| cfg!(feature = "interposer") && !module.is_executable);
-    let mut known: BTreeMap<(usize, u32), Arc<Frame>> = BTreeMap::new();
+    let mut known: BTreeMap<Return, Arc<Frame>> = BTreeMap::new();
     let mut symbols = Symbols::default();
     let mut stacks = Vec::new();
     for ((tracker, addresses), (bytes, blocks)) in sums {
@@ -100,7 +101,7 @@ fn module_of(modules: &[Arc<Module>], address: usize) -> Option<&Arc<Module>> {
 }
 
 fn resolve(
-    (return_address, fingerprint): (usize, u32),
+    (return_address, fingerprint): Return,
     modules: &[Arc<Module>],
     symbols: &mut Symbols,
 ) -> Arc<Frame> {
