@@ -114,6 +114,15 @@ export! {
         Summary(statistics::summary().0.map(|figure| figure as c_int))
     }
 
+    fn [malloc_info](options: c_int, stream: *mut libc::FILE) -> c_int {
+        if options != 0 {
+            return EINVAL;
+        }
+        // SAFETY: C's contract is that the stream is open.
+        unsafe { statistics::write_xml(stream) };
+        0
+    }
+
     fn [malloc_stats]() -> () {
         statistics::print();
     }

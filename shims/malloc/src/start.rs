@@ -51,5 +51,5 @@ fn start() {
         }
     });
     #[cfg(target_env = "gnu")]
-    crate::glibc::lock_streams_at_fork();
+    crate::glibc::register_fork_handlers();
 }

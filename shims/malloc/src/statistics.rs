@@ -39,6 +39,20 @@ pub fn trim() -> bool {
     has_free_pages
 }
 
+/// Writes the totals that glibc's XML ends with.
+///
+/// # Safety
+/// The stream is open.
+pub unsafe fn write_xml(stream: *mut libc::FILE) {
+    let format = c"<malloc version=\"1\">
+<total type=\"rest\" count=\"0\" size=\"%zu\"/>
+<system type=\"current\" size=\"%zu\"/>
+</malloc>\n";
+    let Summary(fields) = summary();
+    // SAFETY: the format takes two sizes.
+    unsafe { libc::fprintf(stream, format.as_ptr(), fields[FORDBLKS], fields[ARENA]) };
+}
+
 /// Prints the totals to standard error.
 pub fn print() {
     crate::start::ensure();

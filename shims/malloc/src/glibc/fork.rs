@@ -2,15 +2,28 @@
 
 use std::ffi::{c_int, c_void};
 use std::mem::transmute;
-use std::sync::atomic::AtomicPtr;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use libc::pthread_key_t;
 
-use crate::start;
+use crate::{reentry, start};
 
 type Handler = Option<unsafe extern "C" fn()>;
 type Destructor = Option<unsafe extern "C" fn(*mut c_void)>;
+
+#[derive(Clone, Copy)]
+struct Handlers {
+    prepare: Handler,
+    parent: Handler,
+    child: Handler,
+}
+
+/// Those of jemalloc and of the ledger, in their order of registration.
+static HEAPS_OWN: [OnceLock<Handlers>; 2] = [const { OnceLock::new() }; 2];
+/// Relaxed: it is set as the heap starts, while there is one thread.
+static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     /// glibc's other name for `pthread_key_create`.
@@ -36,30 +49,62 @@ unsafe extern "C" fn __register_atfork(
     library: *mut c_void,
 ) -> c_int {
     type Register = unsafe extern "C" fn(Handler, Handler, Handler, *mut c_void) -> c_int;
-    // Relaxed: jemalloc's own call sets it, while there is one thread.
-    static NEXT: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+    static NEXT: OnceLock<Option<Register>> = OnceLock::new();
     start::ensure();
+    let handlers = Handlers { prepare, parent, child };
+    if !IS_REGISTERED.load(Relaxed) && HEAPS_OWN.iter().any(|place| place.set(handlers).is_ok()) {
+        return 0;
+    }
     // SAFETY: the name is that of a function with this signature, whose contract is the same.
     unsafe {
-        if NEXT.load(Relaxed).is_null() {
-            NEXT.store(libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr()), Relaxed);
-        }
-        let next = transmute::<*mut c_void, Option<Register>>(NEXT.load(Relaxed));
+        let find = || libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr());
+        let next = NEXT.get_or_init(|| transmute::<*mut c_void, Option<Register>>(find()));
         next.map_or(libc::ENOMEM, |register| register(prepare, parent, child, library))
     }
 }
 
-/// Has `fork` lock the list of streams before the heap, as it does for glibc's own heap. Its
-/// handlers run before it locks that list, which would close this circle:
+/// Registers the handlers that the heap has asked for while it started, as one.
+pub fn register_fork_handlers() {
+    IS_REGISTERED.store(true, Relaxed);
+    // SAFETY: `fork` calls them in the order that they need.
+    unsafe { libc::pthread_atfork(Some(prepare), Some(in_parent), Some(in_child)) };
+}
+
+fn heaps_own() -> impl DoubleEndedIterator<Item = &'static Handlers> {
+    HEAPS_OWN.iter().filter_map(OnceLock::get)
+}
+
+/// Calls handlers, unless a signal handler is forking that has interrupted the heap, and so may
+/// hold its locks. As with glibc's heap, the child is then whole if there is no other thread.
+unsafe fn call(handlers: impl Iterator<Item = Handler>) {
+    if !reentry::is_nested() {
+        // SAFETY: the caller is at the point of a `fork` that they are for.
+        handlers.flatten().for_each(|handler| unsafe { handler() });
+    }
+}
+
+/// The list of streams is locked before the heap, as it is for glibc's own heap. `fork` would take
+/// that lock, which is recursive, only after its handlers. That would close this circle:
 ///
 /// | Thread in | Holds | Waits for |
 /// |---|---|---|
 /// | `getline` | A stream | The heap |
 /// | `fflush(NULL)` | The list | That stream |
 /// | `fork` | The heap | The list |
-pub fn lock_streams_at_fork() {
-    // SAFETY: the lock is recursive, and a child has only the thread that took it.
-    unsafe {
-        libc::pthread_atfork(Some(_IO_list_lock), Some(_IO_list_unlock), Some(_IO_list_resetlock))
-    };
+unsafe extern "C" fn prepare() {
+    let streams: Handler = Some(_IO_list_lock);
+    // SAFETY: a `fork` is about to happen.
+    unsafe { call([streams].into_iter().chain(heaps_own().rev().map(|own| own.prepare))) }
+}
+
+unsafe extern "C" fn in_parent() {
+    let streams: Handler = Some(_IO_list_unlock);
+    // SAFETY: this thread has prepared.
+    unsafe { call(heaps_own().map(|own| own.parent).chain([streams])) }
+}
+
+unsafe extern "C" fn in_child() {
+    let streams: Handler = Some(_IO_list_resetlock);
+    // SAFETY: this thread has prepared, and is the only one.
+    unsafe { call(heaps_own().map(|own| own.child).chain([streams])) }
 }

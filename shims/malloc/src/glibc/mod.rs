@@ -4,7 +4,7 @@ mod fork;
 mod library;
 mod rebind;
 
-pub use fork::lock_streams_at_fork;
+pub use fork::register_fork_handlers;
 #[cfg(preload)]
 pub use rebind::rebind_libc;
 pub use rebind::rebind_unwinder;

@@ -117,7 +117,9 @@ extern "C" fn in_child() {
     RUNNING.store(process::id(), Relaxed);
     FAILURES.store(0, Relaxed);
     // The parent's peak is the parent's to report.
-    root().reset_peak();
+    if !reentry::is_nested() {
+        root().reset_peak();
+    }
     resident::note_fork();
 }
 

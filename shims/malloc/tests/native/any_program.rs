@@ -48,6 +48,13 @@ fn a_signal_handler_may_call_exit() {
 }
 
 #[test]
+fn a_signal_handler_may_fork() {
+    let folder = tempdir().unwrap();
+    let program = build(folder.path(), "fork_in_handler.c", |cc| cc);
+    stdout(preloaded(program).env(LIMIT, "64M").env(REPORT, folder.path().join("r")));
+}
+
+#[test]
 fn a_program_with_a_jit_can_be_profiled() {
     let folder = tempdir().unwrap();
     let program = build(folder.path(), "registered_frames.c", |cc| cc.arg("-shared-libgcc"));

@@ -26,7 +26,9 @@ fn every_symbol_is_exported() {
     }
     wanted.extend(["aligned_alloc", "posix_memalign", "malloc_usable_size"].map(String::from));
     wanted.extend(["free_sized", "free_aligned_sized"].map(String::from));
-    wanted.extend(["malloc_trim", "malloc_stats", "mallinfo", "mallinfo2"].map(String::from));
+    wanted.extend(
+        ["malloc_trim", "malloc_stats", "malloc_info", "mallinfo", "mallinfo2"].map(String::from),
+    );
     wanted.retain(|name| !exported.contains(&name.as_str()));
     assert_eq!(wanted, [""; 0]);
 }

@@ -8,7 +8,7 @@
 
 #ifndef __GLIBC__
 struct mallinfo2 { size_t arena, unused[6], uordblks, fordblks, keepcost; } mallinfo2(void);
-int malloc_trim(size_t);
+int malloc_trim(size_t), malloc_info(int, FILE *);
 #endif
 
 enum { BLOCKS = 40000 };
@@ -27,6 +27,11 @@ int main(void) {
     struct mallinfo2 full = mallinfo2();
     CHECK(full.uordblks - used_at_start >= BLOCKS * 4000 && full.uordblks < BLOCKS * 4200);
     CHECK(full.arena == full.uordblks + full.fordblks && resident() > 150 * MIB);
+    char xml[256] = "";
+    size_t held;
+    FILE *stream = fmemopen(xml, sizeof xml, "w");
+    CHECK(malloc_info(0, stream) == 0 && fclose(stream) == 0);
+    CHECK(sscanf(strstr(xml, "current"), "current\" size=\"%zu", &held) == 1 && held > 150 * MIB);
     for (int at = 1; at < BLOCKS; at++) free(blocks[at]);
     CHECK(mallinfo2().uordblks < used_at_start + 2 * MIB);
     malloc_trim(0);
