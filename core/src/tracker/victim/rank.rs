@@ -24,7 +24,7 @@ impl Rank {
             // The ratio has 16 bits of fraction. Linux has no division wider than a word, so what
             // `bytes` cannot be shifted up by, the soft limit is shifted down by.
             let up: u32 = bytes.leading_zeros().min(16);
-            let ratio = ((bytes as usize) << up).checked_div(soft_limit as usize >> (16 - up));
+            let ratio = ((bytes as usize) << up).checked_div(soft_limit >> (16 - up));
             ratio.unwrap_or(usize::MAX).min(Self::RATIO)
         });
         if bytes.saturating_mul(100) >= scale {
