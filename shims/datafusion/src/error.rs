@@ -1,6 +1,7 @@
 //! The ledger's errors in DataFusion's terms.
 
 use datafusion::error::DataFusionError;
+use datafusion::object_store;
 use heapledger::{Cause, Error};
 
 /// A want of memory becomes `ResourcesExhausted`, the one error on which operators spill.
@@ -15,6 +16,23 @@ pub(crate) fn to_datafusion(error: Error) -> DataFusionError {
             DataFusionError::ResourcesExhausted(error.to_string())
         }
         _ => DataFusionError::External(Box::new(error)),
+    }
+}
+
+/// A refusal as a store's error.
+pub(crate) fn refused_read(refusal: DataFusionError) -> object_store::Error {
+    object_store::Error::Generic { store: "heapledger", source: refusal.into() }
+}
+
+/// Makes a [`refused_read`] the root of `error` again. A Parquet scan keeps only the text of an
+/// error in reading a footer.
+pub(crate) fn recover_refusal(error: DataFusionError) -> DataFusionError {
+    let opening = refused_read(DataFusionError::ResourcesExhausted(String::new())).to_string();
+    match error.find_root() {
+        DataFusionError::ParquetError(root) if root.to_string().contains(&opening) => {
+            DataFusionError::ResourcesExhausted(error.to_string())
+        }
+        _ => error,
     }
 }
 

@@ -22,14 +22,35 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! An engine that builds its own `RuntimeEnv` and polls its own plans uses a [`QueryScope`].
 
+#[cfg(any(
+    all(feature = "datafusion-55", feature = "datafusion-56"),
+    not(any(feature = "datafusion-55", feature = "datafusion-56"))
+))]
+compile_error!(
+    "turn on exactly one of the features `datafusion-56` (the default) and `datafusion-55` \
+     (with `default-features = false`)"
+);
+
+#[cfg(all(feature = "datafusion-55", not(feature = "datafusion-56")))]
+extern crate datafusion_55 as datafusion;
+
+mod cache;
 mod error;
+mod footer;
+mod grants;
 mod pool;
 mod query;
 mod read;
+mod scope;
 mod spill;
 mod store;
 mod tasks;
 
+pub use cache::{cache_tracker, charge_caches};
 pub use query::Query;
+pub use scope::QueryScope;
+pub use store::charge_reads;
 pub use tasks::install_with_tracer;

@@ -1,22 +1,28 @@
 //! A memory pool that answers from the real heap.
 //!
 //! Reservations are never charged: the allocator counts the bytes that they stand for. A request
-//! only asks whether there is room for that much more.
+//! asks whether there is room for that much more, and [`grants`] holds the room until it is used.
 
 use std::fmt;
 use std::iter::successors;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use datafusion::common::resources_err;
 use datafusion::error::Result;
-use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
-use heapledger::{Bytes, Tracker};
+use datafusion::execution::memory_pool::{
+    MemoryConsumer, MemoryLimit, MemoryPool, MemoryReservation,
+};
+use heapledger::{Bytes, Tracker, pressure};
 
 use crate::error::to_datafusion;
+use crate::grants::{self, Outstanding};
 
 #[derive(Debug)]
 pub(crate) struct HeapPool {
     tracker: Tracker,
+    /// The pool that the runtime had. It sees every reservation, so its own limit still holds.
+    inner: Arc<dyn MemoryPool>,
     /// How many copies of an operator run side by side.
     partitions: usize,
     // These two order nothing, so they are relaxed.
@@ -31,14 +37,17 @@ fn limits(tracker: &Tracker) -> impl Iterator<Item = (usize, Tracker)> {
         .filter_map(|level| Some((level.limit()?, level)))
 }
 
-/// The least limit from `tracker` up to the root.
-pub(crate) fn least_limit(tracker: &Tracker) -> Option<usize> {
-    limits(tracker).map(|(limit, _)| limit).min()
-}
-
 impl HeapPool {
-    pub(crate) fn new(tracker: Tracker, partitions: usize) -> Self {
-        Self { tracker, partitions, reserved: AtomicUsize::new(0), spillable: AtomicUsize::new(0) }
+    pub(crate) fn new(tracker: Tracker, inner: Arc<dyn MemoryPool>, partitions: usize) -> Self {
+        let (reserved, spillable) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        Self { tracker, inner, partitions, reserved, spillable }
+    }
+
+    fn count(&self, reservation: &MemoryReservation, additional: usize) {
+        self.reserved.fetch_add(additional, Relaxed);
+        if reservation.consumer().can_spill() {
+            self.spillable.fetch_add(additional, Relaxed);
+        }
     }
 
     /// The room to keep free, so that the owner of `reservation` can still spill.
@@ -53,39 +62,48 @@ impl HeapPool {
         reservation.size().saturating_mul(self.partitions).min(self.spillable.load(Relaxed))
     }
 
-    fn admit(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if self.tracker.is_cancelled() {
-            self.tracker.scope(heapledger::checkpoint).map_err(to_datafusion)?;
-        }
+    fn admit(
+        &self,
+        reservation: &MemoryReservation,
+        additional: usize,
+        outstanding: &Outstanding,
+    ) -> Result<()> {
         let (name, room) = (reservation.consumer().name(), self.room_to_spill(reservation));
-        let ask_ledger = |bytes: usize| match self.tracker.try_charge(bytes) {
+        let ask = |tracker: &Tracker, bytes: usize| match tracker.try_charge(bytes) {
             Ok(_charge) => Ok(()),
             Err(error) => Err(to_datafusion(error).context(format!("{name} could not grow"))),
         };
         for (limit, level) in limits(&self.tracker) {
             let used = level.used_exact();
             if used.saturating_add(additional) > limit {
-                return ask_ledger(additional);
+                // The ledger words and counts the refusal.
+                ask(&self.tracker, additional)?;
             }
             // A merge reserves for one run after another before it reads any, and stops when it
             // is refused. The heap does not show that yet.
-            let held = used.max(reservation.size());
+            let granted = outstanding.beneath(&level);
+            let held = used.saturating_add(granted).max(reservation.size());
             if held.saturating_add(additional).saturating_add(room) > limit {
                 return resources_err!(
-                    "{name} has reserved {} and cannot have {} more with {} free for spilling: \
-                     {} holds {} and its limit is {}",
+                    "{name} has reserved {} and cannot have {} more with {} free for spilling \
+                     and {} granted to others: {} holds {} and its limit is {}",
                     Bytes(reservation.size()),
                     Bytes(additional),
                     Bytes(room),
+                    Bytes(granted),
                     level.path(),
                     Bytes(used),
                     Bytes(limit)
                 );
             }
         }
-        // A trial charge of the whole request would put bytes that never existed into the peak.
-        // One byte finds out whether real memory is short.
-        ask_ledger(1)
+        if pressure::status().is_none() {
+            return Ok(());
+        }
+        // The monitor bounds the root, so a trial charge there asks about real memory, and keeps
+        // bytes that never existed out of the query's peak.
+        let root = heapledger::root();
+        ask(&root, outstanding.beneath(&root).saturating_add(additional).saturating_add(room))
     }
 }
 
@@ -94,14 +112,22 @@ impl MemoryPool for HeapPool {
         "heapledger"
     }
 
+    fn register(&self, consumer: &MemoryConsumer) {
+        self.inner.register(consumer);
+    }
+
+    fn unregister(&self, consumer: &MemoryConsumer) {
+        self.inner.unregister(consumer);
+    }
+
     fn grow(&self, reservation: &MemoryReservation, additional: usize) {
-        self.reserved.fetch_add(additional, Relaxed);
-        if reservation.consumer().can_spill() {
-            self.spillable.fetch_add(additional, Relaxed);
-        }
+        self.inner.grow(reservation, additional);
+        self.count(reservation, additional);
     }
 
     fn shrink(&self, reservation: &MemoryReservation, shrink: usize) {
+        grants::give_back(reservation.consumer().id(), shrink);
+        self.inner.shrink(reservation, shrink);
         self.reserved.fetch_sub(shrink, Relaxed);
         if reservation.consumer().can_spill() {
             self.spillable.fetch_sub(shrink, Relaxed);
@@ -109,10 +135,20 @@ impl MemoryPool for HeapPool {
     }
 
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        if additional > 0 {
-            self.admit(reservation, additional)?;
-            self.grow(reservation, additional);
+        if additional == 0 {
+            return Ok(());
         }
+        if self.tracker.is_cancelled() {
+            self.tracker.scope(heapledger::checkpoint).map_err(to_datafusion)?;
+        }
+        let consumer = reservation.consumer().id();
+        grants::request(&self.tracker, consumer, additional, |outstanding| {
+            self.admit(reservation, additional, outstanding)
+        })?;
+        self.inner
+            .try_grow(reservation, additional)
+            .inspect_err(|_| grants::give_back(consumer, additional))?;
+        self.count(reservation, additional);
         Ok(())
     }
 
@@ -121,7 +157,12 @@ impl MemoryPool for HeapPool {
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        least_limit(&self.tracker).map_or(MemoryLimit::Infinite, MemoryLimit::Finite)
+        let inner = match self.inner.memory_limit() {
+            MemoryLimit::Finite(limit) => Some(limit),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        };
+        let least = limits(&self.tracker).map(|(limit, _)| limit).chain(inner).min();
+        least.map_or_else(|| self.inner.memory_limit(), MemoryLimit::Finite)
     }
 }
 

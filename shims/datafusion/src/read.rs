@@ -10,7 +10,7 @@ use futures::stream::try_unfold;
 use heapledger::KIB;
 
 /// The size in which DataFusion reads its spill files.
-const CHUNK: u64 = 128 * KIB as u64;
+pub(crate) const CHUNK: usize = 128 * KIB;
 
 /// Runs `work` on a blocking thread. `SpawnedTask` goes through the tracer, which tokio's own
 /// `spawn_blocking` does not.
@@ -24,8 +24,8 @@ pub(crate) async fn blocking<T: Send + 'static>(
 pub(crate) fn chunks(file: Take<File>) -> impl Stream<Item = io::Result<Bytes>> {
     try_unfold(file, |mut file| {
         blocking(move || {
-            let mut chunk = Vec::with_capacity(file.limit().min(CHUNK) as usize);
-            file.by_ref().take(CHUNK).read_to_end(&mut chunk)?;
+            let mut chunk = Vec::with_capacity(file.limit().min(CHUNK as u64) as usize);
+            file.by_ref().take(CHUNK as u64).read_to_end(&mut chunk)?;
             // A decoded batch may keep the chunk alive.
             chunk.shrink_to_fit();
             Ok((!chunk.is_empty()).then(|| (chunk.into(), file)))

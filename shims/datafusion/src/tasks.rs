@@ -1,7 +1,8 @@
 //! Following a query into the tasks that DataFusion spawns for it.
 
 use std::any::Any;
-use std::pin::Pin;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
@@ -13,6 +14,8 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use heapledger::{Error, Tracker};
 use tokio::sync::watch;
+
+use crate::grants;
 
 type Output = Box<dyn Any + Send>;
 type Block = Box<dyn FnOnce() -> Output + Send>;
@@ -59,7 +62,15 @@ impl Tasks {
         self: &Arc<Self>,
         future: F,
     ) -> impl Future<Output = F::Output> + use<F> {
-        CURRENT.scope(Arc::clone(self), future)
+        CURRENT.scope(Arc::clone(self), async {
+            let mut future = pin!(future);
+            poll_fn(|context| grants::ending_after(|| future.as_mut().poll(context))).await
+        })
+    }
+
+    /// Makes the tasks that `work` spawns this query's.
+    pub(crate) fn adopt<R>(self: &Arc<Self>, work: impl FnOnce() -> R) -> R {
+        CURRENT.sync_scope(Arc::clone(self), || grants::ending_after(work))
     }
 
     pub(crate) async fn ended(&self) {
@@ -130,7 +141,7 @@ impl JoinSetTracer for ScopeTracer {
         let live = tasks.live.subscribe();
         Box::new(move || {
             let _live = live;
-            let output = CURRENT.sync_scope(Arc::clone(&tasks), block);
+            let output = tasks.adopt(block);
             tasks.checkpoint();
             output
         })

@@ -1,13 +1,14 @@
-//! The TPC-H tables as Arrow files, and a session that reads them.
+//! The TPC-H tables as Parquet files with zstd, and a session that reads them.
 
 use std::fs::{self, File};
 use std::path::Path;
 
 use datafusion::arrow::array::RecordBatchReader;
-use datafusion::arrow::ipc::writer::FileWriter;
 use datafusion::error::Result;
-use datafusion::execution::options::ArrowReadOptions;
-use datafusion::prelude::{SessionConfig, SessionContext};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::basic::{Compression, ZstdLevel};
+use datafusion::parquet::file::properties::WriterProperties;
+use datafusion::prelude::{ParquetReadOptions, SessionConfig, SessionContext};
 use tpchgen::generators::*;
 use tpchgen_arrow::*;
 
@@ -34,31 +35,34 @@ fn generate(table: &str, scale: f64, part: i32) -> Option<Box<dyn RecordBatchRea
 
 /// Writes a folder of files for each table.
 pub fn write(folder: &Path, scale: f64) -> Result<()> {
+    let zstd = Compression::ZSTD(ZstdLevel::default());
+    let properties = WriterProperties::builder().set_compression(zstd).build();
     for table in TABLES {
         fs::create_dir_all(folder.join(table))?;
         for part in 1..=PARTITIONS as i32 {
             let Some(batches) = generate(table, scale, part) else { continue };
-            let file = File::create(folder.join(format!("{table}/{part}.arrow")))?;
-            let mut writer = FileWriter::try_new_buffered(file, &batches.schema())?;
+            let file = File::create(folder.join(format!("{table}/{part}.parquet")))?;
+            let mut writer =
+                ArrowWriter::try_new(file, batches.schema(), Some(properties.clone()))?;
             for batch in batches {
                 writer.write(&batch?)?;
             }
-            writer.finish()?;
+            writer.close()?;
         }
     }
     Ok(())
 }
 
-/// Files are not split, since DataFusion reads a part of an Arrow file into memory all at once.
+/// DataFusion's defaults, with the same plans on any number of cores.
 pub fn config() -> SessionConfig {
-    SessionConfig::new().with_target_partitions(PARTITIONS).with_repartition_file_scans(false)
+    SessionConfig::new().with_target_partitions(PARTITIONS)
 }
 
 /// Registers the tables that [`write`] put in `folder`.
 pub async fn register(session: &SessionContext, folder: &Path) -> Result<()> {
     for table in TABLES {
         let files = format!("{}/{table}/", folder.display());
-        session.register_arrow(table, &files, ArrowReadOptions::default()).await?;
+        session.register_parquet(table, &files, ParquetReadOptions::default()).await?;
     }
     Ok(())
 }

@@ -19,14 +19,6 @@ use heapledger_datafusion::Query;
 
 use crate::*;
 
-async fn assert_charged(session: &SessionContext, sql: &str) -> Result<()> {
-    let query = Query::new(session, heapledger::root().child("query").cap(0))?;
-    let (rows, growth) = meter::growth(rows(&query, sql)).await;
-    let share = query.tracker().peak() as f64 / growth as f64;
-    assert!(growth > MIB && share >= 0.95, "{share} of {growth} bytes for {sql}");
-    assert_right(session, sql, &rows?).await
-}
-
 #[test]
 fn the_heaps_growth_is_on_the_tracker() {
     alone(async {
@@ -41,7 +33,7 @@ fn the_heaps_growth_is_on_the_tracker() {
 #[test]
 fn scans_of_split_files_are_on_the_tracker() {
     alone(async {
-        let config = data::config().with_repartition_file_scans(true).with_target_partitions(6);
+        let config = data::config().with_repartition_file_min_size(0).with_target_partitions(6);
         let session = session_with(config, RuntimeEnvBuilder::new()).await?;
         assert_charged(&session, &queries::text(6)).await?;
 
@@ -49,7 +41,12 @@ fn scans_of_split_files_are_on_the_tracker() {
         let csv = format!("{}/orders.csv", folder.path().display());
         queries::collect(&session, &format!("copy orders to '{csv}'")).await?;
         session.register_csv("text", &csv, CsvReadOptions::new()).await?;
-        assert_charged(&session, "select count(distinct o_comment) from text").await
+        assert_charged(&session, "select count(distinct o_comment) from text").await?;
+
+        let arrow = format!("{}/orders.arrow", folder.path().display());
+        queries::collect(&session, &format!("copy orders to '{arrow}'")).await?;
+        session.register_arrow("batches", &arrow, Default::default()).await?;
+        assert_charged(&session, "select count(distinct o_comment) from batches").await
     });
 }
 
@@ -57,12 +54,13 @@ fn scans_of_split_files_are_on_the_tracker() {
 fn ranges_read_as_in_the_plain_store_and_are_refusable() {
     alone(async {
         let session = SessionContext::new();
-        let query = limited(&session, 2 * MIB)?;
+        let query = limited(&session, MIB)?;
         let store = |session: &SessionContext| {
             session.runtime_env().object_store(ObjectStoreUrl::local_filesystem())
         };
         let (plain, ours) = (store(&session)?, store(query.context())?);
-        let file = object_store::path::Path::from_filesystem_path(FOLDER.join("lineitem/1.arrow"))?;
+        let file =
+            object_store::path::Path::from_filesystem_path(FOLDER.join("lineitem/1.parquet"))?;
         let size = plain.head(&file).await?.size;
 
         let text = |error: object_store::Error| error.to_string();
@@ -76,11 +74,11 @@ fn ranges_read_as_in_the_plain_store_and_are_refusable() {
             }
         }
 
-        let held = query.run(async { Ok(ours.get_range(&file, 0..MIB as u64).await?) }).await?;
+        let held = query.run(async { Ok(ours.get_range(&file, 0..500_000).await?) }).await?;
         assert!(query.tracker().used_exact() >= held.len());
         let whole = query.run(async { Ok(ours.get_ranges(&file, &[0..9, 9..size]).await?) }).await;
         assert_exhausted(whole, "root/query refused");
-        assert!(query.tracker().peak() < 2 * MIB);
+        assert!(query.tracker().peak() < MIB);
         Ok(())
     });
 }
@@ -154,7 +152,7 @@ fn a_programs_own_spill_settings_are_kept() {
         };
         assert!(!manager(DiskManagerMode::Disabled).await?.tmp_files_enabled());
 
-        let factory = Arc::new(Encoded(FOLDER.join("nation/1.arrow")));
+        let factory = Arc::new(Encoded(FOLDER.join("nation/1.parquet")));
         let file = manager(DiskManagerMode::Custom(factory)).await?.create_tmp_file("test")?;
         assert_eq!(file.read_stream()?.try_next().await?.unwrap(), "decoded");
         Ok(())

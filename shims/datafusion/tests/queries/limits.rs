@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::AsArray;
 use datafusion::arrow::datatypes::Int64Type;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit};
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use futures::TryStreamExt;
-use heapledger::MIB;
+use heapledger::pressure::{Config, Monitor, Reading};
+use heapledger::{GIB, MIB};
 use heapledger_datafusion::Query;
 
 use crate::*;
@@ -108,10 +109,10 @@ fn the_pool_answers_from_the_heap_and_leaves_room_to_spill() {
         let query = limited(&session().await?, 16 * MIB)?;
         let pool = Arc::clone(&query.context().runtime_env().memory_pool);
         let join = MemoryConsumer::new("join").register(&pool);
-        let other = join.new_empty();
+        let other = MemoryConsumer::new("other").register(&pool);
         // Operators that share buffers each report them.
-        join.try_grow(12 * MIB)?;
-        other.try_grow(12 * MIB)?;
+        query.run(async { join.try_grow(12 * MIB) }).await?;
+        query.run(async { other.try_grow(12 * MIB) }).await?;
         assert_eq!(pool.reserved(), 24 * MIB);
         assert!(query.tracker().peak() < MIB);
         assert_exhausted(join.try_grow(5 * MIB), "join has reserved 12 MiB");
@@ -126,6 +127,93 @@ fn the_pool_answers_from_the_heap_and_leaves_room_to_spill() {
         sort.free();
         sort.try_grow(MIB)?;
         assert_eq!(pool.reserved(), MIB);
+        Ok(())
+    });
+}
+
+fn join_of(query: &Query) -> MemoryReservation {
+    MemoryConsumer::new("join").register(&query.context().runtime_env().memory_pool)
+}
+
+#[test]
+fn a_grant_holds_room_until_it_is_allocated_or_given_back() {
+    alone(async {
+        let query = limited(&session().await?, 16 * MIB)?;
+        let (first, second) = (join_of(&query), join_of(&query));
+        first.try_grow(10 * MIB)?;
+        assert_exhausted(second.try_grow(10 * MIB), "10 MiB granted to others");
+        first.free();
+        second.try_grow(10 * MIB)?;
+        // Once they are on the heap, the bytes count once.
+        let _table = query.tracker().scope(|| vec![0u8; 10 * MIB]);
+        first.try_grow(5 * MIB)
+    });
+}
+
+#[test]
+fn of_partitions_that_race_for_the_same_room_one_gets_it() {
+    alone(async {
+        let query = limited(&session().await?, 16 * MIB)?;
+        for _ in 0..50 {
+            let joins: Vec<_> = (0..4).map(|_| join_of(&query)).collect();
+            std::thread::scope(|threads| {
+                for join in &joins {
+                    threads.spawn(|| join.try_grow(10 * MIB));
+                }
+            });
+            assert_eq!(joins.iter().map(MemoryReservation::size).sum::<usize>(), 10 * MIB);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_grant_holds_room_against_the_tenants_other_queries_only() {
+    alone(async {
+        let session = session().await?;
+        let tenant = heapledger::root().child("tenant").limit(16 * MIB).build().unwrap();
+        let (one, two) = (
+            Query::new(&session, tenant.child("one"))?,
+            Query::new(&session, tenant.child("two"))?,
+        );
+        let granted = join_of(&one);
+        granted.try_grow(10 * MIB)?;
+        assert_exhausted(join_of(&two).try_grow(10 * MIB), "root/tenant holds");
+        join_of(&limited(&session, 16 * MIB)?).try_grow(10 * MIB)
+    });
+}
+
+#[test]
+fn the_monitor_is_asked_about_the_whole_request() {
+    alone(async {
+        let query = Query::new(&session().await?, heapledger::root().child("query"))?;
+        let reading =
+            Reading { resident: 3 * GIB, purgeable: 0, physical: 64 * GIB, available: 32 * GIB };
+        let _monitor = Monitor::start_with(Config::with_limit(4 * GIB), move || Ok(reading))?;
+        let (first, second) = (join_of(&query), join_of(&query));
+        assert_exhausted(first.try_grow(2 * GIB), "real memory is short");
+        first.try_grow(600 * MIB)?;
+        assert_exhausted(second.try_grow(600 * MIB), "real memory is short");
+        assert!(query.tracker().peak() < MIB);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_sessions_own_pool_still_bounds_its_queries_together() {
+    alone(async {
+        let runtime = RuntimeEnvBuilder::new().with_memory_limit(8 * MIB, 1.0);
+        let session = session_with(data::config(), runtime).await?;
+        let (one, two) = (limited(&session, GIB)?, limited(&session, GIB)?);
+        let limit = one.context().runtime_env().memory_pool.memory_limit();
+        assert!(matches!(limit, MemoryLimit::Finite(bytes) if bytes == 8 * MIB));
+        let granted = join_of(&one);
+        granted.try_grow(5 * MIB)?;
+        assert_exhausted(join_of(&two).try_grow(5 * MIB), "Failed to allocate");
+        drop(granted);
+        assert_exhausted(rows(&two, GREEDY).await, "Failed to allocate");
+        two.finish().await;
+        assert_eq!(session.runtime_env().memory_pool.reserved(), 0);
         Ok(())
     });
 }

@@ -2,12 +2,15 @@
 
 #[path = "../../examples/tpch/data.rs"]
 mod data;
+mod engine;
 mod files;
+mod footers;
 mod limits;
 #[path = "../../examples/tpch/meter.rs"]
 mod meter;
 #[path = "../../examples/tpch/queries.rs"]
 mod queries;
+mod remote;
 mod tasks;
 
 use std::path::PathBuf;
@@ -17,11 +20,16 @@ use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::prelude::{SessionConfig, SessionContext};
+use heapledger::MIB;
 use heapledger_datafusion::{Query, install_with_tracer};
+// The zstd of DataFusion 55 has no other allocator than `malloc`.
+#[cfg(feature = "datafusion-55")]
+use heapledger_malloc as _;
 
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     install_with_tracer(&tasks::OwnTracer).unwrap();
     let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("tpch");
+    let _ = std::fs::remove_dir_all(&folder);
     data::write(&folder, 0.03).unwrap();
     folder
 });
@@ -57,6 +65,14 @@ async fn assert_right(session: &SessionContext, sql: &str, rows: &[RecordBatch])
     assert!(rows.iter().any(|batch| batch.num_rows() > 0), "no rows for {sql}");
     assert_eq!(queries::lines(rows)?, queries::lines(&queries::collect(session, sql).await?)?);
     Ok(())
+}
+
+async fn assert_charged(session: &SessionContext, sql: &str) -> Result<()> {
+    let query = Query::new(session, heapledger::root().child("query").cap(0))?;
+    let (rows, growth) = meter::growth(rows(&query, sql)).await;
+    let share = query.tracker().peak() as f64 / growth as f64;
+    assert!(growth > MIB && share >= 0.95, "{share} of {growth} bytes for {sql}");
+    assert_right(session, sql, &rows?).await
 }
 
 #[track_caller]
