@@ -38,6 +38,7 @@ compile_error!(
 extern crate datafusion_55 as datafusion;
 
 mod cache;
+mod checkpoint;
 mod error;
 mod footer;
 mod grants;
@@ -50,6 +51,7 @@ mod store;
 mod tasks;
 
 pub use cache::{cache_tracker, charge_caches};
+pub use checkpoint::with_checkpoints;
 pub use query::Query;
 pub use scope::QueryScope;
 pub use store::charge_reads;

@@ -9,6 +9,7 @@ use datafusion::execution::context::SessionContext;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use heapledger::{Builder, Tracker};
 
+use crate::checkpoint::Checkpoints;
 use crate::{QueryScope, charge_caches, charge_reads};
 
 /// A query's tracker, with a session whose memory pool answers from that tracker.
@@ -74,6 +75,7 @@ fn held_to(scope: &QueryScope, session: &SessionContext) -> Result<SessionContex
     scope.hold(&mut runtime, state.config_mut())?;
     let state = SessionStateBuilder::new_from_existing(state)
         .with_session_id(session.session_id())
+        .with_physical_optimizer_rule(Arc::new(Checkpoints))
         .with_runtime_env(Arc::new(runtime));
     Ok(SessionContext::new_with_state(state.build()))
 }

@@ -33,7 +33,7 @@ const FOOTER_SHARE: usize = 8;
 /// # use datafusion::execution::{TaskContext, runtime_env::RuntimeEnv};
 /// # use datafusion::prelude::{SessionConfig, SessionContext};
 /// # use futures::TryStreamExt;
-/// use heapledger_datafusion::{QueryScope, charge_caches, charge_reads};
+/// use heapledger_datafusion::{QueryScope, charge_caches, charge_reads, with_checkpoints};
 /// # #[global_allocator]
 /// # static HEAP: heapledger::Tracked = heapledger::Tracked::system();
 /// # #[tokio::main]
@@ -50,6 +50,7 @@ const FOOTER_SHARE: usize = 8;
 /// let (mut runtime, mut config) = (shared.clone(), SessionConfig::new());
 /// scope.hold(&mut runtime, &mut config)?;
 /// let context = TaskContext::default().with_runtime(Arc::new(runtime)).with_session_config(config);
+/// let plan = with_checkpoints(plan)?;
 /// let rows: Vec<_> = scope.execute(&*plan, 0, Arc::new(context))?.try_collect().await?;
 /// # assert_eq!(rows[0].num_rows(), 1);
 /// # Ok(())

@@ -86,12 +86,19 @@ impl Tasks {
 
     /// A task's output has no place for an error, and a task that just ended would look like the
     /// end of its rows. So this wakes `Query::run`, which drops the whole query.
-    fn checkpoint(&self) {
-        if let Err(error @ Error::OverLimit { .. }) = self.tracker.scope(heapledger::checkpoint) {
-            self.stopped_by.get_or_init(|| error);
+    fn checkpoint(&self) -> Result<(), Error> {
+        let verdict = self.tracker.scope(heapledger::checkpoint);
+        if let Err(error @ Error::OverLimit { .. }) = &verdict {
+            self.stopped_by.get_or_init(|| error.clone());
             self.tracker.cancel();
         }
+        verdict
     }
+}
+
+/// Whether the query whose code is running may go on. Code that is no query's always may.
+pub(crate) fn checkpoint() -> Result<(), Error> {
+    CURRENT.try_with(|tasks| tasks.checkpoint()).unwrap_or(Ok(()))
 }
 
 /// A query's task, with a checkpoint after each poll.
@@ -111,7 +118,7 @@ impl Future for Task {
             return Poll::Pending;
         }
         let poll = self.future.poll_unpin(context);
-        self.tasks.checkpoint();
+        let _ = self.tasks.checkpoint();
         poll
     }
 }
@@ -142,7 +149,7 @@ impl JoinSetTracer for ScopeTracer {
         Box::new(move || {
             let _live = live;
             let output = tasks.adopt(block);
-            tasks.checkpoint();
+            let _ = tasks.checkpoint();
             output
         })
     }

@@ -217,3 +217,35 @@ fn the_sessions_own_pool_still_bounds_its_queries_together() {
         Ok(())
     });
 }
+
+#[test]
+fn a_scan_that_neither_yields_nor_asks_the_pool_is_stopped_at_its_next_batch() {
+    alone(async {
+        let session = SessionContext::new_with_config(data::config().with_target_partitions(1));
+        let query = limited(&session, 2 * MIB)?;
+        // The rows are 6 MiB, in fewer batches than a task goes through before it yields.
+        let (rows, growth) = meter::growth(rows(&query, "select * from range(800000)")).await;
+        assert_exhausted(rows, "root/query is over its limit");
+        assert!(growth < 2 * MIB + MIB / 4, "{growth}");
+        Ok(())
+    });
+}
+
+#[test]
+fn checkpoints_leave_plans_with_shared_state_right() {
+    alone(async {
+        let session = session().await?;
+        for sql in [
+            "with recursive t(n) as (select 1 union all select n + 1 from t where n < 9) select * from t",
+            "select o_orderkey from orders order by o_totalprice desc limit 3",
+            "select count(*) from nation where n_nationkey > (select max(r_regionkey) from region)",
+        ] {
+            assert_right(&session, sql, &rows(&limited(&session, 64 * MIB)?, sql).await?).await?;
+        }
+        // A join still hands its filter to the scan.
+        let sql = "explain analyze select 1 from nation join supplier on n_nationkey = s_nationkey";
+        let plan = queries::lines(&rows(&limited(&session, 64 * MIB)?, sql).await?)?.concat();
+        assert!(plan.contains("DynamicFilter [ s_nationkey"), "{plan}");
+        Ok(())
+    });
+}

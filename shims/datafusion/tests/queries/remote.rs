@@ -5,21 +5,22 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::object_store::local::LocalFileSystem;
 use datafusion::object_store::path::Path;
 use datafusion::object_store::{self as store, *};
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use heapledger::{KIB, MIB};
 
 use crate::{FOLDER, SessionContext, alone, assert_charged, assert_exhausted, data, limited, rows};
 
-/// Serves the TPC-H files, each body in one piece, which `object_store` would pass on uncopied.
+/// Serves the TPC-H files.
 #[derive(Debug)]
 struct Remote {
-    files: LocalFileSystem,
+    files: Arc<LocalFileSystem>,
+    /// The size in which a body arrives. `object_store` passes a lone piece on uncopied.
+    piece: usize,
     requests: AtomicUsize,
     bytes_sent: Arc<AtomicUsize>,
 }
@@ -28,12 +29,14 @@ struct Remote {
 impl ObjectStore for Remote {
     async fn get_opts(&self, location: &Path, options: GetOptions) -> store::Result<GetResult> {
         self.requests.fetch_add(1, Relaxed);
-        let mut head = self.files.get_opts(location, options.clone()).await?;
-        let (body, sent) = (self.files.get_opts(location, options).await?, self.bytes_sent.clone());
-        let body = stream::once(async move {
-            let bytes: Bytes = tokio::spawn(body.bytes()).await.unwrap()?;
-            sent.fetch_add(bytes.len(), Relaxed);
-            Ok(bytes)
+        let mut head = self.files.get_opts(location, options).await?;
+        let (files, sent) = (self.files.clone(), self.bytes_sent.clone());
+        let (location, piece, end) = (location.clone(), self.piece, head.range.end);
+        let body = stream::iter(head.range.clone().step_by(piece)).then(move |start| {
+            let (files, location) = (files.clone(), location.clone());
+            let range = start..end.min(start + piece as u64);
+            sent.fetch_add((range.end - range.start) as usize, Relaxed);
+            tokio::spawn(async move { files.get_range(&location, range).await }).map(Result::unwrap)
         });
         head.payload = GetResultPayload::Stream(body.boxed());
         Ok(head)
@@ -77,9 +80,9 @@ impl fmt::Display for Remote {
     }
 }
 
-async fn session() -> crate::Result<(SessionContext, Arc<Remote>)> {
-    let files = LocalFileSystem::new_with_prefix(&*FOLDER)?;
-    let remote = Arc::new(Remote { files, requests: 0.into(), bytes_sent: Arc::default() });
+async fn session(piece: usize) -> crate::Result<(SessionContext, Arc<Remote>)> {
+    let files = Arc::new(LocalFileSystem::new_with_prefix(&*FOLDER)?);
+    let remote = Arc::new(Remote { files, piece, requests: 0.into(), bytes_sent: Arc::default() });
     let session = SessionContext::new_with_config(data::config());
     session.register_object_store(ObjectStoreUrl::parse("mock://bucket")?.as_ref(), remote.clone());
     data::register(&session, "mock://bucket".as_ref()).await?;
@@ -89,7 +92,7 @@ async fn session() -> crate::Result<(SessionContext, Arc<Remote>)> {
 #[test]
 fn its_scans_are_charged_and_refused() {
     alone(async {
-        let (session, _) = session().await?;
+        let (session, _) = session(64 * KIB).await?;
         assert_charged(&session, &crate::queries::text(3)).await?;
         let query = limited(&session, MIB)?;
         assert_exhausted(rows(&query, "select * from lineitem").await, "root/query refused");
@@ -100,7 +103,7 @@ fn its_scans_are_charged_and_refused() {
 #[test]
 fn its_ranges_are_the_querys_and_are_refused_before_they_are_sent() {
     alone(async {
-        let (session, remote) = session().await?;
+        let (session, remote) = session(64 * MIB).await?;
         let query = limited(&session, MIB)?;
         let url = ObjectStoreUrl::parse("mock://bucket")?;
         let ours = query.context().runtime_env().object_store(url)?;
@@ -136,7 +139,7 @@ fn its_ranges_are_the_querys_and_are_refused_before_they_are_sent() {
 #[test]
 fn its_errors_are_its_own() {
     alone(async {
-        let (session, remote) = session().await?;
+        let (session, remote) = session(KIB).await?;
         let url = ObjectStoreUrl::parse("mock://bucket")?;
         let ours = limited(&session, MIB)?.context().runtime_env().object_store(url)?;
         let file = Path::from("nation/1.parquet");
