@@ -14,7 +14,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use futures::stream::try_unfold;
-use heapledger::{Builder, Tracker};
+use heapledger::{Builder, KIB, Tracker};
 
 use crate::error::{recover_refusal, to_datafusion};
 use crate::pool::HeapPool;
@@ -23,6 +23,10 @@ use crate::tasks::{self, Tasks};
 
 /// The sorts of all partitions together set aside at most one part in this many of the limit.
 const MERGE_SHARE: usize = 16;
+/// The runs that all partitions merge at once take about one part in this many of the limit.
+const RUNS_SHARE: usize = 2;
+/// What a run of narrow rows takes while it is merged: a read buffer and a few batches.
+const OPEN_RUN: usize = 512 * KIB;
 /// The footers that planning fetches at once take at most one part in this many of the limit.
 const FOOTER_SHARE: usize = 8;
 
@@ -86,8 +90,8 @@ impl QueryScope {
     /// Gives `runtime` a pool that answers from the tracker, and spill files that are read in its
     /// scope. The pool that `runtime` had still sees each reservation, and can refuse it.
     ///
-    /// It also lowers two settings of `config` whose defaults could alone fill a small limit:
-    /// `sort_spill_reservation_bytes` and `meta_fetch_concurrency`.
+    /// It also lowers three settings whose defaults could alone fill a small limit:
+    /// `sort_spill_reservation_bytes`, `max_spill_merge_fan_in` and `meta_fetch_concurrency`.
     ///
     /// # Errors
     /// Those of building a `DiskManager`.
@@ -95,8 +99,14 @@ impl QueryScope {
         let partitions = config.target_partitions().max(1);
         let inner = Arc::clone(&runtime.memory_pool);
         runtime.memory_pool = Arc::new(HeapPool::new(self.tracker().clone(), inner, partitions));
-        runtime.disk_manager = spill::read_in_scope(Arc::clone(&runtime.disk_manager))?;
-        let MemoryLimit::Finite(limit) = runtime.memory_pool.memory_limit() else { return Ok(()) };
+        let limit = match runtime.memory_pool.memory_limit() {
+            MemoryLimit::Finite(limit) => Some(limit),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => None,
+        };
+        // A merge opens runs until it is refused, and reserves nothing for their read buffers.
+        let fan_in = limit.map_or(0, |limit| (limit / RUNS_SHARE / partitions / OPEN_RUN).max(2));
+        runtime.disk_manager = spill::read_in_scope(Arc::clone(&runtime.disk_manager), fan_in)?;
+        let Some(limit) = limit else { return Ok(()) };
 
         let options = &mut config.options_mut().execution;
         // Each sort asks for 10 MiB by default, and fails without it, however few its rows are.

@@ -14,14 +14,16 @@ use futures::{StreamExt, TryStreamExt};
 
 use crate::read::{blocking, chunks};
 
-/// A manager whose files are made by `shared`, in its folders and within its quota.
-pub(crate) fn read_in_scope(shared: Arc<DiskManager>) -> Result<Arc<DiskManager>> {
+/// A manager whose files are made by `shared`, in its folders and within its quota. A merge
+/// opens at most `fan_in` of them, where 0 means any number.
+pub(crate) fn read_in_scope(shared: Arc<DiskManager>, fan_in: usize) -> Result<Arc<DiskManager>> {
     if !shared.tmp_files_enabled() {
         return Ok(shared);
     }
+    let bounds = [shared.max_spill_merge_fan_in(), fan_in].into_iter().filter(|files| *files > 0);
     DiskManager::builder()
         .with_max_temp_directory_size(shared.max_temp_directory_size())
-        .with_max_spill_merge_fan_in(shared.max_spill_merge_fan_in())
+        .with_max_spill_merge_fan_in(bounds.min().unwrap_or(0))
         .with_temp_file_factory(Arc::new(ScopedFiles(shared)))
         .build()
         .map(Arc::new)

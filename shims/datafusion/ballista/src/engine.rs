@@ -45,6 +45,12 @@ impl Engine {
     }
 }
 
+/// The most partitions that any node of `plan` has.
+fn most_partitions(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let own = plan.properties().output_partitioning().partition_count().max(1);
+    plan.children().into_iter().map(most_partitions).fold(own, usize::max)
+}
+
 impl ExecutionEngine for Engine {
     fn create_query_stage_exec(
         &self,
@@ -59,6 +65,7 @@ impl ExecutionEngine for Engine {
         let job = self.job(job_id.as_str())?;
         let scope =
             QueryScope::new(job.child(&format!("stage-{stage_id}-task-{task_id}")).query())?;
+        let partitions = plan.children().into_iter().map(most_partitions).max().unwrap_or(1);
         let inner = self.inner.create_query_stage_exec(
             job_id,
             stage_id,
@@ -68,6 +75,6 @@ impl ExecutionEngine for Engine {
             work_dir,
             config,
         )?;
-        Ok(Arc::new(Task { inner, scope, _job: job }))
+        Ok(Arc::new(Task { inner, scope, partitions, _job: job }))
     }
 }

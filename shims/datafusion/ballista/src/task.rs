@@ -30,13 +30,15 @@ const SERVING_BUFFER: usize = 8 * MIB;
 pub(crate) struct Task {
     pub(crate) inner: Arc<dyn QueryStageExecutor>,
     pub(crate) scope: QueryScope,
+    /// How many partitions it runs side by side, which is a few of the job's.
+    pub(crate) partitions: usize,
     pub(crate) _job: Arc<Tracker>,
 }
 
 impl Task {
     fn held(&self, context: &TaskContext) -> Result<TaskContext> {
         let mut runtime = RuntimeEnv::clone(&context.runtime_env());
-        let mut config = context.session_config().clone();
+        let mut config = context.session_config().clone().with_target_partitions(self.partitions);
         // Ballista tells of the task's share only through the size of the pool that it makes.
         if let MemoryLimit::Finite(share) = runtime.memory_pool.memory_limit() {
             self.scope.tracker().set_limit(Some(share));

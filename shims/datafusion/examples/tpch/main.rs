@@ -6,6 +6,8 @@
 mod data;
 mod meter;
 mod queries;
+#[cfg(feature = "datafusion-55")]
+mod zstd;
 
 use std::error::Error;
 use std::time::Duration;

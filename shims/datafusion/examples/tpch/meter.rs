@@ -13,8 +13,12 @@ static HEAP: Metered = Metered(Tracked::system());
 
 struct Metered(Tracked);
 
-fn add(bytes: usize) {
+pub fn add(bytes: usize) {
     PEAK.fetch_max(LIVE.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+}
+
+pub fn remove(bytes: usize) {
+    LIVE.fetch_sub(bytes, Relaxed);
 }
 
 // SAFETY: each method passes its arguments and its result on unchanged.
@@ -29,7 +33,7 @@ unsafe impl GlobalAlloc for Metered {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        LIVE.fetch_sub(layout.size(), Relaxed);
+        remove(layout.size());
         // SAFETY: the contracts are the same.
         unsafe { self.0.dealloc(block, layout) }
     }
@@ -38,7 +42,7 @@ unsafe impl GlobalAlloc for Metered {
         // SAFETY: the contracts are the same.
         let block = unsafe { self.0.realloc(block, layout, new_size) };
         if !block.is_null() {
-            LIVE.fetch_sub(layout.size(), Relaxed);
+            remove(layout.size());
             add(new_size);
         }
         block
