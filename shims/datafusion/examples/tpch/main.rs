@@ -1,7 +1,7 @@
 //! Runs the TPC-H queries under a memory limit, with DataFusion's pool and with heapledger's, and
 //! prints how far the heap really grew.
 //!
-//! `cargo run --release --example tpch -- SCALE LIMIT_MIB[,LIMIT_MIB...] [QUERY...]`
+//! `cargo run --example tpch -- SCALE LIMIT_MIB[,LIMIT_MIB...] [QUERY...]`
 
 mod data;
 mod meter;
@@ -10,7 +10,7 @@ mod queries;
 mod zstd;
 
 use std::error::Error;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::error::{DataFusionError, Result};
@@ -28,6 +28,7 @@ const USAGE: &str =
 struct Column {
     ratios: Vec<f64>,
     answered: usize,
+    time: Duration,
     /// The queries that failed although their peak without a limit was within this one.
     failed_within: Vec<usize>,
 }
@@ -41,12 +42,15 @@ struct Free {
 
 impl Column {
     /// Records a run and returns its cell. Wrong rows, or any failure but for memory, are errors.
-    fn add(
+    async fn add(
         &mut self,
-        (rows, peak): (Result<Vec<RecordBatch>>, usize),
+        run: impl Future<Output = Result<Vec<RecordBatch>>>,
         free: &Free,
         limit: usize,
     ) -> Result<String> {
+        let started = Instant::now();
+        let (rows, peak) = meter::growth(run).await;
+        self.time += started.elapsed();
         let ratio = peak as f64 / limit as f64;
         self.ratios.push(ratio);
         match rows {
@@ -72,8 +76,9 @@ impl Column {
         let median = (self.ratios[(count - 1) / 2] + self.ratios[count / 2]) / 2.0;
         let worst = self.ratios[count - 1];
         format!(
-            "median {median:.2}, worst {worst:.2}, {} of {count} answered, failed though they fit: {:?}",
-            self.answered, self.failed_within
+            "median {median:.2}, worst {worst:.2}, {} of {count} answered in {:.2?}, \
+             failed though they fit: {:?}",
+            self.answered, self.time, self.failed_within
         )
     }
 }
@@ -148,11 +153,11 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
         for (limit, limited, stock, ours) in &mut columns {
             forget_footers(limited);
-            let stock = stock.add(meter::growth(untracked(limited, &sql)).await, &free, *limit)?;
+            let stock = stock.add(untracked(limited, &sql), &free, *limit).await?;
             forget_footers(&session);
             let held = root.child("held").limit(*limit);
-            let (run, peak) = meter::growth(tracked(&session, held, &sql)).await;
-            line += &format!(" {stock} | {} |", ours.add((run?.0, peak), &free, *limit)?);
+            let run = async { tracked(&session, held, &sql).await?.0 };
+            line += &format!(" {stock} | {} |", ours.add(run, &free, *limit).await?);
         }
         println!("{line}");
     }
