@@ -249,3 +249,22 @@ fn checkpoints_leave_plans_with_shared_state_right() {
         Ok(())
     });
 }
+
+#[test]
+fn queries_that_fit_are_answered_and_one_that_does_not_stays_near_its_limit() {
+    alone(async {
+        let session = session().await?;
+        for sql in [5, 18].map(queries::text) {
+            let (free, need) = meter::growth(queries::collect(&session, &sql)).await;
+            // What a query needs varies with how its partitions interleave.
+            let held = rows(&limited(&session, 2 * need)?, &sql).await?;
+            assert_eq!(queries::lines(&held)?, queries::lines(&free?)?);
+        }
+        let query = limited(&session, 24 * MIB)?;
+        let sql = "select array_agg(l_extendedprice + value) from lineitem, range(50)";
+        let (refused, growth) = meter::growth(rows(&query, sql)).await;
+        assert_exhausted(refused, "root/query");
+        assert!(growth as f64 <= 1.2 * (24 * MIB) as f64, "{growth}");
+        Ok(())
+    });
+}
