@@ -261,7 +261,7 @@ fn queries_that_fit_are_answered_and_one_that_does_not_stays_near_its_limit() {
             assert_eq!(queries::lines(&held)?, queries::lines(&free?)?);
         }
         let query = limited(&session, 24 * MIB)?;
-        let sql = "select array_agg(l_extendedprice + value) from lineitem, range(50)";
+        let sql = "select * from lineitem";
         let (refused, growth) = meter::growth(rows(&query, sql)).await;
         assert_exhausted(refused, "root/query");
         assert!(growth as f64 <= 1.2 * (24 * MIB) as f64, "{growth}");
