@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod early_boot;
 mod offline;
+mod overruns;
 mod own_allocator;
 mod page_frames;
 mod processes;
@@ -21,13 +22,14 @@ use kernel::{println, scheduler};
 /// What a block counts for beyond its size, with up to 256 trackers.
 const TAG: usize = 1;
 
-const CHECKS: [(&str, fn()); 7] = [
+const CHECKS: [(&str, fn()); 8] = [
     ("harts allocate before they know their ids", early_boot::check),
     ("a handler takes nothing from the task that it interrupts", timer::check),
     ("harts that race for frames get exactly the limit", page_frames::check_limit),
     ("the heap's frames are not counted twice", page_frames::check_heap_growth),
     ("an allocator of the kernel's own uses raw charges", own_allocator::check),
     ("hogs are stopped while other processes swap blocks and finish", processes::check),
+    ("tasks that never check are held to their limits", overruns::check),
     ("a hart is drained, and comes back", offline::check),
 ];
 

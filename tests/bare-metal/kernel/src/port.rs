@@ -4,6 +4,8 @@ use core::arch::asm;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use heapledger_core::{Batched, Context, Ledger, Plain, Platform, Tracked};
+#[cfg(feature = "intercept")]
+use heapledger_core::{Overrun, Remedy};
 
 use crate::heap::Heap;
 use crate::machine::{HARTS, without_interrupts};
@@ -28,7 +30,17 @@ unsafe impl Platform for Kernel {
     fn interrupt_level(&self) -> u8 {
         this_hart().map_or(0, |hart| hart.nesting.load(Relaxed))
     }
+
+    #[cfg(feature = "intercept")]
+    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
+        ON_OVERRUN.with(|policy| *policy)(overrun)
+    }
 }
+
+/// What the kernel does about a forced request that does not fit.
+#[cfg(feature = "intercept")]
+pub static ON_OVERRUN: crate::machine::Lock<fn(&Overrun<'_>) -> Remedy> =
+    crate::machine::Lock::new(|_| Remedy::Force);
 
 /// Room for 32 trackers, and a batch for each hart.
 type Storage = Batched<32, HARTS, HARTS>;
