@@ -261,7 +261,8 @@ impl From<Error> for std::io::Error {
         use std::io::ErrorKind;
 
         let kind = match error {
-            Error::TimedOut { .. } => ErrorKind::TimedOut,
+            Error::TimedOut { .. } | Error::DeadlinePassed => ErrorKind::TimedOut,
+            Error::OverflowNotEnabled => ErrorKind::Unsupported,
             Error::TooDeep | Error::NameTooLong { .. } => ErrorKind::InvalidInput,
             Error::Cancelled { limit_depth: None, .. } => ErrorKind::Other,
             _ => ErrorKind::OutOfMemory,

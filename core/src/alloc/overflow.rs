@@ -75,22 +75,16 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 
     fn count_on_disk(&self, tag: DiskTag, bytes: isize) {
-        for node in self.tree().path(tag.id) {
-            let Some(state) = node.interception() else { continue };
-            state.on_disk.fetch_add(bytes as usize, Relaxed);
-            if node.depth == tag.full_depth {
-                state.add_excess(bytes);
-            }
-        }
+        self.tree().count_on_disk(tag.id, tag.full_depth, bytes);
     }
 
     /// Has the next checkpoint fail, of the work whose refused request has just gone to disk.
     pub(super) fn mark_overflowed(&self, tag: DiskTag, refusal: Refusal) {
         let [work, full] = [tag.id, refusal.id].map(|id| self.tree().node_of(id).interception());
         if let Some((work, full)) = work.zip(full) {
-            // A block that has moved to disk is in both the old usage and the excess.
-            let used: usize = self.tree().node_of(refusal.id).usage_with(0);
+            // The usage lags, and another thread may have freed the excess, so this is the least.
             let least: usize = reported(refusal.used).saturating_add(reported(refusal.requested));
+            let used: usize = self.tree().node_of(refusal.id).usage_with(0);
             full.wanted.store(used.saturating_add(full.excess()).max(least), Relaxed);
             work.mark(tag.full_depth);
         }

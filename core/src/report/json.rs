@@ -12,12 +12,13 @@ const VERSION: u32 = 1;
 /// The top tracker's fields, with the format's `version` and the whole's figures in front.
 impl Serialize for Snapshot {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut object = serializer.serialize_struct("Snapshot", 5 + TRACKER_FIELDS)?;
+        let mut object = serializer.serialize_struct("Snapshot", 6 + TRACKER_FIELDS)?;
         object.serialize_field("version", &VERSION)?;
         object.serialize_field("deferred", &self.deferred)?;
         object.serialize_field("resident", &self.resident)?;
         object.serialize_field("overhead", &self.overhead)?;
         object.serialize_field("cached", &self.cached)?;
+        object.serialize_field("held_threads", &self.held_threads)?;
         tracker_fields(self, &mut object)?;
         object.end()
     }
@@ -67,11 +68,12 @@ fn name_of(cause: Cause) -> &'static str {
     }
 }
 
-const TRACKER_FIELDS: usize = 11;
+const TRACKER_FIELDS: usize = 12;
 
 fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
     object.serialize_field("name", &tracker.name)?;
     object.serialize_field("used", &tracker.used)?;
+    object.serialize_field("on_disk", &tracker.on_disk)?;
     object.serialize_field("peak", &tracker.peak)?;
     object.serialize_field("limit", &tracker.limit)?;
     object.serialize_field("refusals", &tracker.refusals)?;

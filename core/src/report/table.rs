@@ -42,6 +42,9 @@ impl Display for Snapshot {
         if trackers > 0 {
             write!(f, "\ndropped trackers that own bytes: {trackers}, with {}", Bytes(bytes))?;
         }
+        if self.held_threads > 0 {
+            write!(f, "\nthreads held at a request that does not fit: {}", self.held_threads)?;
+        }
         if let Some(deferred) = self.deferred.filter(|&bytes| bytes != 0) {
             let sign = if deferred < 0 { '-' } else { '+' };
             let bytes = Bytes(deferred.unsigned_abs());
@@ -175,6 +178,9 @@ impl Table<'_, '_> {
             [&Bytes(tracker.used), &Bytes(tracker.peak), limit, &share, &tracker.refusals],
             &format_args!("{lead}{}", Line::Child(tracker)),
         )?;
+        if tracker.on_disk > 0 {
+            write!(self.f, " (and {} on disk)", Bytes(tracker.on_disk))?;
+        }
 
         let mut lines = tracker.lines(self.listed).peekable();
         while let Some(line) = lines.next() {

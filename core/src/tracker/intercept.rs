@@ -115,7 +115,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// on disk while a limit on its path has no room for those that it sent there.
     pub(super) fn check_overflow(&self) -> Result<(), Error> {
         let Some(own) = self.node().node.interception() else { return Ok(()) };
-        let (mark, has_disk) = (own.take_mark(), own.on_disk.load(Relaxed) > 0);
+        let (mark, has_disk) = (own.take_mark(), self.on_disk() > 0);
         for node in self.tree().path(self.id) {
             let Some(state): Option<&Interception> = node.interception() else { continue };
             let (excess, limit) = (state.excess(), reported(node.limit()));

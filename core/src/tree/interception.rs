@@ -2,7 +2,8 @@
 
 #![cfg_attr(not(feature = "intercept"), allow(dead_code))]
 
-use super::{Extras, Node, Tables};
+use super::{Extras, Node, Tables, Tree};
+use crate::platform::Platform;
 use crate::sync::{Acquire, AtomicU32, AtomicUsize, AtomicWord, Relaxed, Release, impl_empty};
 
 /// What a tracker has asked for, for itself and its descendants. Each includes the one before.
@@ -29,7 +30,7 @@ pub struct Interception {
     /// shares the word, so that a checkpoint tests both with one load.
     excess: AtomicUsize,
     /// The bytes on disk of this tracker and its descendants.
-    pub on_disk: AtomicUsize,
+    on_disk: AtomicUsize,
     /// Its usage and its excess together, when that last grew.
     pub wanted: AtomicWord,
 }
@@ -44,10 +45,6 @@ impl Interception {
 
     pub fn excess(&self) -> usize {
         self.excess.load(Relaxed) & !UNREPORTED
-    }
-
-    pub fn add_excess(&self, bytes: isize) {
-        self.excess.fetch_add(bytes as usize, Relaxed);
     }
 
     /// Has the tracker's next checkpoint fail, for the limit at `full_depth`.
@@ -88,5 +85,20 @@ impl<S: Tables> Node<S> {
 
     pub fn on_disk(&self) -> usize {
         self.interception().map_or(0, |it| it.on_disk.load(Relaxed))
+    }
+}
+
+impl<P: Platform, S: Tables> Tree<P, S> {
+    /// Adds `bytes`, which may be negative, to what the tracker `id` has on disk because its
+    /// ancestor at `full_depth`, or it itself, had no room.
+    pub fn count_on_disk(&self, id: u32, full_depth: u32, bytes: isize) {
+        for node in self.path(id) {
+            let Some(state): Option<&Interception> = node.node.interception() else { continue };
+            state.on_disk.fetch_add(bytes as usize, Relaxed);
+            if node.depth == full_depth {
+                let before: usize = state.excess.fetch_add(bytes as usize, Relaxed) & !UNREPORTED;
+                self.count_events(node.slot, |totals| &totals.overruns, (before == 0).into());
+            }
+        }
     }
 }

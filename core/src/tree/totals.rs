@@ -14,7 +14,8 @@ pub struct Totals {
     pub refusals: usize,
     /// How often a tracker was cancelled, or stopped for a shortage. Finishing one does not count.
     pub cancellations: usize,
-    /// How often a checkpoint found that a tracker had gone over its limit.
+    /// How often a checkpoint found that a tracker had gone over its limit, or a tracker began to
+    /// overflow.
     pub overruns: usize,
     /// Checkpoints that failed with [`OverLimit`](crate::Error::OverLimit), for a limit in here.
     pub failed_checkpoints: usize,

@@ -58,7 +58,7 @@ impl<T> Checked<T> {
 
     #[inline]
     fn after_checkpoint(&mut self) -> io::Result<&mut T> {
-        crate::checkpoint().map_err(|error| io::Error::new(io::ErrorKind::OutOfMemory, error))?;
+        crate::checkpoint()?;
         Ok(&mut self.inner)
     }
 }

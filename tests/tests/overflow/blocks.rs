@@ -13,7 +13,7 @@ fn work_within_its_limit_never_touches_the_disk() {
     let query = query(4 * MIB);
     let _held = query.scope(|| filled(4 * MIB));
     assert_eq!((query.used_exact(), query.on_disk(), overflow::file_size()), (4 * MIB, 0, 0));
-    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+    assert_eq!(query.checkpoint(), Ok(()));
 }
 
 #[test]
@@ -32,9 +32,9 @@ fn bytes_on_disk_are_shown_apart_and_count_against_no_ancestor() {
     let _held = query.scope(|| filled(8 * MIB));
     assert_eq!((tenant.used_exact(), tenant.peak()), (0, 0));
     assert_eq!((query.on_disk(), tenant.on_disk()), (8 * MIB, 8 * MIB));
-    assert_eq!(tenant.scope(heapledger::checkpoint), Ok(()));
+    assert_eq!(tenant.checkpoint(), Ok(()));
     assert_eq!(
-        query.scope(heapledger::checkpoint).unwrap_err().to_string(),
+        query.checkpoint().unwrap_err().to_string(),
         "root/tenant/query is over its limit: it holds 8 MiB and its limit is 1 MiB"
     );
 }
@@ -44,16 +44,13 @@ fn checkpoints_fail_while_the_excess_is_held_and_at_least_once() {
     let _turn = turn();
     let query = query(MIB);
     let held = query.scope(|| filled(2 * MIB));
-    assert!(
-        query.scope(heapledger::checkpoint).is_err()
-            && query.scope(heapledger::checkpoint).is_err()
-    );
+    assert!(query.checkpoint().is_err() && query.checkpoint().is_err());
     drop(held);
-    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+    assert_eq!(query.checkpoint(), Ok(()));
 
     drop(query.scope(|| filled(2 * MIB)));
-    assert!(matches!(query.scope(heapledger::checkpoint), Err(Error::OverLimit { .. })));
-    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+    assert!(matches!(query.checkpoint(), Err(Error::OverLimit { .. })));
+    assert_eq!(query.checkpoint(), Ok(()));
 }
 
 #[test]
@@ -61,9 +58,9 @@ fn a_small_block_left_on_disk_does_not_stop_the_tracker_for_good() {
     let _turn = turn();
     let query = heapledger::root().child("query").limit(MIB).cap(0).overflow().build().unwrap();
     let (full, survivor) = query.scope(|| (filled(MIB), filled(100)));
-    assert!(query.on_disk() >= 100 && query.scope(heapledger::checkpoint).is_err());
+    assert!(query.on_disk() >= 100 && query.checkpoint().is_err());
     drop(full);
-    assert_eq!((query.scope(heapledger::checkpoint), survivor), (Ok(()), filled(100)));
+    assert_eq!((query.checkpoint(), survivor), (Ok(()), filled(100)));
 }
 
 #[test]
@@ -72,7 +69,7 @@ fn a_request_that_can_take_an_error_is_refused_and_clean_up_is_forced() {
     let query = query(MIB);
     let refusal = query.scope(|| heapledger::try_reserve(&mut Vec::<u8>::new(), 2 * MIB));
     assert!(matches!(refusal, Err(Error::Refused { .. })));
-    assert_eq!(query.scope(heapledger::checkpoint), Ok(()));
+    assert_eq!(query.checkpoint(), Ok(()));
     let _held = query.scope(|| heapledger::without_refusals(|| filled(2 * MIB)));
     assert_eq!((query.used_exact(), query.on_disk()), (2 * MIB, 0));
 }
@@ -133,7 +130,7 @@ fn with_the_quota_spent_a_request_is_forced_and_the_thread_goes_on() {
     let query = query(MIB);
     let _held = query.scope(|| [filled(QUOTA), filled(2 * MIB), filled(100)]);
     assert_eq!((query.on_disk(), overflow::file_size()), (QUOTA, QUOTA));
-    assert!(query.used_exact() > 2 * MIB && query.scope(heapledger::checkpoint).is_err());
+    assert!(query.used_exact() > 2 * MIB && query.checkpoint().is_err());
 }
 
 #[test]
@@ -155,4 +152,19 @@ fn a_child_of_fork_cannot_reach_the_parents_blocks_and_has_a_file_of_its_own() {
         assert_eq!((query.used_exact(), overflow::file_size()), (0, 10 * MIB));
     });
     assert_eq!((status, blocks), (0, [filled(100), filled(2 * MIB)]));
+}
+
+#[test]
+fn a_future_that_overflows_fails_at_its_next_poll_or_strictly_at_its_last() {
+    let _turn = turn();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let overflow = || drop(filled(2 * MIB));
+    let yields = query(MIB).run(async {
+        overflow();
+        tokio::task::yield_now().await;
+    });
+    assert!(matches!(runtime.block_on(yields), Err(Error::OverLimit { .. })));
+    assert_eq!(runtime.block_on(query(MIB).run(async { overflow() })), Ok(()));
+    let strict = query(MIB).run_strict(async { overflow() });
+    assert_eq!(runtime.block_on(strict).unwrap_err().limit_depth(), Some(1));
 }

@@ -17,6 +17,13 @@ fn held_threads() -> usize {
     heapledger::root().snapshot().held_threads
 }
 
+/// Isolates a call that must fail, and waits until its result has been dropped.
+fn run_away<R: Send + 'static>(query: &Tracker, f: impl FnOnce() -> R + Send + 'static) {
+    let (finishing, finished) = mpsc::channel::<()>();
+    assert!(matches!(isolate(query, || (f(), finishing)).join(), Err(Error::Refused { .. })));
+    assert_eq!(finished.recv(), Err(RecvError));
+}
+
 fn block_on<F: Future>(future: F) -> F::Output {
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
@@ -70,7 +77,7 @@ fn a_panic_reaches_the_caller_and_the_pool_goes_on() {
             Some(&17)
         );
     }
-    assert!(isolate(&query, || (filled(2 * MIB), PanicsOnDrop)).join().is_err());
+    run_away(&query, || (filled(2 * MIB), PanicsOnDrop));
     assert_eq!(isolate(&plain(MIB), || 1).join(), Ok(1));
 }
 
@@ -105,13 +112,7 @@ fn a_runaway_never_keeps_a_mutex_that_it_takes_for_each_item() {
     let log = Arc::new(Mutex::new(Vec::new()));
     for _ in 0..100 {
         let (query, its_log) = (query(64 * KIB), log.clone());
-        let (finishing, finished) = mpsc::channel::<()>();
-        let call = isolate(&query, move || {
-            let _finishing = finishing;
-            (0..1000).for_each(|_| its_log.lock().unwrap().push(filled(200)));
-        });
-        assert!(matches!(call.join(), Err(Error::Refused { .. })));
-        assert_eq!(finished.recv(), Err(RecvError));
+        run_away(&query, move || (0..1000).for_each(|_| its_log.lock().unwrap().push(filled(200))));
         assert_eq!(std::mem::take(&mut *log.try_lock().unwrap()).len(), 1000);
         assert_eq!(held_threads(), 0);
     }
@@ -122,7 +123,7 @@ fn a_runaway_never_keeps_a_mutex_that_it_takes_for_each_item() {
 fn a_tracker_serves_its_next_call_once_a_runaway_has_ended() {
     let _turn = turn();
     let query = query(MIB);
-    assert!(isolate(&query, || filled(2 * MIB)).join().is_err());
+    run_away(&query, || filled(2 * MIB));
     eventually(|| isolate(&query, || 1).join() == Ok(1));
 }
 
@@ -131,6 +132,7 @@ fn with_the_quota_spent_a_thread_is_held_until_there_is_disk() {
     let _turn = turn();
     let (hog, query) = (query(MIB), query(MIB));
     let all = hog.scope(|| filled(QUOTA));
+    assert_eq!(hog.on_disk(), QUOTA);
     assert!(isolate(&query, || filled(2 * MIB)).join().is_err());
     eventually(|| held_threads() == 1);
     assert_eq!((query.used_exact(), query.on_disk()), (0, 0));

@@ -5,6 +5,7 @@
 mod blocks;
 mod enabling;
 mod isolated;
+mod reports;
 mod runaways;
 mod tenants;
 

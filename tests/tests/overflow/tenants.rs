@@ -17,8 +17,8 @@ fn a_runaway_without_a_limit_of_its_own_is_held_to_its_tenants() {
     let _held: Vec<_> = runaway.scope(|| (0..5000).map(|_| filled(8 * KIB)).collect());
     assert!(tenant.used_exact() <= 18 * MIB && runaway.on_disk() > 20 * MIB);
     let _little = small.scope(|| filled(512 * KIB));
-    assert_eq!((small.on_disk(), small.scope(heapledger::checkpoint)), (0, Ok(())));
-    assert!(runaway.scope(heapledger::checkpoint).is_err());
+    assert_eq!((small.on_disk(), small.checkpoint()), (0, Ok(())));
+    assert!(runaway.checkpoint().is_err());
 }
 
 #[test]
@@ -27,8 +27,8 @@ fn one_huge_request_stops_its_own_work_and_no_other() {
     let (tenant, [runaway, large]) = tenant_with(16 * MIB);
     let _large = large.scope(|| filled(12 * MIB));
     let _huge = runaway.scope(|| filled(32 * MIB));
-    assert_eq!((tenant.used_exact(), large.scope(heapledger::checkpoint)), (12 * MIB, Ok(())));
-    let error = runaway.scope(heapledger::checkpoint).unwrap_err().to_string();
+    assert_eq!((tenant.used_exact(), large.checkpoint()), (12 * MIB, Ok(())));
+    let error = runaway.checkpoint().unwrap_err().to_string();
     assert_eq!(error, "root/tenant is over its limit: it holds 44 MiB and its limit is 16 MiB");
 }
 
@@ -38,8 +38,8 @@ fn the_request_that_tips_a_tenant_over_is_not_blamed() {
     let (_, [hog, innocent]) = tenant_with(16 * MIB);
     let _most = hog.scope(|| filled(14 * MIB));
     let _rest = innocent.scope(|| filled(2 * MIB + 512 * KIB));
-    assert_eq!((innocent.on_disk(), innocent.scope(heapledger::checkpoint)), (0, Ok(())));
-    assert!(hog.scope(heapledger::checkpoint).is_err());
+    assert_eq!((innocent.on_disk(), innocent.checkpoint()), (0, Ok(())));
+    assert!(hog.checkpoint().is_err());
 }
 
 #[test]

@@ -111,10 +111,11 @@ fn json_has_the_documented_fields() {
     let expected = json!({
         "version": 1, "deferred": 0, "resident": null, "name": "root", "used": 12, "peak": 12,
         "limit": null, "refusals": 0, "dropped": false, "totals": totals,
-        "overhead": ledger.overhead(), "cached": 0,
+        "overhead": ledger.overhead(), "cached": 0, "held_threads": 0, "on_disk": 0,
         "cancelled": null, "unnamed": 0, "unnamed_bytes": 0,
         "children": [{
             "name": "a\"\n", "used": 12, "peak": 12, "limit": 10, "refusals": 1, "dropped": false,
+            "on_disk": 0,
             "totals": totals, "cancelled": null, "unnamed": 0, "unnamed_bytes": 0, "children": [],
         }],
     });

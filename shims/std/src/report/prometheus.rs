@@ -46,6 +46,7 @@ impl Collector {
 struct Series {
     used: usize,
     own: usize,
+    on_disk: usize,
     peak: usize,
     limit: Option<usize>,
     /// The events of each of those trackers, by its serial number.
@@ -74,11 +75,13 @@ impl Series {
 type Metric = (&'static str, &'static str, MetricType, fn(&Series) -> Option<usize>);
 
 #[rustfmt::skip]
-const METRICS: [Metric; 9] = [
+const METRICS: [Metric; 10] = [
     ("heapledger_used_bytes", "What the tracker and its descendants hold.",
         Gauge, |it| Some(it.used)),
     ("heapledger_own_bytes", "What the tracker itself holds. The root's are in no scope.",
         Gauge, |it| Some(it.own)),
+    ("heapledger_on_disk_bytes", "What the tracker and its descendants have overflowed to disk.",
+        Gauge, |it| Some(it.on_disk)),
     ("heapledger_peak_bytes", "The most that the tracker and its descendants ever held.",
         Gauge, |it| Some(it.peak)),
     ("heapledger_limit_bytes", "The tracker's own limit.",
@@ -134,6 +137,8 @@ impl prometheus_client::collector::Collector for Collector {
         gauge("heapledger_overhead_bytes", "The memory that the ledger itself takes.", overhead)?;
         let cached = root.cached.map(|bytes| bytes as i64);
         gauge("heapledger_cached_bytes", "The most that threads keep of freed blocks.", cached)?;
+        let held = Some(root.held_threads as i64);
+        gauge("heapledger_held_threads", "Threads held at a request that does not fit.", held)?;
         let resident = root.resident.map(|bytes| bytes as i64);
         gauge("heapledger_resident_bytes", "The process's resident memory.", resident)
     }
@@ -143,16 +148,25 @@ fn gather(tracker: &Snapshot, path: String, all: &mut BTreeMap<String, Series>) 
     for child in &tracker.children {
         gather(child, format!("{path}/{}", Segment(&child.name)), all);
     }
-    let Snapshot { used, peak, limit, totals, serial, .. } = *tracker;
+    let Snapshot { used, on_disk, peak, limit, totals, serial, .. } = *tracker;
     match all.entry(path) {
         Entry::Vacant(entry) => {
             let (events, past_events) = (BTreeMap::from([(serial, totals)]), Totals::default());
-            entry.insert(Series { used, own: tracker.own(), peak, limit, events, past_events });
+            entry.insert(Series {
+                used,
+                own: tracker.own(),
+                on_disk,
+                peak,
+                limit,
+                events,
+                past_events,
+            });
         }
         Entry::Occupied(entry) => {
             let series = entry.into_mut();
             series.used = series.used.saturating_add(used);
             series.own = series.own.saturating_add(tracker.own());
+            series.on_disk = series.on_disk.saturating_add(on_disk);
             series.peak = series.peak.max(peak).max(series.used);
             series.limit = series.limit.zip(limit).map(|(one, other)| one.saturating_add(other));
             series.events.insert(serial, totals);
