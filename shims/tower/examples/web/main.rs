@@ -47,7 +47,7 @@ async fn main() -> Result<ExitCode, Failure> {
     };
     let ordinary = try_join_all((HOSTILE..TENANTS).map(|n| traffic::ordinary(client(n), &stop)));
     let ((json, gzip, slow, filler), ordinary) = tokio::try_join!(hostile, ordinary)?;
-    println!("{}", heapledger::root().snapshot());
+    println!("{:.25}", heapledger::root().snapshot_to_depth(1));
 
     let ordinary: Tally = sum(ordinary);
     check(ordinary.keys().eq(&[200]), format!("ordinary clients, by status: {ordinary:?}"));
