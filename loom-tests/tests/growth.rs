@@ -113,7 +113,8 @@ fn a_threshold_lets_one_small_block_past_a_recall_and_no_more() {
             drop(ledger.swap_scope(query.clone().into()));
             Block::new(ledger, 10)
         });
-        let racer = owner.spawn(|| [(); 2].map(|()| ManuallyDrop::new(Block::new(ledger, 20))));
+        let racer =
+            owner.spawn(move || [(); 2].map(|()| ManuallyDrop::new(Block::new(ledger, 20))));
         let rest = query.try_charge(LIMIT - 10);
         let (blocks, _owner) = racer.join();
         let granted: Vec<_> = blocks.into_iter().filter(|block| !block.start.is_null()).collect();

@@ -10,7 +10,8 @@ use crate::tree::{OldBlock, Refusal};
 /// The backend's answer, which may be null, unless the ledger refused the request.
 pub type Answer = Result<*mut u8, Refusal>;
 
-/// Added to the owner of a block that a sampler has picked. No id reaches its top byte.
+/// Added to the owner of a block that a sampler has picked. No id reaches its top byte. The tag of a
+/// block on disk has this bit too, and so is looked for first.
 pub const MARK: u32 = 1 << 28;
 
 /// An allocator that charges a ledger. It says who pays for a block, and where the block's owner is

@@ -47,14 +47,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     pub(super) unsafe fn class_of_live(&self, layout: Layout) -> Layout {
         // SAFETY: the layout had a class then, and a backend's answers never change.
         unsafe {
-            if Self::LEAST_MAPPED != usize::MAX {
-                return self.class(layout.size(), layout.align()).unwrap_unchecked();
-            }
-            // The compiler would keep the checks of `class`, which firmware has no room for.
             let sized = |size| Layout::from_size_align_unchecked(size, layout.align());
-            sized(
-                self.backend.usable_size(sized(layout.size() + Self::TAG_BYTES)).unwrap_unchecked(),
-            )
+            let class = |size| sized(self.backend.usable_size(sized(size)).unwrap_unchecked());
+            // This is `Self::class` without its checks, which the compiler would keep.
+            if Self::LEAST_MAPPED == usize::MAX || layout.size() < Self::LEAST_MAPPED {
+                let tagged: Layout = class(layout.size() + Self::TAG_BYTES);
+                if !Self::is_mapped(tagged) {
+                    return tagged;
+                }
+            }
+            let mapped: Layout = class(layout.size().max(Self::LEAST_MAPPED));
+            core::hint::assert_unchecked(Self::is_mapped(mapped));
+            mapped
         }
     }
 

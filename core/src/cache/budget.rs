@@ -8,7 +8,7 @@ pub const MOST_FOR_A_THREAD: usize = 1 << 20;
 /// The most that the caches of all threads hold together, in bytes.
 pub const MOST_FOR_ALL: usize = 64 << 20;
 
-/// Reasons to keep nothing. Each is more room than any cache has.
+/// Flags in `least_room`. Each makes it more than any cache has, so that no free is cached.
 const UNDER_PRESSURE: isize = 1 << 29;
 const TURNED_OFF: isize = 1 << 30;
 
@@ -50,7 +50,7 @@ impl CacheBudget {
         }
     }
 
-    /// The same for good.
+    /// Has each thread's next free empty its cache, and no cache earn room ever again.
     pub fn turn_off(&self) {
         self.least_room.fetch_or(TURNED_OFF, Relaxed);
     }
@@ -70,13 +70,13 @@ impl CacheBudget {
     pub(super) fn grant(&self, has: usize, more: usize) -> bool {
         let add = |all: usize| {
             let left = MOST_FOR_ALL.saturating_sub(all);
-            (has + more <= MOST_FOR_A_THREAD.min(left / 8)).then_some(all + more)
+            (has + more <= MOST_FOR_A_THREAD.min(left / 8)).then(|| all + more)
         };
         self.least_room() == 0 && self.granted.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 
     pub(super) fn take_back(&self, bytes: usize) {
-        self.granted.fetch_sub(bytes, Relaxed);
+        _ = self.granted.fetch_update(Relaxed, Relaxed, |all| Some(all.saturating_sub(bytes)));
     }
 }
 

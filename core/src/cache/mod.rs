@@ -7,9 +7,9 @@
 //! - **C1.** A thread's cache holds at most [`MOST_FOR_A_THREAD`], and all of them together at most
 //!   [`MOST_FOR_ALL`]. Each block counts as its size plus 64 bytes.
 //! - **C2.** Room starts at 0 and is earned by misses, so a thread that only frees keeps nothing.
-//! - **C3.** A run of frees that do not fit empties the cache. The thread is shedding memory, and
+//! - **C3.** Every 1,024 frees that do not fit empty the cache. The thread may be shedding memory, and
 //!   scattered blocks would keep the backend's slabs from being given back.
-//! - **C4.** Under pressure, a thread's next free empties its cache.
+//! - **C4.** Under pressure, a thread's next free of a cached class empties that cache.
 
 mod budget;
 mod page_classes;
@@ -32,11 +32,12 @@ const STEP: usize = 8;
 /// A backend with a cache for each thread. A type that implements this is a [`Backend`].
 ///
 /// # Safety
-/// - [`with_cache`](Self::with_cache) gives each thread a cache that serves no other type.
-/// - The source does not [keep owners](Backend::KEEPS_OWNERS).
+/// - [`with_cache`](Self::with_cache) gives each thread a cache that serves no other type, and that
+///   no interrupt or signal handler reaches while the thread is using it.
+/// - [`source`](Self::source) is always the same backend, and does not [keep owners](Backend::KEEPS_OWNERS).
 /// - For a layout that [`is_cached`](Self::is_cached), the size is one of the
-///   [`CLASSES`](Self::CLASSES), and every block of that class suits the layout and can be freed
-///   with the alignment of a pointer.
+///   [`CLASSES`](Self::CLASSES), and every block of that class suits the layout. It is aligned for a
+///   pointer, and can be freed with that alignment.
 pub unsafe trait Cached: 'static {
     /// The backend behind the cache.
     type Source: Backend + 'static;

@@ -48,6 +48,7 @@ impl<B: Backend, M: Pages> PageClasses<B, M> {
 // SAFETY: each method is the inner backend's, and a noted class is the one that its block has.
 unsafe impl<B: Backend, M: Pages> Backend for PageClasses<B, M> {
     const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
+    const HEADER_BYTES: usize = B::HEADER_BYTES;
 
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {

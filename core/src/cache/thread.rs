@@ -7,6 +7,7 @@ use core::ptr;
 use super::Cached;
 use crate::hint::{opaque, unlikely};
 use crate::platform::Backend;
+use crate::sync::compiler_fence;
 
 /// The most size classes that a cache has.
 pub const LISTS: usize = 48;
@@ -49,8 +50,8 @@ unsafe fn link(block: *mut u8, size: usize) -> *mut *mut u8 {
     unsafe { block.add(size - size_of::<*mut u8>()).cast() }
 }
 
-/// The room that a block takes. Were the sum not hidden, the compiler would add its terms to the room
-/// one by one, and each allocation and free waits for that room in turn.
+/// The room that a block takes. Each allocation and free updates the room, so that update limits
+/// their speed. Hiding the sum from the compiler keeps it to one addition.
 #[inline(always)]
 fn cost(size: usize) -> isize {
     opaque(size + TOLL) as isize
@@ -123,7 +124,10 @@ impl ThreadCache {
                 return Self::overflow::<C>(block, size);
             }
             self.room.set(room);
-            link(block, size).write(self.lists[list].replace(block));
+            link(block, size).write(self.lists[list].get());
+            // A signal handler that leaves by `longjmp` must not find the block without its link.
+            compiler_fence();
+            self.lists[list].set(block);
         }
     }
 

@@ -97,10 +97,10 @@ unsafe impl Backend for Jemalloc {
 
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
+        if (LAST_SMALL..=LAST_IN_SLAB).contains(&layout.size()) && layout.align() <= 16 {
+            return Some(class_of(layout.size()));
+        }
         self.usable_size_inline(layout.size(), layout.align()).or_else(|| {
-            if (LAST_SMALL..=LAST_IN_SLAB).contains(&layout.size()) && layout.align() <= 16 {
-                return Some(class_of(layout.size()));
-            }
             // SAFETY: the size is not 0.
             let class = unsafe { nallocx(layout.size().max(1), MALLOCX_ALIGN(layout.align())) };
             (class != 0).then_some(class)

@@ -15,14 +15,22 @@ pub type Heap = Unsized<'static, CachedJemalloc, Ledger>;
 pub static HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) };
 
 /// The fast path of [`allocate`] with the least alignment, or null with nothing done.
+///
+/// It always clears a mark that `longjmp` has left, which the deeper slow path would take for live.
 #[inline(always)]
 pub fn allocate_cached(size: usize) -> *mut c_void {
-    if reentry::is_marked() || heapledger::is_in_backend() {
+    if reentry::is_nested() {
         return std::ptr::null_mut();
     }
     reentry::marked(
         #[inline(always)]
-        || HEAP.allocate_cached(size),
+        || {
+            if heapledger::is_in_backend() {
+                std::ptr::null_mut()
+            } else {
+                HEAP.allocate_cached(size)
+            }
+        },
     )
     .cast()
 }
@@ -60,7 +68,7 @@ pub unsafe fn release(block: *mut c_void) {
     let class: usize = SOURCE.class_at(block.cast());
     // SAFETY: a block with a class is live.
     unsafe {
-        let is_freed: bool = !reentry::is_marked()
+        let is_freed: bool = !reentry::is_nested()
             && reentry::marked(
                 #[inline(always)]
                 || HEAP.free_small(block.cast(), class),

@@ -18,12 +18,6 @@ pub fn is_nested() -> bool {
     with_malloc_frame(|frame| stack_pointer() < frame.get())
 }
 
-/// A quicker test, which is true too for a mark that `longjmp` has left behind.
-#[inline(always)]
-pub fn is_marked() -> bool {
-    with_malloc_frame(|frame| frame.get() != 0)
-}
-
 /// Runs `f`, which may take the heap's locks.
 #[inline(always)]
 pub fn marked<R>(f: impl FnOnce() -> R) -> R {

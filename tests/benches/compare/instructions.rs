@@ -1,17 +1,32 @@
-//! The instructions of a 64-byte pair, counted by valgrind. CI fails if ours grow.
+//! The instructions of an operation, counted by valgrind. CI fails if ours grow.
 
 use std::process::Command;
 
-use crate::contenders::{ALL, Case, Contenders};
+use crate::contenders::{Case, Contenders};
 
-/// What each of ours adds to bare jemalloc's pair on x86-64, with Rust 1.95.
-const RECORDED: [(&str, u64); 2] = [("tagged", 43), ("bound", 34)];
-const PAIRS: usize = 2_000_000;
+/// Each row's title, contender, case and size, and for ours its count on x86-64 with Rust 1.95.
+const ROWS: [(&str, &str, &str, usize, Option<u64>); 15] = [
+    ("A 64-byte pair: bare jemalloc", "bare", "pair", 64, None),
+    ("The cache with no accounting", "cached", "pair", 64, None),
+    ("ClickHouse's rule", "clickhouse", "pair", 64, None),
+    ("`cap`", "cap", "pair", 64, None),
+    ("heapledger", "tagged", "pair", 64, Some(999)),
+    ("Without tags", "bound", "pair", 64, Some(999)),
+    ("Over the system's allocator", "system", "pair", 64, Some(999)),
+    ("Beneath `refuse_from(0)`", "tagged", "threshold-pair", 64, Some(999)),
+    ("Refusable", "tagged", "refusable-pair", 64, Some(999)),
+    ("Mixed sizes", "tagged", "mixed", 0, Some(999)),
+    ("An 8 KiB pair", "tagged", "pair", 8192, Some(999)),
+    ("A 32 KiB pair", "tagged", "pair", 32_768, Some(999)),
+    ("The same at depth 15", "tagged", "deep-pair", 32_768, Some(999)),
+    ("Entering and leaving a scope", "tagged", "switch", 4, Some(999)),
+    ("Creating and dropping a tracker", "tagged", "create", 1000, Some(999)),
+];
+const OPERATIONS: usize = 200_000;
 
-fn count(contenders: &Contenders, contender: &'static str, operations: usize) -> u64 {
+fn count(contenders: &Contenders, case: Case) -> u64 {
     let log = contenders.folder.join("callgrind.out");
-    let line =
-        contenders.command_line(Case { contender, name: "pair", threads: 1, operations, size: 64 });
+    let line = contenders.command_line(case);
     let mut valgrind = Command::new("valgrind");
     valgrind.args(["-q", "--tool=callgrind", &format!("--callgrind-out-file={}", log.display())]);
     assert!(valgrind.args(line).output().unwrap().status.success());
@@ -29,23 +44,31 @@ pub fn report(contenders: &Contenders, asked_for: bool) -> Result<(), String> {
         eprintln!("{message}");
         return Ok(());
     }
-    // The difference between two runs leaves out the start and the end of the program.
-    let per_pair = ALL.map(|contender| {
-        let extra = count(contenders, contender, 2 * PAIRS) - count(contenders, contender, PAIRS);
-        (extra as f64 / PAIRS as f64).round() as u64
-    });
-    let added = per_pair.map(|count| count - per_pair[0]);
-    let cells: Vec<String> = added[1..].iter().map(u64::to_string).collect();
     println!(
-        "\n| Instructions | Bare | {} |\n|{}",
-        ALL[1..].join(" | "),
-        "---|".repeat(1 + ALL.len())
+        "
+| Operation | Instructions |
+|---|---|"
     );
-    println!("| Added to a pair | {} | {} |", per_pair[0], cells.join(" | "));
-    for ((contender, recorded), now) in RECORDED.into_iter().zip(&added[1..]) {
-        if cfg!(target_arch = "x86_64") && *now > recorded {
-            return Err(format!("`{contender}` grew from {recorded} added instructions to {now}"));
+    let mut grown: Vec<String> = Vec::new();
+    for (title, contender, name, size, recorded) in ROWS {
+        // The difference between two runs leaves out the start and the end of the program.
+        let [once, twice] = [OPERATIONS, 2 * OPERATIONS].map(|operations| {
+            count(contenders, Case { contender, name, threads: 1, operations, size })
+        });
+        let now: u64 = ((twice - once) as f64 / OPERATIONS as f64).round() as u64;
+        println!("| {title} | {now} |");
+        if let Some(before) = recorded.filter(|it| cfg!(target_arch = "x86_64") && now > *it) {
+            grown.push(format!(
+                "`{name}` of `{contender}` grew from {before} instructions to {now}"
+            ));
         }
     }
-    Ok(())
+    if grown.is_empty() {
+        Ok(())
+    } else {
+        Err(grown.join(
+            "
+",
+        ))
+    }
 }

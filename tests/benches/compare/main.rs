@@ -62,13 +62,18 @@ fn run() -> Result<(), String> {
     if wants("peers") {
         peers::report(&contenders, &options)?;
     }
-    let tables: [(&str, fn(&Contenders)); 4] = [
-        ("allocators", patterns::report_allocators),
-        ("patterns", patterns::report),
-        ("limits", limits::report),
-        ("scale", patterns::report_scale),
-    ];
-    tables.iter().filter(|(part, _)| wants(part)).for_each(|(_, report)| report(&contenders));
+    if wants("allocators") {
+        patterns::report_allocators(&contenders);
+    }
+    if wants("patterns") {
+        patterns::report(&contenders);
+    }
+    if wants("limits") {
+        limits::report(&contenders);
+    }
+    if wants("scale") {
+        patterns::report_scale(&contenders);
+    }
     if wants("sharing") {
         sharing::report();
     }
