@@ -45,8 +45,8 @@
 //!    fit above that truly does not, and is refused.
 //! 4. Between the two, the leases are recalled. *Held* is then the truth, and it decides.
 //!
-//! Only a forced charge can take *held* past a limit, or slip past a recall (one for each context,
-//! which its next checkpoint flushes). Checkpoints are there to stop its work.
+//! Only a forced charge can take *held* past a limit, or slip past a recall that it overlaps
+//! (its context's next checkpoint flushes it). Checkpoints are there to stop its work.
 //!
 //! # Reading the source
 //!

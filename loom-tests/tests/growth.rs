@@ -105,7 +105,7 @@ fn against_a_charge_for_the_same_room_it_is_refused_only_if_it_asks() {
 
 /// Beneath a threshold, a small block that fits its window is counted with no lock.
 #[test]
-fn a_threshold_lets_one_small_block_past_a_recall_and_no_more() {
+fn a_threshold_lets_only_blocks_that_overlap_a_recall_past_the_limit() {
     model::<Small>(|ledger| {
         let query = ledger.root().child("query").limit(LIMIT).refuse_from(0).build().unwrap();
         let owner = Thread::on(0);
@@ -116,9 +116,14 @@ fn a_threshold_lets_one_small_block_past_a_recall_and_no_more() {
         let racer =
             owner.spawn(move || [(); 2].map(|()| ManuallyDrop::new(Block::new(ledger, 20))));
         let rest = query.try_charge(LIMIT - 10);
-        let (blocks, _owner) = racer.join();
+        let (blocks, owner) = racer.join();
         let granted: Vec<_> = blocks.into_iter().filter(|block| !block.start.is_null()).collect();
-        assert!(if rest.is_ok() { granted.len() <= 1 } else { !granted.is_empty() });
+        assert!(rest.is_ok() || !granted.is_empty(), "both sides were refused");
+        let later = owner.run(|| ManuallyDrop::new(Block::new(ledger, 20)));
+        assert_eq!(later.start.is_null(), rest.is_ok());
+        if rest.is_err() {
+            drop(ManuallyDrop::into_inner(later));
+        }
         assert_eq!(query.used_exact(), 20 * granted.len() + if rest.is_ok() { LIMIT } else { 10 });
         granted.into_iter().for_each(|block| drop(ManuallyDrop::into_inner(block)));
         drop(first);

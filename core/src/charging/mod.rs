@@ -79,7 +79,7 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
 pub enum Heeds {
     /// None: the block is not small.
     Nothing,
-    /// Thresholds. One small block is all that can slip past a recall (promise 3).
+    /// Thresholds. Only a small block may slip past a recall (promise 3).
     Thresholds,
     /// A sampler too, since the allocator marks the tags of the blocks that it picks.
     ThresholdsAndSampler,
