@@ -27,7 +27,8 @@ const SORTS: [usize; 2] = [128, 128];
 const QUERIES: [(usize, Option<usize>); 4] =
     [(128, Some(24)), (128, None), (160, None), (24, None)];
 const LOAD: usize = 128;
-const BILLING: usize = 32;
+/// Protected work is never stopped for real memory, so it must fit in the room above the limit.
+const BILLING: usize = 8;
 const BLOCKED: usize = 160;
 
 fn main() -> Outcome {
@@ -133,6 +134,7 @@ fn wait_for_input(input: &Barrier) -> Outcome {
 fn load(pages: usize) -> Outcome {
     let mut held = Vec::new();
     for _ in 0..pages {
+        checkpoint()?;
         // The charge holds the room until the allocation, which is counted itself, takes it over.
         drop(pressure::charge_blocking(&heapledger::current(), MIB, Duration::from_secs(1))?);
         held.push(page());

@@ -15,7 +15,7 @@ use crate::sync::Relaxed;
 use crate::tracker::Storage;
 use crate::tracker::victim::{Search, Shortage};
 use crate::tree::Full;
-use crate::tree::reclamation::Notice;
+use crate::tree::reclamation::{Notice, Pause};
 
 /// A search is followed by a wait of 1 ms for each this many trackers, about 50 times its duration.
 const VISITS_PER_MILLISECOND: u32 = 200;
@@ -94,6 +94,15 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
     /// the platform has a clock, a long pass is followed by a longer rest.
     pub fn rest(&self, now: Duration) -> Duration {
         self.schedule.rest(now, self.queue.ledger.root().used(), self.queue.wanted() > 0)
+    }
+
+    /// The [`rest`](Self::rest) while a checkpoint [waits](Platform::await_pass) for a pass. It is
+    /// zero, unless pressure is hard and the work that is giving memory back needs time.
+    pub fn rest_when_awaited(&self, now: Duration) -> Duration {
+        match self.notice.pause {
+            Pause::QueriesAndLoads => self.schedule.until_busy_interval_ends(now),
+            Pause::Queries | Pause::Nobody => Duration::ZERO,
+        }
     }
 
     /// Reads real memory, bounds refusable charges by it, reclaims what is needed and

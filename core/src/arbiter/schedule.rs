@@ -21,7 +21,9 @@ pub fn rest_after(cost: Duration) -> Duration {
 
 #[derive(Default)]
 pub struct Schedule {
-    /// No pass is due before this.
+    /// The last pass's start, plus the busy interval.
+    soonest: Duration,
+    /// No pass is due before this, unless one is awaited.
     earliest: Duration,
     /// One is due at this time, or sooner if the root's usage is `swing` away from `tracked`.
     latest: Duration,
@@ -36,7 +38,8 @@ impl Schedule {
     pub fn blind(config: &Config, now: Duration, cost: Duration) -> Self {
         let earliest = now.saturating_add(config.busy_interval.max(rest_after(cost)));
         let latest = now.saturating_add(config.idle_interval).max(earliest);
-        Self { earliest, latest, tracked: 0, swing: usize::MAX, nap: Duration::MAX }
+        let soonest = now.saturating_add(config.busy_interval);
+        Self { soonest, earliest, latest, tracked: 0, swing: usize::MAX, nap: Duration::MAX }
     }
 
     /// Brings the next pass forward as far as `status` calls for. `last` is the status before.
@@ -51,6 +54,10 @@ impl Schedule {
         let shortest = if is_still { config.idle_interval / STILL_NAPS } else { Duration::ZERO };
         let time_to_fill = Duration::from_millis((room / FASTEST_GROWTH) as u64);
         self.nap = time_to_fill.max(shortest).max(config.busy_interval);
+    }
+
+    pub fn until_busy_interval_ends(&self, now: Duration) -> Duration {
+        self.soonest.saturating_sub(now)
     }
 
     /// How long to sleep, if the root holds `tracked` and a charge `is_waiting` for real memory.

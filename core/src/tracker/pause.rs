@@ -49,27 +49,37 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Waits for each driver whose last pass the usage on this path has outgrown. If one does not
     /// come, work goes on, and waits again for each 1% of the limit that it takes.
     pub(super) fn await_reclamation(&self) {
-        let (ledger, platform) = (self.ledger, self.ledger.platform());
-        let is_served = |driver, is_outgrown: &dyn Fn() -> bool| {
-            (0..MOST_PASSES).take_while(|_| is_outgrown()).all(|_| platform.await_pass(driver))
-        };
+        let (ledger, root) = (self.ledger, self.tree().root());
+        let Some(real) = self.tree().real_memory() else { return };
         for node in self.tree().path(self.id) {
-            let Some(reclamation) = node.work().map(|work| &work.reclamation) else { return };
+            let Some(reclamation) = node.work().map(|work| &work.reclamation) else { continue };
             let excess = || Some(ledger.usage_over_limit(node)? as isize - node.limit());
             let is_outgrown =
                 || reclamation.notice().is_some_and(|last| excess() > Some(last.slack));
-            if !is_served(Driver::Reclaimers, &is_outgrown) {
+            if !self.await_passes(Driver::Reclaimers, is_outgrown) {
                 reclamation.postpone(excess().unwrap_or(0) + node.limit() / 100);
             }
         }
-        if let Some(real) = self.tree().real_memory()
-            && !is_served(Driver::Arbiter, &|| ledger.is_arbiter_outgrown())
+
+        let limit = real.limit.load(Relaxed);
+        let excess = || root.used().saturating_sub(root.ceiling()).max(0);
+        // Victims need a turn on a CPU to free their memory, and others must not use that time.
+        let is_far_over = || {
+            let pause = real.reclamation.notice().map(|notice| notice.pause);
+            pause == Some(Pause::QueriesAndLoads) && excess() > limit / 16
+        };
+        if ledger.is_arbiter_outgrown()
+            && !self.await_passes(Driver::Arbiter, || ledger.is_arbiter_outgrown() || is_far_over())
         {
-            let root = self.tree().root();
-            let excess = root.used().saturating_sub(root.ceiling()).max(0);
-            real.reclamation.postpone(excess + real.limit.load(Relaxed) / 100);
+            real.reclamation.postpone(excess().saturating_add(limit / 100));
             real.least_used.store(root.used(), Relaxed);
         }
+    }
+
+    /// Waits for passes while one `is_needed`. Returns false if one did not come.
+    fn await_passes(&self, driver: Driver, is_needed: impl Fn() -> bool) -> bool {
+        let mut passes = (0..MOST_PASSES).take_while(|_| is_needed() && !self.is_cancelled());
+        passes.all(|_| self.ledger.platform().await_pass(driver))
     }
 
     /// The least limit among those whose reclamation this work pauses for, if there is one.

@@ -104,7 +104,7 @@ impl<'l, P: Platform, S: Storage, C: Candidates<'l, P, S>> Choice<'_, 'l, P, S, 
             }
         }
         self.survey(true, Bulk::Nobody);
-        first_baseline(self.used, shortage.most, shortage.limit)
+        first_baseline(shortage.cause, self.used, shortage.most, shortage.limit)
     }
 
     fn meet_the_need(&mut self) {

@@ -99,10 +99,13 @@ pub struct Search<'l, P: Platform, S: Storage> {
     pub grace: Duration,
 }
 
-/// The baseline of a shortage that is noticed with `used` bytes. If it was noticed a little late,
-/// that much counts as growth already.
-fn first_baseline(used: isize, most: isize, limit: isize) -> isize {
-    used - used.saturating_sub(most).clamp(0, limit / 32)
+/// The baseline of a shortage that is first searched with `used` bytes, where `most` would fit.
+///
+/// Some of the excess counts as growth already, since it was noticed late. An arbiter also waits for
+/// spills first, and real memory has no more to give than V7 allows.
+fn first_baseline(cause: Cause, used: isize, most: isize, limit: isize) -> isize {
+    let late = if cause == Cause::MemoryShort { limit / 16 } else { limit / 32 };
+    used - used.saturating_sub(most).clamp(0, late)
 }
 
 /// The least growth that stops work, when the group has grown by `growth` (V7).

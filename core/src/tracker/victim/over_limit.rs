@@ -75,7 +75,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     pub(in crate::tracker) fn is_admitted(&self, over: NodeRef<'_, S>, used: isize) -> bool {
         let (limit, standing) = (over.limit(), &over.node.standing);
         if standing.phase() == Phase::Within {
-            let baseline = first_baseline(used, limit, limit);
+            let baseline = first_baseline(Cause::AncestorOverLimit, used, limit, limit);
             self.ledger.locked(|lock| self.tree().begin_shortage(lock, over, baseline));
         }
         let notice = over.work().and_then(|work| work.reclamation.notice());

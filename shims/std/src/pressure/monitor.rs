@@ -133,8 +133,11 @@ impl<S: Source> Driver<S> {
         let has_started = first_pass.is_ok();
         _ = started.send(first_pass);
         while has_started && !self.stop.load(Relaxed) {
-            let rest = self.arbiter.rest(now());
-            if rest.is_zero() || service.monitor.is_wanted() {
+            let rest = match service.monitor.is_wanted() {
+                true => self.arbiter.rest_when_awaited(now()),
+                false => self.arbiter.rest(now()),
+            };
+            if rest.is_zero() {
                 let outcome = self.pass();
                 self.report(outcome.err());
             } else {
