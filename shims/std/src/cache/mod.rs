@@ -2,7 +2,7 @@
 //!
 //! A cached block has been credited, so the cache changes no figure and no limit. A thread keeps at
 //! most 1 MiB for each backend, and the process 64 MiB in all. A thread gives its blocks back when
-//! it ends, and at its next free while the [monitor](crate::pressure) finds memory short.
+//! it ends, and at its next free when the [monitor](crate::pressure) asks for that.
 //!
 //! valgrind and hardened allocators need to see every free. For them, call [`turn_off`], or on Linux
 //! set `HEAPLEDGER_NO_CACHE=1`. A build with a sanitizer has no cache.
