@@ -6,6 +6,13 @@ use heapledger::{Error, KIB, MIB, TryReserve, try_reserve};
 
 use crate::{HEAP, tracker};
 
+/// What a block of this size is charged, which depends on the backend.
+fn counted(size: usize) -> usize {
+    let scratch = tracker(MIB);
+    let _block = scratch.scope(|| std::hint::black_box(vec![0u8; size]));
+    scratch.used_exact()
+}
+
 fn is_refused_cleanly(mut collection: impl TryReserve) {
     let query = tracker(64 * KIB);
     query.scope(|| try_reserve(&mut collection, 1000)).unwrap();
@@ -37,7 +44,7 @@ fn allocations_after_try_reserve_are_forced_again() {
         try_reserve(&mut Vec::<()>::new(), 100).unwrap();
         std::hint::black_box(vec![0u8; 60])
     });
-    assert_eq!((forced.len(), query.used_exact()), (60, 64));
+    assert_eq!((forced.len(), query.used_exact()), (60, counted(60)));
 }
 
 #[test]
@@ -81,10 +88,10 @@ fn a_short_collection_takes_less_than_stds_first_capacity() {
         (query.scope(|| try_reserve(&mut collection, additional)).is_ok(), query.refusals())
     }
     type Row = [u8; 1000];
-    assert_eq!(fits(8, String::new(), 1), (true, 1));
-    assert_eq!(fits(KIB, Vec::<Row>::new(), 1), (true, 1));
-    assert_eq!(fits(2 * KIB, vec![[0u8; 1000]], 1), (true, 1));
-    assert_eq!(fits(3 * KIB, VecDeque::<Row>::new(), 3), (true, 1));
+    assert_eq!(fits(counted(1), String::new(), 1), (true, (counted(1) < counted(8)).into()));
+    assert_eq!(fits(counted(1000), Vec::<Row>::new(), 1), (true, 1));
+    assert_eq!(fits(counted(2000), vec![[0u8; 1000]], 1), (true, 1));
+    assert_eq!(fits(counted(3000), VecDeque::<Row>::new(), 3), (true, 1));
     assert_eq!(fits(2 * KIB, BinaryHeap::<[u8; 1024]>::new(), 1), (true, 1));
     // Where there is no less to ask for, it is refused once.
     assert_eq!(fits(3 * KIB, Vec::<Row>::new(), 4), (false, 1));
