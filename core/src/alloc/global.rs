@@ -9,16 +9,13 @@ use core::ptr;
 
 use super::blocks::Blocks;
 use super::tags::whole_block;
-use super::{bytes, obtain};
+use super::{MEDIUM_BELOW, bytes, obtain};
 use crate::batch::SMALL_BELOW;
 use crate::charging::{Charging, Heeds};
 use crate::hint::unlikely;
 use crate::platform::{Backend, Context, Platform, ScopeState};
 use crate::tracker::{Ledger, Storage};
 use crate::tree::{Change, ROOT};
-
-/// From this size on, the backend takes far longer over a block than the slow path does.
-const MEDIUM_BELOW: usize = 128 << 10;
 
 /// An allocator that takes blocks from a [`Backend`], charges each to the current scope of a
 /// [`Ledger`], and credits the same tracker when it is freed.
@@ -65,7 +62,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     /// What the fast paths for small blocks can heed.
-    const HEEDS: Heeds = if <Self as Blocks<B, P, S>>::CAN_MARK {
+    pub(super) const HEEDS: Heeds = if <Self as Blocks<B, P, S>>::CAN_MARK {
         Heeds::ThresholdsAndSampler
     } else {
         Heeds::Thresholds
@@ -102,9 +99,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// A block from the thread's cache, charged and tagged, or else null with nothing done.
     ///
     /// # Safety
-    /// `class` came from [`Self::fast_class`].
+    /// `class` is the class of a request. Unless it `heeds` thresholds, the request reaches none.
     #[inline(always)]
-    pub(super) unsafe fn allocate_cached(&self, class: Layout) -> *mut u8 {
+    pub(super) unsafe fn allocate_cached(&self, class: Layout, heeds: Heeds) -> *mut u8 {
         let mut owner: Option<u32> = None;
         // SAFETY: the class is the backend's, counting does not use the backend, and the block is new.
         unsafe {
@@ -112,13 +109,13 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
                 class,
                 #[inline(always)]
                 || {
-                    owner = self.count_charge(class, Self::HEEDS);
+                    owner = self.count_charge(class, heeds);
                     owner.is_some()
                 },
             );
             let Some(owner) = owner else { return ptr::null_mut() };
             core::hint::assert_unchecked(!block.is_null());
-            self.set_tag(block, class, owner);
+            self.set_owner(block, class, owner);
             block
         }
     }
@@ -127,6 +124,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     fn allocate(&self, layout: Layout, zeroed: bool) -> *mut u8 {
         let Some(class) = self.fast_class(layout, layout.size()) else {
             return match <S::Charging<P>>::HAS_FAST_PATHS {
+                true if B::HAS_CACHE && !zeroed => Self::allocate_cached_medium(layout, self),
                 true => Self::allocate_medium(layout, zeroed, self),
                 false => Self::allocate_slowly(layout, zeroed, self),
             };
@@ -136,7 +134,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             if zeroed || !B::HAS_CACHE {
                 return self.allocate_small(layout, class, zeroed);
             }
-            let block: *mut u8 = self.allocate_cached(class);
+            let block: *mut u8 = self.allocate_cached(class, Self::HEEDS);
             if block.is_null() {
                 unlikely();
                 return Self::allocate_after_miss(
@@ -184,7 +182,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         }
     }
 
-    /// A block that is not small is taken first too, where nothing could refuse it.
+    #[inline(never)]
+    fn allocate_cached_medium(layout: Layout, heap: &Self) -> *mut u8 {
+        let is_forced: bool = layout.size() < heap.ledger.tree().least_threshold();
+        let block: *mut u8 = match heap.mapped_class(layout) {
+            // SAFETY: that is the class of a request which reaches no threshold.
+            Some(class) if is_forced => unsafe { heap.allocate_cached(class, Heeds::Nothing) },
+            _ => ptr::null_mut(),
+        };
+        if block.is_null() { Self::allocate_medium(layout, false, heap) } else { block }
+    }
+
+    /// A medium block is taken first too, where nothing could refuse it.
     #[inline(never)]
     fn allocate_medium(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
         let is_medium = layout.size() < MEDIUM_BELOW.min(heap.ledger.tree().least_threshold());
@@ -224,12 +233,12 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             .unwrap_or_else(|refusal| heap.refused_allocation(refusal, layout, true))
     }
 
-    /// Frees a small block if the counter takes its bytes, and returns whether it did.
+    /// Frees a block if the counter takes its bytes, and returns whether it did.
     ///
     /// # Safety
     /// `block` is a live block of this class and owner.
     #[inline(always)]
-    pub(super) unsafe fn free_small(&self, block: *mut u8, class: Layout, owner: u32) -> bool {
+    pub(super) unsafe fn free_counted(&self, block: *mut u8, class: Layout, owner: u32) -> bool {
         let charging = &self.ledger.charging;
         let is_counted = self.ledger.with_context(
             #[inline(always)]
@@ -244,6 +253,20 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             unsafe { self.backend.free(block, class) };
         }
         is_counted
+    }
+
+    /// # Safety
+    /// As for [`GlobalAlloc::dealloc`].
+    #[inline(never)]
+    unsafe fn free_medium(block: *mut u8, size: usize, align: usize, heap: &Self) {
+        // SAFETY: the block is live, and this layout gave it its class.
+        unsafe {
+            let class = heap.mapped_class(Layout::from_size_align_unchecked(size, align));
+            if !class.is_some_and(|class| heap.free_counted(block, class, heap.owner(block, class)))
+            {
+                Self::free_slowly(block, size, align, heap);
+            }
+        }
     }
 
     /// # Safety
@@ -352,8 +375,12 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         let (block, class) = (whole_block(block), self.fast_class(layout, layout.size()));
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
-            if !class.is_some_and(|class| self.free_small(block, class, self.owner(block, class))) {
-                Self::free_slowly(block, layout.size(), layout.align(), self);
+            match class {
+                Some(class) if self.free_counted(block, class, self.owner(block, class)) => {}
+                None if B::HAS_CACHE => {
+                    Self::free_medium(block, layout.size(), layout.align(), self)
+                }
+                _ => Self::free_slowly(block, layout.size(), layout.align(), self),
             }
         }
     }

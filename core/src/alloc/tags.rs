@@ -8,7 +8,7 @@ use core::alloc::Layout;
 use core::ptr;
 
 use super::blocks::{Blocks, MARK};
-use super::{Tracked, bytes, size_class, small_class};
+use super::{MEDIUM_BELOW, Tracked, bytes, size_class, small_class};
 use crate::batch::SMALL_BELOW;
 use crate::charging::Charging;
 use crate::hint::opaque;
@@ -69,6 +69,19 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         const { assert!(SMALL_BELOW <= Self::LEAST_MAPPED, "the fast path writes a tag") };
         let has_fast_paths = <S::Charging<P>>::HAS_FAST_PATHS;
         has_fast_paths.then(|| small_class(&self.backend, size + Self::TAG_BYTES, layout))?
+    }
+
+    /// The class of a request that is in the owner map, if the backend knows it without a call.
+    #[inline(always)]
+    pub(super) fn mapped_class(&self, layout: Layout) -> Option<Layout> {
+        let size =
+            Some(layout.size()).filter(|size| (Self::LEAST_MAPPED..MEDIUM_BELOW).contains(size))?;
+        let class: usize = self.backend.usable_size_inline(size, layout.align())?;
+        // SAFETY: a class is at least its request, and makes a layout with its alignment.
+        unsafe {
+            core::hint::assert_unchecked(class >= size);
+            Some(Layout::from_size_align_unchecked(class, layout.align()))
+        }
     }
 
     #[inline(always)]

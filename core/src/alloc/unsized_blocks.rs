@@ -88,9 +88,9 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     pub fn allocate_cached(&self, size: usize) -> *mut u8 {
         let class = (size < SMALL_BELOW).then(|| self.tracked.fast_class(Self::EMPTY, size));
         // SAFETY: the class came from `fast_class`.
-        class
-            .flatten()
-            .map_or(ptr::null_mut(), |class| unsafe { self.tracked.allocate_cached(class) })
+        class.flatten().map_or(ptr::null_mut(), |class| unsafe {
+            self.tracked.allocate_cached(class, Tracked::<B, Ledger<P, S>>::HEEDS)
+        })
     }
 
     /// The fast path of [`free`](Self::free) alone. If it returns false, it did nothing.
@@ -105,7 +105,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
                 let block: *mut u8 = whole_block(block);
                 let class: Layout = Layout::from_size_align_unchecked(class, Self::ALIGN);
                 let owner: u32 = self.tracked.owner(block, class);
-                owner != NOBODY && self.tracked.free_small(block, class, owner)
+                owner != NOBODY && self.tracked.free_counted(block, class, owner)
             }
     }
 

@@ -67,7 +67,7 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
         false
     }
 
-    /// The fast path of a free of a small block. If it returns false, it did nothing.
+    /// The fast path of a global allocator's free. If it returns false, it did nothing.
     #[inline(always)]
     fn count_free(&self, _context: &Context, _owner: u32, _bytes: isize, _: Heeds) -> bool {
         false

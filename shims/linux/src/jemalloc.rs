@@ -50,12 +50,21 @@ const CLASSES: &[u16; LAST_SMALL / STEP] = &{
     classes
 };
 
+/// The class of a size that is beyond the table, if that is cut from a slab.
+#[inline(always)]
+fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
+    unlikely();
+    let class =
+        ((LAST_SMALL + 1..=LAST_IN_SLAB).contains(&size) && align <= 16).then(|| class_of(size))?;
+    // SAFETY: these are the next class and the last. Saying so spares the callers their tests.
+    unsafe { core::hint::assert_unchecked((SMALL..=LAST_IN_SLAB).contains(&class)) };
+    Some(class)
+}
+
 /// Being cold, it has the compiler lay out the fast paths for sizes that are in the table.
 #[cold]
 #[inline]
-fn beyond_the_table() -> Option<usize> {
-    None
-}
+fn unlikely() {}
 
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
 /// that is enough up to 16 bytes. It is enough for any small class too, since jemalloc lays those
@@ -97,9 +106,6 @@ unsafe impl Backend for Jemalloc {
 
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
-        if (LAST_SMALL..=LAST_IN_SLAB).contains(&layout.size()) && layout.align() <= 16 {
-            return Some(class_of(layout.size()));
-        }
         self.usable_size_inline(layout.size(), layout.align()).or_else(|| {
             // SAFETY: the size is not 0.
             let class = unsafe { nallocx(layout.size().max(1), MALLOCX_ALIGN(layout.align())) };
@@ -111,7 +117,7 @@ unsafe impl Backend for Jemalloc {
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         // jemalloc rounds a small size up to its alignment, and takes the class of that.
         let Some(&class) = CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP) else {
-            return beyond_the_table();
+            return beyond_the_table(size, align);
         };
         let class = usize::from(class);
         // SAFETY: the table ends there. Saying so spares the callers a test.
