@@ -40,22 +40,30 @@ const LAST_SMALL: usize = SMALL - if QUANTUM > SMALL / 8 { QUANTUM } else { SMAL
 /// it depend on jemalloc's version and options.
 const LAST_IN_SLAB: usize = 14 << 10;
 
-/// The classes of the sizes up to [`LAST_SMALL`], in steps of 8 bytes.
-const CLASSES: &[u16; LAST_SMALL / STEP] = &{
-    let (mut classes, mut index) = ([0; LAST_SMALL / STEP], 0);
-    while index < classes.len() {
-        classes[index] = class_of((index + 1) * STEP) as u16;
+/// The classes of the first multiples of `step`.
+const fn classes<const N: usize>(step: usize) -> [u16; N] {
+    let (mut classes, mut index) = ([0; N], 0);
+    while index < N {
+        classes[index] = class_of((index + 1) * step) as u16;
         index += 1;
     }
     classes
-};
+}
 
-/// The class of a size that is beyond the table, if that is cut from a slab.
+/// The classes of the sizes up to [`LAST_SMALL`], in steps of 8 bytes.
+const CLASSES: &[u16; LAST_SMALL / STEP] = &classes(STEP);
+
+/// The same up to [`LAST_IN_SLAB`], in the steps that suit the sizes beyond the first table.
+const MEDIUM_STEP: usize = SMALL / 8;
+const MEDIUM_CLASSES: &[u16; LAST_IN_SLAB / MEDIUM_STEP] = &classes(MEDIUM_STEP);
+
+/// The class of a size that is beyond the first table, if that is cut from a slab.
 #[inline(always)]
 fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
     unlikely();
+    let index: usize = size.wrapping_sub(1) / MEDIUM_STEP;
     let class =
-        ((LAST_SMALL + 1..=LAST_IN_SLAB).contains(&size) && align <= 16).then(|| class_of(size))?;
+        usize::from(*MEDIUM_CLASSES.get(index).filter(|_| size > LAST_SMALL && align <= 16)?);
     // SAFETY: these are the next class and the last. Saying so spares the callers their tests.
     unsafe { core::hint::assert_unchecked((SMALL..=LAST_IN_SLAB).contains(&class)) };
     Some(class)

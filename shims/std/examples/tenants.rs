@@ -145,7 +145,7 @@ fn run(paths: &[PathBuf]) -> Result<(), Box<dyn std::error::Error>> {
 fn main() -> ExitCode {
     let mut paths: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
     if paths.is_empty() {
-        paths.push(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+        paths.push(Path::new(env!("CARGO_MANIFEST_DIR")).join("../.."));
     }
     match run(&paths) {
         Ok(()) => ExitCode::SUCCESS,
