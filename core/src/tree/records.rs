@@ -45,6 +45,7 @@ impl_empty!([] Record { slot, place, bytes });
 unsafe impl Zeroed for Record {}
 
 impl Record {
+    #[inline]
     fn is_shrunk(&self) -> bool {
         self.slot.load(Relaxed) == SHRUNK
     }

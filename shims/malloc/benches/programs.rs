@@ -74,4 +74,12 @@ fn main() {
     }
     let pairs = build(folder.path(), "pairs.c", |cc| cc);
     compare("only malloc and free", &bare, || Command::new(&pairs));
+    let patterns: PathBuf = build(folder.path(), "patterns.c", |cc| cc);
+    for name in ["calloc", "aligned_alloc", "realloc", "buffers", "threads"] {
+        compare(&format!("only {name}"), &bare, || {
+            let mut command = Command::new(&patterns);
+            command.arg(name);
+            command
+        });
+    }
 }
