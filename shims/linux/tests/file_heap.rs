@@ -103,6 +103,23 @@ fn one_surviving_block_keeps_little_of_the_disk() {
 }
 
 #[test]
+fn a_large_heap_of_small_blocks_grows_in_few_steps_and_wastes_little() {
+    let (heap, _) = heap("steps", 512 * MIB);
+    let layout = Layout::from_size_align(256 * KIB, 8).unwrap();
+    let mut sizes = Vec::new();
+    let new = |_| {
+        let start = heap.allocate(layout, false).unwrap();
+        sizes.push(heap.reserved());
+        Block { heap: &heap, start, layout }
+    };
+    let blocks: Vec<_> = (0..1024).map(new).collect();
+    sizes.dedup();
+    assert!(sizes.len() <= 80 && heap.reserved() <= 300 * MIB, "{sizes:?}");
+    drop(blocks);
+    assert_eq!(heap.reserved(), 0);
+}
+
+#[test]
 fn freed_blocks_are_used_again() {
     let (heap, _) = heap("reuse", 4 * MIB);
     let mut kept = Vec::new();

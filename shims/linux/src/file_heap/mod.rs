@@ -117,11 +117,15 @@ struct SmallBlocks {
 impl SmallBlocks {
     fn new(extents: &Arc<Extents>) -> Self {
         let mut heap: Dlmalloc<Segments> = Dlmalloc::new_with_allocator(Segments(extents.clone()));
-        heap.set_granularity(UNIT);
+        // By itself it would visit every segment each 4,095 frees, and read them all back from disk.
+        heap.set_max_release_check_rate(0);
         Self { heap, live: 0, high: 0 }
     }
 
     fn allocate(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        // To add a segment dlmalloc reads a page of every other, which may have been evicted. So
+        // segments grow with the heap, up to 1/16 of it, and their number with its logarithm.
+        self.heap.set_granularity(1 << (self.live / 16).max(UNIT).ilog2());
         // SAFETY: dlmalloc takes any layout, and `Segments` keeps its contract.
         let block = NonNull::new(unsafe { self.heap.malloc(layout.size(), layout.align()) })?;
         self.live += layout.size().max(1);
