@@ -69,8 +69,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let (ledger, tree) = (self.ledger, self.ledger.tree());
         // The task's scope keeps the tracker `id` in place, and the refuser is on its path (T3).
         while let Some(id) = ledger.take_overrun() {
-            let can_overflow: bool =
-                self.can_overflow() && tree.path(id).any(|node| node.has(OptIn::Overflow));
+            let can_overflow: bool = self.can_overflow() && tree.node_of(id).has(OptIn::Overflow);
             let mut remedy: Remedy = ledger.ask_port(id, refusal, can_overflow, self.is_unsized);
             if remedy == Remedy::Overflow && can_overflow {
                 let tag: DiskTag = DiskTag { id, full_depth: tree.node(refusal.id).depth };

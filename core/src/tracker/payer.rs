@@ -2,8 +2,8 @@
 
 use super::{Ledger, Storage};
 use crate::platform::{Context, Platform, ScopeState};
+use crate::tree::ROOT;
 use crate::tree::interception::OptIn;
-use crate::tree::{Node, ROOT};
 
 /// What a [`Payer`] decides about one request.
 #[derive(Clone, Copy)]
@@ -84,13 +84,12 @@ impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
         let id = if IS_TAGGED { scope.id() } else { ROOT };
         let is_asked_about =
             scope.is_asking() && context.is_some_and(|it| size >= it.request.get().size);
-        let mut has_opted_in = scope.has(ScopeState::INTERCEPTED);
-        let visit = |node: &Node<S>| has_opted_in |= node.has(OptIn::Intercept);
         let is_refusable = !scope.has(ScopeState::REFUSALS_OFF)
             && (is_asked_about
-                || ledger.tree().reaches_threshold(id, size, visit)
-                    && !ledger.platform().is_panicking());
-        let is_intercepted = has_opted_in
+                || ledger.tree().reaches_threshold(id, size) && !ledger.platform().is_panicking());
+        let is_intercepted = cfg!(feature = "intercept")
+            && (scope.has(ScopeState::INTERCEPTED)
+                || ledger.tree().node_of(id).has(OptIn::Intercept))
             && !is_refusable
             && !scope.has(ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED)
             && ledger.platform().interrupt_level() == 0

@@ -138,7 +138,6 @@ impl Full {
     pub(super) fn reset(&self, serial: usize, settings: &Settings) {
         self.serial.store(serial, Relaxed);
         self.totals.reset();
-        self.interception().inspect(|it| it.reset(settings.opt_in));
         self.work().inspect(|work| work.reset(settings.work));
         if let Some(watch) = self.watch() {
             watch.is_counting.store(false, Relaxed);

@@ -23,6 +23,7 @@ const UNREPORTED: usize = 1 << (usize::BITS - 1);
 
 /// No lock guards these. Each block on disk holds a handle, which keeps its path in place (T3).
 pub struct Interception {
+    /// The greatest [`OptIn`] on its path, so that a request need not walk it.
     opt_in: AtomicU32,
     /// With [`UNREPORTED`], the depth of the tracker that had no room.
     full_depth: AtomicU32,
@@ -37,12 +38,6 @@ pub struct Interception {
 impl_empty!([] Interception { opt_in, full_depth, excess, on_disk, wanted });
 
 impl Interception {
-    /// The slot's last tracker had no bytes on disk left, or it would still have had a handle.
-    pub(super) fn reset(&self, opt_in: OptIn) {
-        self.opt_in.store(opt_in as u32, Relaxed);
-        self.excess.store(0, Relaxed);
-    }
-
     pub fn excess(&self) -> usize {
         self.excess.load(Relaxed) & !UNREPORTED
     }
@@ -71,7 +66,16 @@ impl<S: Tables> Node<S> {
         self.extras.full()?.interception()
     }
 
-    /// Whether the tracker itself has asked for at least this.
+    /// The slot's last tracker had no bytes on disk left, or it would still have had a handle.
+    #[inline(always)]
+    pub(super) fn reset_interception(&self, parent: &Self, opt_in: OptIn) {
+        if let Some((own, parents)) = self.interception().zip(parent.interception()) {
+            own.opt_in.store(parents.opt_in.load(Relaxed).max(opt_in as u32), Relaxed);
+            own.excess.store(0, Relaxed);
+        }
+    }
+
+    /// Whether the tracker or an ancestor has asked for at least this.
     #[inline(always)]
     pub fn has(&self, opt_in: OptIn) -> bool {
         self.interception().is_some_and(|it| it.opt_in.load(Relaxed) >= opt_in as u32)

@@ -207,16 +207,14 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     }
 
     /// Whether a global allocator's request of `size` reaches the refusal threshold of the tracker
-    /// `id`, or of an ancestor. `visit` is shown each node whose threshold it does not reach, if any
-    /// tracker has opted in to interception.
+    /// `id`, or of an ancestor.
     #[inline(never)]
-    pub fn reaches_threshold(&self, id: u32, size: usize, mut visit: impl FnMut(&Node<S>)) -> bool {
+    pub fn reaches_threshold(&self, id: u32, size: usize) -> bool {
         if size < self.least_threshold() {
             return false;
         }
         let mut node = self.node_of(id);
         while size < node.threshold() {
-            visit(node);
             let Some(parent) = self.parent(node) else { return false };
             node = parent.node;
         }

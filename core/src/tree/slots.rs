@@ -99,6 +99,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         if let Some(full) = node.extras.full() {
             slots.built = slots.built.wrapping_add(1);
             full.reset(slots.built, settings);
+            node.reset_interception(&parent, settings.opt_in);
         }
         self.set_threshold(node, settings.threshold);
         Some(node.id())

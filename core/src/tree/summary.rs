@@ -1,6 +1,5 @@
 //! What holds for the whole tree, which spares a fast path the walk up to the root.
 
-use super::interception::OptIn;
 use super::{NodeRef, Tables, Tree};
 use crate::platform::Platform;
 use crate::sync::{AtomicSum, AtomicWord, Optional, Relaxed, impl_empty};
@@ -26,7 +25,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         self.summary.get().inspect(|summary| _ = summary.overdrawn.fetch_add(by, Relaxed));
     }
 
-    /// No smaller request reaches a threshold. A tracker that intercepts counts as one of 0.
+    /// No smaller request reaches a threshold.
     #[inline(always)]
     pub fn least_threshold(&self) -> usize {
         self.summary.get().map_or(0, |summary| !summary.least_threshold.load(Relaxed))
@@ -36,7 +35,6 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline(always)]
     pub fn set_threshold(&self, node: NodeRef<'_, S>, threshold: Option<usize>) {
         node.store_threshold(threshold);
-        let threshold: Option<usize> = if node.has(OptIn::Intercept) { Some(0) } else { threshold };
         if let Some(summary) = self.summary.get()
             && let Some(least) = threshold.filter(|size| *size < self.least_threshold())
         {
