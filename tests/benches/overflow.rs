@@ -68,23 +68,33 @@ fn opting_in(json: &str) {
 fn isolating() {
     let query: Tracker = heapledger::root().child("query").limit(MIB).overflow().build().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    let call = || isolate(&query, || black_box(1));
-    let ways: [(&str, &dyn Fn()); 3] = [
-        ("join", &|| _ = call().join().unwrap()),
-        ("join with a deadline", &|| _ = call().timeout(Duration::from_secs(9)).join().unwrap()),
-        ("await on tokio", &|| _ = runtime.block_on(call()).unwrap()),
+    let call = |work: Duration| {
+        isolate(&query, move || {
+            let start: Instant = Instant::now();
+            while start.elapsed() < work {}
+        })
+    };
+    let ways: [(&str, &dyn Fn(Duration)); 3] = [
+        ("join", &|work| call(work).join().unwrap()),
+        ("join with a deadline", &|work| {
+            call(work).timeout(Duration::from_secs(9)).join().unwrap()
+        }),
+        ("await on tokio", &|work| runtime.block_on(call(work)).unwrap()),
     ];
-    println!("\nAn isolated call that does nothing: one after another, and after 1 ms of rest");
+    println!(
+        "\nWhat `isolate` adds to: empty calls in a row, calls of 100 µs, one after 1 ms of rest"
+    );
     for (name, way) in ways {
+        let added = |work: Duration| {
+            median((0..ROUNDS).map(|_| time(50, &|| way(work))).collect()) - work.as_nanos() as f64
+        };
         let rested = |_| {
             std::thread::sleep(Duration::from_millis(1));
-            time(1, way)
+            time(1, &|| way(Duration::ZERO))
         };
-        let busy: f64 = median((0..ROUNDS).map(|_| time(200, way)).collect());
-        println!(
-            "{name:44}{busy:10.0} ns{:10.0} ns",
-            median((0..5 * ROUNDS).map(rested).collect())
-        );
+        let [empty, long] = [0, 100].map(Duration::from_micros).map(added);
+        let rested: f64 = median((0..5 * ROUNDS).map(rested).collect());
+        println!("{name:44}{empty:10.0} ns{long:10.0} ns{rested:10.0} ns");
     }
 }
 

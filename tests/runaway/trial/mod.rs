@@ -4,14 +4,15 @@ mod neighbour;
 mod workloads;
 
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{env, fs, process, thread};
+use std::time::Instant;
+use std::{env, fs, process};
 
 use heapledger::{Builder, Error, MIB, Tracker, overflow};
 use tokio::runtime::Runtime;
 
-use self::neighbour::{Seen, anonymous, beside};
+use self::neighbour::{MOST_ANONYMOUS, Seen, anonymous, beside};
 use self::workloads::{Held, Workload};
 
 const USAGE: &str = "usage: runaway FOLDER WORKLOAD WAY [LIMIT_MIB [QUOTA_MIB [ROUNDS]]]
@@ -36,8 +37,9 @@ pub fn main() {
     let trial: Trial = Trial::new(workload, way, limit * MIB);
     let (before, started) = (anonymous(), Instant::now());
     let (error, seen) = beside(&trial.tenant, || trial.round());
-    let growth: f64 = seen.most_anonymous.saturating_sub(before) as f64 / trial.limit as f64;
-    let Seen { calls, failures, most_on_disk, .. } = seen;
+    let growth: f64 =
+        MOST_ANONYMOUS.load(Relaxed).saturating_sub(before) as f64 / trial.limit as f64;
+    let Seen { calls, failures, most_on_disk } = seen;
     println!(
         "{name} {way}: anonymous memory grew by {growth:.2} times the limit, {} MiB were on disk, \
          {failures} of a neighbour's {calls} calls failed, {:.1?}: {error}",
@@ -83,8 +85,7 @@ impl<'w> Trial<'w> {
         let (finishing, finished) = mpsc::sync_channel::<()>(1);
         let work = move || {
             let held: Held = workload(wanted);
-            // The neighbour looks at least once while everything is held.
-            thread::sleep(Duration::from_millis(5));
+            heapledger::root().scope(|| MOST_ANONYMOUS.fetch_max(anonymous(), Relaxed));
             (held, finishing)
         };
         let outcome: Result<(), Error> = match self.way {

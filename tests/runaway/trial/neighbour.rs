@@ -1,18 +1,22 @@
 //! A thread that does small work in the runaway's tenant, and watches the process meanwhile.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use heapledger::{Error, KIB, Tracker};
+
+/// The highest reading of [`anonymous`]: the neighbour's, or the runaway's own before it frees.
+pub static MOST_ANONYMOUS: AtomicUsize = AtomicUsize::new(0);
+
+const MOST_ASLEEP: Duration = Duration::from_millis(50);
 
 /// What the neighbour saw.
 #[derive(Default)]
 pub struct Seen {
     pub calls: usize,
     pub failures: usize,
-    pub most_anonymous: usize,
     pub most_on_disk: usize,
 }
 
@@ -46,11 +50,13 @@ pub fn beside<R>(tenant: &Tracker, f: impl FnOnce() -> R) -> (R, Seen) {
         let neighbour = threads.spawn(|| {
             let mut seen: Seen = Seen::default();
             while seen.calls == 0 || !has_ended.load(Relaxed) {
+                let started: Instant = Instant::now();
                 seen.calls += 1;
                 seen.failures += usize::from(small_work(tenant).is_err());
-                seen.most_anonymous = seen.most_anonymous.max(anonymous());
+                MOST_ANONYMOUS.fetch_max(anonymous(), Relaxed);
                 seen.most_on_disk = seen.most_on_disk.max(heapledger::overflow::file_size());
-                thread::sleep(Duration::from_millis(2));
+                // On an emulated CPU, a fixed pause would leave the runaway little time.
+                thread::sleep(Duration::from_millis(2).max(4 * started.elapsed()).min(MOST_ASLEEP));
             }
             seen
         });

@@ -14,7 +14,7 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use self::call::Call;
-use self::pool::Pool;
+use self::pool::{Pool, SPIN};
 pub(crate) use self::pool::{held_threads, hold_this_thread, stop_this_call};
 use crate::{Error, Run, Tracker};
 
@@ -119,7 +119,7 @@ impl<R> Isolated<R> {
     /// # Panics
     /// With the closure's panic, if it came before any error.
     pub fn join(mut self) -> Result<R, Error> {
-        Pool::get().spin_until(|| self.call.is_settled());
+        Pool::get().spin_until(SPIN, || self.call.is_settled());
         if let Some(verdict) = self.call.verdict() {
             return self.conclude(verdict);
         }
@@ -153,6 +153,10 @@ impl<R> Future for Isolated<R> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let this: &mut Self = self.get_mut();
+        if this.checkpoints.is_none() {
+            // An executor has other work, so it waits only as long as a trivial call takes.
+            Pool::get().spin_until(SPIN / 6, || this.call.is_settled());
+        }
         if !this.call.is_settled() {
             this.call.set_waker(context.waker());
             let watch = || as_root(|| Box::pin(this.tracker.run(pending())));

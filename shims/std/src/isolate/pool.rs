@@ -25,7 +25,7 @@ const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A thread that has had no call for this long ends.
 const KEEP_IDLE: Duration = Duration::from_secs(10);
 /// About what it costs to sleep and be woken, and so how long it can pay to spin instead.
-const SPIN: Duration = Duration::from_micros(30);
+pub const SPIN: Duration = Duration::from_micros(30);
 
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
 
@@ -44,8 +44,9 @@ type Work = Box<dyn FnOnce() + Send>;
 pub struct Pool {
     /// The process that has the threads.
     process: u32,
-    /// With one CPU, spinning only delays the thread that it waits for.
-    may_spin: bool,
+    /// Whether the last call ran on another CPU than its caller. On the same one, spinning only
+    /// delays the thread that it waits for.
+    may_spin: AtomicBool,
     state: Mutex<State>,
     queued: Condvar,
     /// A hint for spinning threads, which then look under the lock.
@@ -62,6 +63,8 @@ struct State {
     threads: usize,
     /// Of the threads that are not running a call, those that wait on [`Pool::queued`].
     asleep: usize,
+    /// Where the last call was made, if the system says.
+    caller_cpu: Option<usize>,
 }
 
 impl Pool {
@@ -72,12 +75,8 @@ impl Pool {
             if let Some(pool) = Self::existing() {
                 return pool;
             }
-            let may_spin: bool = thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1);
-            let new = Box::into_raw(Box::new(Self {
-                process: os::process_id(),
-                may_spin,
-                ..Self::default()
-            }));
+            let new: *mut Self =
+                Box::into_raw(Box::new(Self { process: os::process_id(), ..Self::default() }));
             // Release: partner of the load in `existing`.
             if POOL.compare_exchange(stale, new, AcqRel, Relaxed).is_err() {
                 // SAFETY: another thread's pool was first, so nothing has seen this one.
@@ -108,11 +107,12 @@ impl Pool {
                 return drop(state);
             }
         }
+        state.caller_cpu = os::cpu_id();
         state.queue.push_back((call.clone(), work));
         let awake: usize = state.threads - state.running.len() - state.asleep;
         let needs_sleeper: bool = state.queue.len() > awake;
-        drop(state);
         self.has_queued.store(true, Relaxed);
+        drop(state);
         if needs_sleeper {
             self.queued.notify_one();
         }
@@ -123,10 +123,10 @@ impl Pool {
         lock(&self.state).running.values().filter(|call| call.is_settled()).cloned().collect()
     }
 
-    /// Spins for a moment, or until `is_ready`.
-    pub fn spin_until(&self, is_ready: impl Fn() -> bool) {
+    /// Spins until `is_ready`, for the `longest` time at most.
+    pub fn spin_until(&self, longest: Duration, is_ready: impl Fn() -> bool) {
         let start: Instant = Instant::now();
-        while self.may_spin && !is_ready() && start.elapsed() < SPIN {
+        while self.may_spin.load(Relaxed) && !is_ready() && start.elapsed() < longest {
             hint::spin_loop();
         }
     }
@@ -150,7 +150,7 @@ impl Pool {
             lock(&self.state).running.remove(&this_thread);
             call.settle(Ok(()));
             call.wake();
-            self.spin_until(|| self.has_queued.load(Relaxed));
+            self.spin_until(SPIN, || self.has_queued.load(Relaxed));
         }
     }
 
@@ -165,6 +165,7 @@ impl Pool {
         state.asleep -= 1;
         let next: Option<(Arc<Call>, Work)> = state.queue.pop_front();
         self.has_queued.store(!state.queue.is_empty(), Relaxed);
+        self.may_spin.store(os::cpu_id() != state.caller_cpu, Relaxed);
         match &next {
             Some((call, _)) => _ = state.running.insert(this_thread, call.clone()),
             None => state.threads -= 1,

@@ -54,7 +54,7 @@ pub fn enable(folder: impl AsRef<Path>, quota: usize) -> io::Result<()> {
 }
 
 /// The disk space that the file takes now, which is what counts against the quota. It is reserved
-/// 2 MiB at a time, so it is somewhat more than the root's
+/// at least 2 MiB at a time, so it is somewhat more than the root's
 /// [`on_disk`](heapledger_core::Tracker::on_disk).
 pub fn file_size() -> usize {
     disk::file_size()
