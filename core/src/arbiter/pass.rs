@@ -255,7 +255,7 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             aim: status.need(&config, level).saturating_add(room),
             promised: expected,
             is_minor: level == Level::Soft,
-            is_new: last.is_none(),
+            new_at: last.is_none().then(|| ledger.locked(|lock| lock.victims)),
             baseline,
         };
         let (top, grace) = (ledger.tree().root(), config.cancel_grace);

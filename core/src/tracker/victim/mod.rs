@@ -47,8 +47,8 @@ pub struct Shortage {
     pub promised: isize,
     /// Whether work within its soft limit is spared.
     pub is_minor: bool,
-    /// Whether no search has been made in this shortage yet.
-    pub is_new: bool,
+    /// If no search has been made in this shortage yet, the ledger's count of victims as of then.
+    pub new_at: Option<u32>,
     /// The usage that growth is measured from (V7), or `None` to measure from now.
     pub baseline: Option<isize>,
 }

@@ -110,12 +110,12 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 aim: 0,
                 promised,
                 is_minor: false,
-                is_new: phase == Phase::Unsearched,
+                new_at: (phase == Phase::Unsearched).then_some(lock.victims),
                 baseline: (phase == Phase::Unwinding).then(|| standing.baseline()),
             };
             let search = Search { ledger: self, top: over, shortage, now, grace: GRACE };
-            let is_settled =
-                !shortage.is_new && work.is_some_and(|it| search.is_settled(it, used, is_culprit));
+            let is_settled = shortage.new_at.is_none()
+                && work.is_some_and(|it| search.is_settled(it, used, is_culprit));
             (phase != Phase::Within && !is_settled).then_some((search, lock.victims))
         });
         let Some((search, victims)) = due else { return };

@@ -35,22 +35,22 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         is_first: bool,
         offer: &mut impl FnMut(NodeRef<'l, S>, isize),
     ) -> Found {
-        let victims = self.ledger.locked(|lock| lock.victims);
-        self.survey_children(self.top, true, is_first.then_some(victims), offer)
+        self.survey_children(self.top, true, is_first, offer)
     }
 
-    /// `first` has the ledger's count of victims, if growth is to be measured from now on.
     fn survey_children(
         &self,
         parent: NodeRef<'l, S>,
         may_choose: bool,
-        first: Option<u32>,
+        is_first: bool,
         offer: &mut impl FnMut(NodeRef<'l, S>, isize),
     ) -> Found {
         let mut all = Found::default();
         for child in self.ledger.tree().descendants(parent, 1) {
-            first.inspect(|victims| self.start_afresh(child, *victims));
-            let found = self.survey_tracker(child, may_choose, first, offer);
+            if is_first {
+                self.start_afresh(child);
+            }
+            let found = self.survey_tracker(child, may_choose, is_first, offer);
             all.unwinding = all.unwinding.saturating_add(found.unwinding);
             all.stuck = all.stuck.saturating_add(found.stuck);
             all.grown_after_stop = all.grown_after_stop.saturating_add(found.grown_after_stop);
@@ -68,8 +68,8 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
     }
 
     /// Takes a tracker's baseline. In a new shortage, it also ends a stop that is left from the
-    /// last, unless another search has chosen a victim since there were `victims`: it may be this one.
-    fn start_afresh(&self, node: NodeRef<'l, S>, victims: u32) {
+    /// last, unless another search has chosen a victim meanwhile, which may be this one.
+    fn start_afresh(&self, node: NodeRef<'l, S>) {
         // In a tracker's own shortage, its baseline is that shortage's.
         if node.standing.phase() == Phase::Within {
             node.standing.set_baseline(node.used());
@@ -78,7 +78,10 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
             node.cause() == Some(self.shortage.cause)
                 && node.standing.limit_depth() == self.top.depth
         };
-        if self.shortage.is_new && node.is_stopped_for_now() && is_ours() {
+        if let Some(victims) = self.shortage.new_at
+            && node.is_stopped_for_now()
+            && is_ours()
+        {
             let tree = self.ledger.tree();
             self.ledger.locked(|lock| (lock.victims == victims).then(|| tree.resume(lock, node)));
         }
@@ -88,17 +91,17 @@ impl<'l, P: Platform, S: Storage> Search<'l, P, S> {
         &self,
         node: NodeRef<'l, S>,
         may_choose: bool,
-        first: Option<u32>,
+        is_first: bool,
         offer: &mut impl FnMut(NodeRef<'l, S>, isize),
     ) -> Found {
         let work = node.node.work();
         let mut grown_after_stop: isize = 0;
         if may_choose && work.is_some_and(Work::has_floor) {
             // Whether it is within its floor depends on what is unwinding beneath it.
-            grown_after_stop = self.survey_children(node, false, first, offer).grown_after_stop;
+            grown_after_stop = self.survey_children(node, false, is_first, offer).grown_after_stop;
         }
         let (may_choose, is_marked) = (may_choose && !Self::is_exempt(node), node.is_marked());
-        let mut found = self.survey_children(node, may_choose && !is_marked, first, offer);
+        let mut found = self.survey_children(node, may_choose && !is_marked, is_first, offer);
         found.grown_after_stop = found.grown_after_stop.saturating_add(grown_after_stop);
 
         found.is_live |= node.has_handles();
