@@ -101,8 +101,20 @@ impl<R> Racer<R> {
 ///
 /// Interleavings have at most four preemptions, or as many as `LOOM_MAX_PREEMPTIONS` says.
 pub fn model<S: Storage>(race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync + 'static) {
+    explore(None, race);
+}
+
+/// [`model`] for a race of hundreds of steps, which is always held to two preemptions.
+pub fn long_model<S: Storage>(race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync + 'static) {
+    explore(Some(2), race);
+}
+
+fn explore<S: Storage>(
+    preemptions: Option<usize>,
+    race: impl Fn(&'static Ledger<Loom, S>) + Send + Sync + 'static,
+) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(4);
+    builder.preemption_bound = preemptions.or(builder.preemption_bound).or(Some(4));
     builder.max_branches = 100_000;
     let race = Arc::new(race);
     builder.check(move || {

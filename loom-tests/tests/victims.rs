@@ -1,12 +1,12 @@
 //! The victim rule's races (promise 4).
 
 use heapledger_core::{Cause, Error, Fixed};
-use heapledger_loom_tests::{Thread, model};
+use heapledger_loom_tests::{Thread, long_model, model};
 use loom::future::block_on;
 
 #[test]
 fn two_checkpoints_choose_one_victim_and_neither_finds_the_tenant_full() {
-    model::<Fixed<3>>(|ledger| {
+    long_model::<Fixed<3>>(|ledger| {
         ledger.root().set_limit(Some(1000));
         let [large, small] =
             ["large", "small"].map(|name| ledger.root().child(name).build().unwrap());
