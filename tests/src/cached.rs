@@ -6,7 +6,7 @@ use heapledger_core::cache::{CacheBudget, Cached, ThreadCache};
 
 use crate::heap::CheckedHeap;
 
-const STEP: usize = 64;
+const STEP: usize = 128;
 
 /// All that one test has of the cache. Each real thread has its own, so tests do not meet.
 struct State {
@@ -23,7 +23,7 @@ thread_local! {
     }));
 }
 
-/// It caches blocks of up to 3 KiB. A block must be freed on the real thread that made it.
+/// It caches blocks of up to 6 KiB, and so some that have no tag. A block must be freed on the real thread that made it.
 pub struct CachedHeap;
 
 impl CachedHeap {

@@ -184,13 +184,23 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
 
     #[inline(never)]
     fn allocate_cached_medium(layout: Layout, heap: &Self) -> *mut u8 {
-        let is_forced: bool = layout.size() < heap.ledger.tree().least_threshold();
-        let block: *mut u8 = match heap.mapped_class(layout) {
-            // SAFETY: that is the class of a request which reaches no threshold.
-            Some(class) if is_forced => unsafe { heap.allocate_cached(class, Heeds::Nothing) },
-            _ => ptr::null_mut(),
+        let Some(class) = heap.mapped_class(layout) else {
+            return Self::allocate_medium(layout, false, heap);
         };
-        if block.is_null() { Self::allocate_medium(layout, false, heap) } else { block }
+        let is_forced: bool = layout.size() < heap.ledger.tree().least_threshold();
+        // SAFETY: that is the class of this layout, and only a forced request is counted at once.
+        unsafe {
+            let block: *mut u8 = match is_forced {
+                true => heap.allocate_cached(class, Heeds::Nothing),
+                // A block from the cache takes no new memory, so it can be decided on in hand.
+                false => heap.backend.take_cached(class, || true),
+            };
+            match block.is_null() {
+                true => Self::allocate_medium(layout, false, heap),
+                false if is_forced => block,
+                false => Self::charge_slowly(block, layout, heap),
+            }
+        }
     }
 
     /// A medium block is taken first too, where nothing could refuse it.

@@ -21,15 +21,18 @@ pub fn is_nested() -> bool {
 /// Runs `f`, which may take the heap's locks.
 #[inline(always)]
 pub fn marked<R>(f: impl FnOnce() -> R) -> R {
-    with_malloc_frame(|frame| {
-        frame.set(stack_pointer());
-        // The fences keep the locks between the two stores, as a handler on this thread sees them.
-        compiler_fence(SeqCst);
-        let result = f();
-        compiler_fence(SeqCst);
-        frame.set(0);
-        result
-    })
+    with_malloc_frame(
+        #[inline(always)]
+        |frame| {
+            frame.set(stack_pointer());
+            // The fences keep the locks between the two stores, as a handler on this thread sees them.
+            compiler_fence(SeqCst);
+            let result = f();
+            compiler_fence(SeqCst);
+            frame.set(0);
+            result
+        },
+    )
 }
 
 /// Stacks grow downwards on both architectures.

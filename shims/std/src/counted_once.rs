@@ -39,7 +39,10 @@ pub fn as_backend<R>(f: impl FnOnce() -> R) -> R {
 #[doc(hidden)]
 #[inline(always)]
 pub fn with_malloc_frame<R>(f: impl FnOnce(&std::cell::Cell<usize>) -> R) -> R {
-    Thread::with(|thread| f(&thread.malloc_frame))
+    Thread::with(
+        #[inline(always)]
+        |thread| f(&thread.malloc_frame),
+    )
 }
 
 /// A backend that marks the thread while it makes a block.

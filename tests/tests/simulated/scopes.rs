@@ -39,7 +39,7 @@ fn a_request_is_refused_in_a_scope_that_is_entered_after_the_asking() {
             outcome
         };
         assert_eq!(refuser(ledger.refusable(0, in_new_tracker)), "root/brief");
-        assert_eq!(ledger.root().children().collect::<Vec<_>>(), [small.clone()]);
+        assert_eq!(ledger.root().children().collect::<Vec<_>>(), std::slice::from_ref(&small));
 
         // Only the first request is refusable, in whichever scope the next is made.
         let both = || small.scope(|| allocate(10)).and_then(|_| small.scope(|| allocate(1000)));
