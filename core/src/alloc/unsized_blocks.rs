@@ -86,11 +86,13 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// thread's cache with the least alignment, or null with nothing done.
     #[inline(always)]
     pub fn allocate_cached(&self, size: usize) -> *mut u8 {
-        let class = (size < SMALL_BELOW).then(|| self.tracked.fast_class(Self::EMPTY, size));
-        // SAFETY: the class came from `fast_class`.
-        class.flatten().map_or(ptr::null_mut(), |class| unsafe {
-            self.tracked.allocate_cached(class, Tracked::<B, Ledger<P, S>>::HEEDS)
-        })
+        match self.tracked.fast_class(Self::EMPTY, size.min(SMALL_BELOW)) {
+            // SAFETY: the class is a small request's, whose fast path heeds thresholds.
+            Some(class) => unsafe {
+                self.tracked.allocate_cached(class, Tracked::<B, Ledger<P, S>>::HEEDS)
+            },
+            None => ptr::null_mut(),
+        }
     }
 
     /// The fast path of [`free`](Self::free) alone. If it returns false, it did nothing.

@@ -42,7 +42,14 @@ export! {
     }
 
     fn [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void {
-        or_no_memory(allocate(count.saturating_mul(size), Heap::ALIGN, true))
+        let size: usize = count.saturating_mul(size);
+        let block: *mut c_void = heap::allocate_cached(size);
+        if block.is_null() {
+            return or_no_memory(allocate(size, Heap::ALIGN, true));
+        }
+        // SAFETY: the block is new, and has this many bytes.
+        unsafe { block.write_bytes(0, size) };
+        block
     }
 
     fn [realloc, __libc_realloc](block: *mut c_void, size: usize) -> *mut c_void {

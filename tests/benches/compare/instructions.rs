@@ -10,17 +10,17 @@ const ROWS: [(&str, &str, &str, usize, Option<u64>); 15] = [
     ("The cache with no accounting", "cached", "pair", 64, None),
     ("ClickHouse's rule", "clickhouse", "pair", 64, None),
     ("`cap`", "cap", "pair", 64, None),
-    ("heapledger", "tagged", "pair", 64, Some(999)),
-    ("Without tags", "bound", "pair", 64, Some(999)),
-    ("Over the system's allocator", "system", "pair", 64, Some(999)),
-    ("Beneath `refuse_from(0)`", "tagged", "threshold-pair", 64, Some(999)),
-    ("Refusable", "tagged", "refusable-pair", 64, Some(999)),
-    ("Mixed sizes", "tagged", "mixed", 0, Some(999)),
-    ("An 8 KiB pair", "tagged", "pair", 8192, Some(999)),
-    ("A 32 KiB pair", "tagged", "pair", 32_768, Some(999)),
-    ("The same at depth 15", "tagged", "deep-pair", 32_768, Some(999)),
-    ("Entering and leaving a scope", "tagged", "switch", 4, Some(999)),
-    ("Creating and dropping a tracker", "tagged", "create", 1000, Some(999)),
+    ("heapledger", "tagged", "pair", 64, Some(98)),
+    ("Without tags", "bound", "pair", 64, Some(92)),
+    ("Over the system's allocator", "system", "pair", 64, Some(101)),
+    ("Beneath `refuse_from(0)`", "tagged", "threshold-pair", 64, Some(109)),
+    ("Refusable", "tagged", "refusable-pair", 64, Some(225)),
+    ("Mixed sizes", "tagged", "mixed", 0, Some(139)),
+    ("An 8 KiB pair", "tagged", "pair", 8192, Some(190)),
+    ("A 32 KiB pair", "tagged", "pair", 32_768, Some(792)),
+    ("The same at depth 15", "tagged", "deep-pair", 32_768, Some(762)),
+    ("Entering and leaving a scope", "tagged", "switch", 4, Some(742)),
+    ("Creating and dropping a tracker", "tagged", "create", 1000, Some(1438)),
 ];
 const OPERATIONS: usize = 200_000;
 
@@ -57,7 +57,10 @@ pub fn report(contenders: &Contenders, asked_for: bool) -> Result<(), String> {
         });
         let now: u64 = ((twice - once) as f64 / OPERATIONS as f64).round() as u64;
         println!("| {title} | {now} |");
-        if let Some(before) = recorded.filter(|it| cfg!(target_arch = "x86_64") && now > *it) {
+        // The longer operations vary a little with where their memory lies.
+        if let Some(before) =
+            recorded.filter(|it| cfg!(target_arch = "x86_64") && now > it + it / 200)
+        {
             grown.push(format!(
                 "`{name}` of `{contender}` grew from {before} instructions to {now}"
             ));
