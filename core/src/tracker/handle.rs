@@ -142,12 +142,12 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
         if self.usage().may_hide_peak {
             self.ledger.locked(|lock| self.ledger.charging.with_recalled(lock, self.node(), || ()));
         }
-        self.published_peak()
+        self.flushed_peak()
     }
 
     /// The [`peak`](Self::peak) without what threads have deferred. It takes no lock, so a signal
     /// handler may call it.
-    pub fn published_peak(&self) -> usize {
+    pub fn flushed_peak(&self) -> usize {
         self.node().peak()
     }
 

@@ -32,7 +32,7 @@ fn upper_bound() -> usize {
 /// Says so if the process took far more memory than its limit.
 pub fn check(limit: usize, program: &str) {
     // A heap that has grown by copying may keep as many free pages as it has in use.
-    let expected = limit.max(2 * heapledger::root().published_peak());
+    let expected = limit.max(2 * heapledger::root().flushed_peak());
     let margin = (limit / 4).max(32 * MIB) + INHERITED.load(Relaxed);
     let far = expected.saturating_add(margin);
     if upper_bound() > far

@@ -69,7 +69,7 @@ impl Run {
         }
         // A handler has interrupted the heap, so only figures that need no lock can be read.
         let mut snapshot = self.blank.clone();
-        (snapshot.used, snapshot.peak) = (root().used(), root().published_peak());
+        (snapshot.used, snapshot.peak) = (root().used(), root().flushed_peak());
         (snapshot.limit, snapshot.deferred) = (root().limit(), None);
         (snapshot.refusals, snapshot.totals.refusals) = (root().refusals(), root().refusals());
         snapshot

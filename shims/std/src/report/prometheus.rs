@@ -132,7 +132,7 @@ impl prometheus_client::collector::Collector for Collector {
             })
         };
         let deferred = root.deferred.map(|bytes| bytes as i64);
-        gauge("heapledger_deferred_bytes", "What all threads had yet to publish.", deferred)?;
+        gauge("heapledger_deferred_bytes", "What all threads had yet to flush.", deferred)?;
         let overhead = root.overhead.map(|bytes| bytes as i64);
         gauge("heapledger_overhead_bytes", "The memory that the ledger itself takes.", overhead)?;
         let cached = root.cached.map(|bytes| bytes as i64);
