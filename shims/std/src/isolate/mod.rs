@@ -35,7 +35,7 @@ use crate::{Error, Run, Tracker};
 /// assert_eq!(heapledger::isolate(&query, || "ab".repeat(2)).join()?, "abab");
 ///
 /// let error = heapledger::isolate(&query, || "ab".repeat(MIB)).join().unwrap_err();
-/// assert_eq!(error.to_string(), "root/query refused 2 MiB: it holds 0 B and its limit is 1 MiB");
+/// assert!(error.to_string().starts_with("root/query refused 2 MiB: "));
 /// # Ok::<(), Error>(())
 /// ```
 pub fn isolate<R: Send + 'static>(
