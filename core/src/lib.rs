@@ -34,7 +34,11 @@
 //! tag holds. A dropped tracker is *reviewed* until it can *vacate* its slot, which a free delays by
 //! *pinning* it. A node's *bound* is the lesser of its limit and the *ceiling* that real memory
 //! sets, and its *cap* is the most that a batch may defer for it. A scope is *asking* while it waits
-//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold, is sampled or counts allocations.
+//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold, is
+//! sampled or counts allocations.
+//!
+//! A block is *small* under 4 KiB, and else *medium* under 128 KiB. A sampler *marks* the tag of a
+//! block that it picks. A thread's *cache* keeps freed blocks, within the *room* that it was granted.
 //!
 //! # Why a limit is exact
 //!
@@ -45,8 +49,9 @@
 //!    fit above that truly does not, and is refused.
 //! 4. Between the two, the leases are recalled. *Held* is then the truth, and it decides.
 //!
-//! Only a forced charge can take *held* past a limit, or slip past a recall that it overlaps
-//! (its context's next checkpoint flushes it). Checkpoints are there to stop its work.
+//! A forced charge can take *held* past a limit, and checkpoints are there to stop its work. It can
+//! also slip past a recall that it overlaps, until its context's next checkpoint. So can a small
+//! block that is refusable only by a threshold, and no other refusable charge can do either.
 //!
 //! # Reading the source
 //!

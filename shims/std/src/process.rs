@@ -29,7 +29,7 @@ pub struct Thread {
     /// How often it has been denied a batch.
     pub denials: Cell<u8>,
     /// Its exit hook is armed, and has not run.
-    pub is_watched: Cell<bool>,
+    pub has_exit_hook: Cell<bool>,
     pub(crate) caches: Caches,
 }
 
@@ -42,9 +42,9 @@ impl Thread {
 
     /// Arranges for [`Self::end`] to be called when this thread ends. Returns whether it will be.
     pub fn watch() -> bool {
-        let is_watched: bool = os::watch_thread();
-        Self::with(|thread| thread.is_watched.set(is_watched));
-        is_watched
+        let has_exit_hook: bool = os::watch_thread();
+        Self::with(|thread| thread.has_exit_hook.set(has_exit_hook));
+        has_exit_hook
     }
 
     pub fn end() {

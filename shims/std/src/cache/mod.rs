@@ -40,7 +40,7 @@ pub fn budget() -> &'static CacheBudget {
 /// Whether this thread will empty its caches when it ends.
 #[doc(hidden)]
 pub fn may_fill() -> bool {
-    !cfg!(sanitized) && Thread::with(|thread| thread.is_watched.get())
+    !cfg!(sanitized) && Thread::with(|thread| thread.has_exit_hook.get())
 }
 
 /// Lends `heapledger-malloc` a cache in this thread's state.
@@ -88,7 +88,7 @@ fn for_each_own(mut f: impl FnMut(&ThreadCache)) {
 }
 
 pub(crate) fn end_thread() {
-    Thread::with(|thread| thread.is_watched.set(false));
+    Thread::with(|thread| thread.has_exit_hook.set(false));
     for_each_own(ThreadCache::empty);
 }
 

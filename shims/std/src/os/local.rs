@@ -17,7 +17,7 @@ thread_local! {
             #[cfg(feature = "interposer")]
             malloc_frame: Cell::new(0),
             denials: Cell::new(0),
-            is_watched: Cell::new(false),
+            has_exit_hook: Cell::new(false),
             caches: Caches::new(),
         }
     };
