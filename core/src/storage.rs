@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use crate::alloc::PageOwners;
-use crate::batch::{Batch, BatchTables, Batching, Cpu};
+use crate::batch::{Batch, BatchTables, Batching, Cpu, NoTallyTables, TallyTable};
 use crate::charging::Direct;
 use crate::platform::{Pages, Platform};
 use crate::tracker::Sealed;
@@ -99,6 +99,7 @@ impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O: OwnerRoo
 {
     type Batches = [Batch; BATCHES];
     type Cpus = [Cpu; CPUS];
+    type TallyTables = NoTallyTables;
 }
 
 impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O: OwnerRoom> Sealed
@@ -127,6 +128,7 @@ impl<M: Pages + 'static> Tables for Growing<M> {
 impl<M: Pages + 'static> BatchTables for Growing<M> {
     type Batches = Chunks<Batch, M, 0>;
     type Cpus = Chunks<Cpu, M, 0>;
+    type TallyTables = Chunks<TallyTable, M, 0>;
 }
 
 impl<M: Pages + 'static> Sealed for Growing<M> {

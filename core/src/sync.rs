@@ -4,7 +4,7 @@
 //! deciding readers take too, or publishes nothing else. Any stronger ordering names its partner.
 
 use core::sync::atomic::Ordering::SeqCst;
-pub use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+pub use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 #[cfg(not(loom))]
 pub use core::sync::atomic::{
     AtomicBool, AtomicIsize, AtomicU16, AtomicU32, AtomicUsize as AtomicWord, fence,

@@ -28,6 +28,25 @@ struct Running {
 
 thread_local! {
     static RUNNING: Cell<*const Running> = const { Cell::new(ptr::null()) };
+    /// What [`while_locked`] does when the running code waits for a lock.
+    static UNLOCK: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
+}
+
+/// Runs `f` while another context has the ledger's lock, which it gives up only if `f` waits for it.
+/// Returns the result, and whether `f` waited.
+pub fn while_locked<S: Storage, R>(ledger: &SimLedger<S>, f: impl FnOnce() -> R) -> (R, bool) {
+    struct Forget;
+    impl Drop for Forget {
+        fn drop(&mut self) {
+            UNLOCK.set(None);
+        }
+    }
+    let lock = Cell::new(Some(ledger.audit().hold_lock()));
+    let unlock: &dyn Fn() = &|| drop(lock.take());
+    let _forget = Forget;
+    // SAFETY: only the lifetime changes, and `Forget` clears the pointer before that ends.
+    UNLOCK.set(Some(unsafe { std::mem::transmute::<&dyn Fn(), *const dyn Fn()>(unlock) }));
+    (f(), lock.take().is_none())
 }
 
 impl Sim {
@@ -63,6 +82,8 @@ unsafe impl Platform for Sim {
     }
 
     fn relax(_: u32) {
+        // SAFETY: `while_locked` clears the pointer before its closure goes.
+        UNLOCK.take().inspect(|unlock| unsafe { (**unlock)() });
         std::thread::yield_now();
     }
 }

@@ -70,6 +70,11 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
             std::mem::replace(&mut *mailboxes[next(seed) % mailboxes.len()].lock().unwrap(), block);
         assert!(theirs.first() == theirs.last());
         match next(seed) % 200 {
+            // Frees of many owners in a row go through tallies.
+            40..50 => query.scope(|| {
+                let first: usize = next(seed) % (mailboxes.len() - 32);
+                mailboxes[first..][..32].iter().for_each(|it| *it.lock().unwrap() = Vec::new());
+            }),
             0 => tenant.set_limit(Some((1 + next(seed) % 4) * MIB)),
             1 => heapledger::ledger().flush(),
             2..20 => drop(query.scope(heapledger::checkpoint)),

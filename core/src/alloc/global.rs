@@ -280,6 +280,14 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     /// # Safety
+    /// `block` is a live block whose class has this size and alignment.
+    #[inline(never)]
+    unsafe fn free_small_slowly(block: *mut u8, class: usize, align: usize, heap: &Self) {
+        // SAFETY: the contracts are the same.
+        unsafe { heap.free_block(block, Layout::from_size_align_unchecked(class, align)) }
+    }
+
+    /// # Safety
     /// As for [`GlobalAlloc::dealloc`].
     #[inline(never)]
     unsafe fn free_slowly(block: *mut u8, size: usize, align: usize, heap: &Self) {
@@ -387,10 +395,11 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         unsafe {
             match class {
                 Some(class) if self.free_counted(block, class, self.owner(block, class)) => {}
+                Some(class) => Self::free_small_slowly(block, class.size(), class.align(), self),
                 None if B::HAS_CACHE => {
                     Self::free_medium(block, layout.size(), layout.align(), self)
                 }
-                _ => Self::free_slowly(block, layout.size(), layout.align(), self),
+                None => Self::free_slowly(block, layout.size(), layout.align(), self),
             }
         }
     }

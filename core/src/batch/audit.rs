@@ -3,6 +3,7 @@
 use super::counter::Counter;
 use super::flush::LeasePath;
 use super::lease::Leases;
+use super::tally_table::TallyTable;
 use super::{BatchTables, Batching};
 use crate::charging::Direct;
 use crate::platform::Platform;
@@ -101,7 +102,12 @@ impl<P: Platform, S: BatchTables> Audited for Batching<P, S> {
     fn windows_on(&self, ledger_lock: &Slots, slot: u32) -> [isize; 3] {
         self.sum_over_batches(ledger_lock, |leases| {
             let lease = leases.find(self.tree.at_slot(slot)).map(|index| leases.at(index));
-            lease.map_or([0; 3], |lease| [lease.charge_window, lease.free_window, 1])
+            let leased = lease.map_or([0; 3], |lease| [lease.charge_window, lease.free_window, 1]);
+            let tallies = self.tally_table(leases).into_iter().flat_map(TallyTable::open_tallies);
+            let depth: u32 = leases.tallies.shared_depth;
+            tallies
+                .filter(|tally| self.nodes_of(tally, depth).any(|node| node.slot == slot))
+                .fold(leased, |[charge, free, count], it| [charge, free + it.window(), count + 1])
         })
     }
 }
@@ -112,7 +118,7 @@ pub struct Audit<'l, P, S: Tables> {
     pub(crate) batches: &'l dyn Audited,
 }
 
-impl<P: Platform, S: Tables> Audit<'_, P, S> {
+impl<'l, P: Platform, S: Tables> Audit<'l, P, S> {
     fn locked<R>(&self, f: impl FnOnce(&Slots) -> R) -> R {
         self.tree.with_context(|_| f(&self.tree.lock_ledger()))
     }
@@ -131,6 +137,11 @@ impl<P: Platform, S: Tables> Audit<'_, P, S> {
     pub fn visits(&self, tag: impl Into<u32>) -> u64 {
         let node = self.tree.node(tag.into());
         self.locked(|_| self.tree.lock(node).leases.map_or(0, |all| all.visits.into()))
+    }
+
+    /// Keeps the ledger's lock until the result is dropped, as a preempted thread might.
+    pub fn hold_lock(&self) -> impl Sized + use<'l, P, S> {
+        self.tree.with_context(|_| self.tree.lock_ledger())
     }
 
     /// How many slots of the table have ever been used.

@@ -126,6 +126,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     }
 
     pub(super) fn end_all_leases(&self, leases: &mut Leases) {
+        self.end_tallies(leases);
         for index in leases.taken {
             leases.end(&self.tree, index);
         }
@@ -135,7 +136,8 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     /// Brings a batch's contribution up to date. Returns false if the batch must flush
     /// everything instead: a side is full, or the CPU is unknown.
     fn contribute(&self, leases: &mut Leases) -> bool {
-        let (charged, freed) = leases.taken.fold((0, 0), |(charged, freed), index| {
+        let tallied = (0, leases.tallies.most_deferred());
+        let (charged, freed) = leases.taken.fold(tallied, |(charged, freed), index| {
             let deferred = leases.at(index).deferred;
             (deferred.max(charged), (-deferred).max(freed))
         });

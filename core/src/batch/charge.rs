@@ -6,7 +6,7 @@ use super::reserve::Grant;
 use super::{BatchTables, Batching, OwnBatch};
 use crate::charging::{Charging, Deferring, Heeds, Usage};
 use crate::platform::{Context, Platform};
-use crate::tree::{Change, Fit, LockedNode, NodeRef, Refusal, Slots, Tree};
+use crate::tree::{Change, Fit, LockedNode, NodeRef, Refusal, Slots, Spares, Tree};
 
 impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
     const HAS_FAST_PATHS: bool = true;
@@ -45,7 +45,7 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
             && if counter.is_for(owner) {
                 counter.free(bytes)
             } else {
-                counter.free_in_lane(owner, bytes)
+                counter.free_in_lane(owner, bytes, Self::HAS_TALLIES)
             };
         if !is_counted {
             self.uncharge_slowly(own, owner, bytes, from_depth);
@@ -159,6 +159,10 @@ impl<P: Platform, S: BatchTables> Deferring<P, S> for Batching<P, S> {
         self.give_back_batch(context);
     }
 
+    fn with_spares<R>(&self, context: &Context, f: impl FnOnce(&mut Spares) -> R) -> Option<R> {
+        Some(f(&mut self.own_batch(context)?.lock::<P>().spares))
+    }
+
     fn with_node<R>(
         &self,
         context: Option<&Context>,
@@ -212,6 +216,7 @@ impl<P: Platform, S: BatchTables> Deferring<P, S> for Batching<P, S> {
     fn recall_batch(&self, ledger_lock: &Slots, index: usize) -> bool {
         let Some(batch) = self.started_at(ledger_lock, index) else { return false };
         let mut leases = batch.leases.lock(P::relax);
+        self.recall_tallies(&batch.counter, &mut leases);
         for index in leases.taken {
             self.recall_lease(&batch.counter, &mut leases, index);
         }
@@ -245,7 +250,7 @@ impl<P: Platform, S: BatchTables> Deferring<P, S> for Batching<P, S> {
     }
 
     #[cfg(not(loom))]
-    unsafe fn unlock_other_batches(&self, ledger_lock: &Slots, own: usize, in_child: bool) {
+    unsafe fn unlock_other_batches(&self, ledger_lock: &mut Slots, own: usize, in_child: bool) {
         for batch in self.started_except(ledger_lock, own) {
             // SAFETY: `lock_other_batches` locked this batch, and forgot the guard.
             unsafe { batch.leases.unlock() };

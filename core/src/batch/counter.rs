@@ -1,8 +1,13 @@
 //! The signed counter of bytes that no tracker has heard of yet. It takes no lock, and is the whole
 //! of the fast path.
 
+use core::ptr;
+
+use super::tally_table::TallyTable;
 use crate::hint::unlikely;
-use crate::sync::{Acquire, AtomicIsize, AtomicU32, Relaxed, Release, fence, impl_empty, load_own};
+use crate::sync::{
+    Acquire, AtomicIsize, AtomicPtr, AtomicU32, Relaxed, Release, fence, impl_empty, load_own,
+};
 
 /// A global allocator's fast path serves the size classes below this.
 pub const SMALL_BELOW: usize = 4 << 10;
@@ -42,9 +47,11 @@ pub struct Counter {
     /// The ids that the count and the lane are for, or [`NOBODY`].
     id: AtomicU32,
     lane_owner: AtomicU32,
+    /// The further owners that the lane is for, or null. Only the batch's owner reads this.
+    tallies: AtomicPtr<TallyTable>,
 }
 impl_empty!([] Counter {
-    count, high, highest, lowest, lane, lane_lowest, lane_high, id, lane_owner
+    count, high, highest, lowest, lane, lane_lowest, lane_high, id, lane_owner, tallies
 });
 
 impl Counter {
@@ -93,14 +100,17 @@ impl Counter {
         fits
     }
 
-    /// Takes a free off the lane, if the lane is for `owner` and stays inside its window.
+    /// Takes a free off the lane, if the lane is for `owner` and stays inside its window. With
+    /// `has_tallies`, an owner may be one with a tally.
     #[inline(always)]
-    pub fn free_in_lane(&self, owner: u32, bytes: isize) -> bool {
-        let before = self.lane.load(Relaxed);
-        let lane = before.wrapping_sub(bytes);
-        if self.lane_owner.load(Relaxed) != owner || lane < self.lane_lowest.load(Relaxed) {
+    pub fn free_in_lane(&self, owner: u32, bytes: isize, has_tallies: bool) -> bool {
+        if self.lane.load(Relaxed).wrapping_sub(bytes) < self.lane_lowest.load(Relaxed)
+            || (self.lane_owner() != owner && !(has_tallies && self.free_in_tally(owner, bytes)))
+        {
             return false;
         }
+        // Loading it again spares a register, and so spares every free a frame on the stack.
+        let before = self.lane.load(Relaxed);
         // `high` need not start again. The lane only falls, so an old high point plus the present
         // lane is never more than the sum was then.
         let together = self.high() + before;
@@ -109,12 +119,19 @@ impl Counter {
             self.lane_high.store(together, Relaxed);
         }
         // Release: partner of the Acquire load in `read`. A reader that sees this free sees the
-        // peak before it.
-        self.lane.store(lane, Release);
+        // peak before it, and the tally that took it.
+        self.lane.store(before - bytes, Release);
         // Release: partner of the Acquire fence in `read`. A reader that sees a later `high` sees
         // this free, and so does not add that high point to a lane that had already fallen.
         fence(Release);
         true
+    }
+
+    #[inline(always)]
+    fn free_in_tally(&self, owner: u32, bytes: isize) -> bool {
+        // SAFETY: the pointer is null, or is to a table that lasts (`Self::use_tallies`).
+        let Some(table) = (unsafe { self.tallies.load(Relaxed).as_ref() }) else { return false };
+        table.free(owner, bytes)
     }
 
     #[inline(always)]
@@ -171,6 +188,15 @@ impl Counter {
         self.lane_lowest.store(lowest, Relaxed);
     }
 
+    /// Has the open lane take the frees of the owners with a tally in `table` too.
+    ///
+    /// # Safety
+    /// The table stays where it is for as long as this counter is used.
+    #[inline]
+    pub unsafe fn use_tallies(&self, table: &TallyTable) {
+        self.tallies.store(ptr::from_ref(table).cast_mut(), Relaxed);
+    }
+
     #[inline]
     pub fn lane_owner(&self) -> u32 {
         self.lane_owner.load(Relaxed)
@@ -180,6 +206,7 @@ impl Counter {
     #[inline]
     pub fn reset_lane(&self) {
         self.lane_owner.store(NOBODY, Relaxed);
+        self.tallies.store(ptr::null_mut(), Relaxed);
         self.lane.store(0, Relaxed);
         self.lane_high.store(0, Relaxed);
     }
@@ -189,6 +216,11 @@ impl Counter {
     pub fn close(&self) {
         self.highest.store(isize::MIN, Relaxed);
         self.lowest.store(isize::MAX, Relaxed);
+        self.close_lane();
+    }
+
+    #[inline]
+    pub fn close_lane(&self) {
         self.lane_lowest.store(isize::MAX, Relaxed);
     }
 }

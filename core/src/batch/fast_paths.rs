@@ -139,6 +139,6 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
                 return own().counter.free(bytes);
             }
         }
-        own().counter.free_in_lane(owner, bytes)
+        own().counter.free_in_lane(owner, bytes, Self::HAS_TALLIES)
     }
 }

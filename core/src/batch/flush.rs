@@ -65,6 +65,12 @@ impl Counted {
         Movement { net: now.lane - flushed.lane, high }
     }
 
+    /// The bytes that the lane has taken since it was last flushed.
+    #[inline(always)]
+    pub fn unflushed_lane(&self, now: Reading) -> isize {
+        self.flushed.lane - now.lane
+    }
+
     /// What a flush of the counter would add to the lease at `index`.
     pub fn unflushed(&self, index: LeaseIndex, now: Reading) -> Movement {
         let on = |path: &LeasePath, movement: Movement| {
@@ -113,7 +119,8 @@ impl Leases {
     ) {
         let key = self.counted.lane.key;
         self.add_upwards(key, |counted, index| counted.lane_movement(index, now));
-        let freed = self.counted.flushed.lane - now.lane;
+        let freed = self.counted.unflushed_lane(now);
+        self.tallies.freed = self.tallies.freed.wrapping_add(freed);
         if S::Records::EXIST && counter.lane_owner() != key.id() {
             tree.uncharge_records(
                 counter.lane_owner(),

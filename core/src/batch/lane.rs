@@ -25,10 +25,17 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         let (tree, counter, mut leases) = (&self.tree, &own.counter, own.lock::<P>());
         let may_open_lane =
             from_depth == 0 && !counter.is_for(owner) && leases.end_lane(tree, counter);
+        if Self::HAS_TALLIES && may_open_lane {
+            if leases.tallies.are_due() {
+                let Some(untallied) = self.tally(own, leases, owner, bytes) else { return };
+                leases = untallied;
+            }
+            leases.tallies.note_owner(owner);
+        }
         if may_open_lane
             && leases
                 .find_by_hint(owner)
-                .is_some_and(|key| leases.open_lane(counter, owner, key, bytes))
+                .is_some_and(|key| leases.free_in_new_lane(counter, owner, key, bytes))
         {
             return;
         }
@@ -52,8 +59,11 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         from_depth: u32,
     ) {
         // The count's tracker may have the index that this one needs. If the count has been idle
-        // since the lock was last taken, more of these frees are likely, and it gives way.
-        let takes_count = from_depth == 0 && (own.counter.count(), own.counter.high()) == (0, 0);
+        // since the lock was last taken, more of these frees are likely, and it gives way. It stays
+        // for frees of many owners, whose tallies would end with each move.
+        let takes_count = from_depth == 0
+            && (own.counter.count(), own.counter.high()) == (0, 0)
+            && !(Self::HAS_TALLIES && leases.tallies.are_due());
         let mut batch = LockedBatch::with_guard(self, own, leases);
         batch.uncharge(self.tree.known_owner(owner), bytes, from_depth, takes_count);
         drop(batch.finish());
@@ -79,7 +89,7 @@ impl Leases {
     }
 
     /// Takes or widens the lease on the heir of `owner`, if that leaves the count's leases alone,
-    /// and then tries [`Self::open_lane`].
+    /// and then tries [`Self::free_in_new_lane`].
     #[inline(never)]
     fn lease_and_open_lane<P: Platform, S: Tables>(
         &mut self,
@@ -106,23 +116,43 @@ impl Leases {
             }
         };
         self.hint(key);
-        is_leased && self.open_lane(counter, owner, key, bytes)
+        is_leased && self.free_in_new_lane(counter, owner, key, bytes)
     }
 
-    /// Opens the lane, which has been ended, for `owner` on the path from `key`, and counts a free
-    /// of `bytes` in it. Returns false, with nothing counted, if the leases do not cover that.
+    /// Tries [`Self::open_lane`], and counts the free in it.
     #[inline(never)]
-    fn open_lane(&mut self, counter: &Counter, owner: u32, key: LeaseKey, bytes: isize) -> bool {
+    fn free_in_new_lane(
+        &mut self,
+        counter: &Counter,
+        owner: u32,
+        key: LeaseKey,
+        bytes: isize,
+    ) -> bool {
+        self.open_lane(counter, owner, key, bytes, isize::MAX)
+            && counter.free_in_lane(owner, bytes, false)
+    }
+
+    /// Opens the lane, which has been ended, for `owner` on the path from `key`, with room for
+    /// `least` to `most` bytes. Returns false, and does nothing, if the leases do not cover that.
+    #[inline(always)]
+    pub(super) fn open_lane(
+        &mut self,
+        counter: &Counter,
+        owner: u32,
+        key: LeaseKey,
+        least: isize,
+        most: isize,
+    ) -> bool {
         let Some((leases, own_room)) = self.lane_path(key) else { return false };
-        let shared_room = counter.count() - self.counted.count.lowest;
-        if bytes > own_room.min(shared_room) {
+        let (most, shared_room) = (most.min(own_room), counter.count() - self.counted.count.lowest);
+        if least > most.min(shared_room) {
             return false;
         }
-        let width = own_room.min(bytes + (shared_room - bytes) / 2);
+        let width = most.min(least + (shared_room - least) / 2);
         self.counted.lane = LeasePath { leases, lowest: -width, key };
         self.raise_lowest(counter, width);
         counter.open_lane(owner, -width);
-        counter.free_in_lane(owner, bytes)
+        true
     }
 
     /// The leases from `key` up, if none is missing, and how far those of them that are not on the

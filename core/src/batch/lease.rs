@@ -7,9 +7,10 @@ use super::budget::Contribution;
 use super::fast_paths::Watched;
 use super::flush::Counted;
 use super::lease_key::{LEASES, LeaseIndex, LeaseKey, LeaseSet};
+use super::tallies::Tallies;
 use crate::platform::Platform;
 use crate::sync::impl_empty;
-use crate::tree::{CAPACITY, LockedNode, Node, NodeRef, Tables, Tree};
+use crate::tree::{CAPACITY, LockedNode, Node, NodeRef, Spares, Tables, Tree};
 
 /// The window that a lease starts with near a limit. It doubles from there.
 const FIRST_WINDOW: isize = 4 << 10;
@@ -17,6 +18,18 @@ const FIRST_WINDOW: isize = 4 << 10;
 /// Once the windows on a tracker add up to this much, none is widened. That keeps them within the
 /// range that the counters have to spare, which a 32-bit target can come near.
 const MOST_LEASED: isize = (isize::MAX - CAPACITY) / 2;
+
+impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
+    /// Whether no window on the node may be granted or widened for now.
+    #[inline(always)]
+    pub(super) fn is_closed_to_leases(&self) -> bool {
+        self.leases.as_ref().is_none_or(|all| {
+            all.is_being_recalled
+                || all.direct_operations > 0
+                || self.node.set_aside().max(all.free_windows) >= MOST_LEASED
+        })
+    }
+}
 
 /// The bytes that a batch defers for one tracker. A lease that is not taken has all amounts 0.
 #[repr(align(64))]
@@ -76,14 +89,11 @@ impl Lease {
         is_forced: bool,
     ) -> bool {
         let (node, is_new) = (locked.node, self.key == LeaseKey::NONE);
-        let (cap, room) = (node.cap(), node.room());
+        let (cap, room, is_closed) = (node.cap(), node.room(), locked.is_closed_to_leases());
         let Some(all) = &mut locked.leases else { return false };
         let wanted = self.deferred.wrapping_add(bytes);
         let shortfall = wanted.saturating_sub(self.charge_window).max(0);
         let fits = shortfall <= room;
-        let is_closed = all.is_being_recalled
-            || all.direct_operations > 0
-            || node.set_aside().max(all.free_windows) >= MOST_LEASED;
         if is_closed || wanted.abs() > cap || !(fits || is_forced) {
             return false;
         }
@@ -155,7 +165,9 @@ pub struct Leases {
     pub taken: LeaseSet,
     pub watched: Watched,
     pub counted: Counted,
+    pub tallies: Tallies,
     pub contribution: Contribution,
+    pub spares: Spares,
     /// Whether a context owns the batch, and if not, one more than the index of the next spare one.
     pub is_in_use: bool,
     pub next_spare: u32,
@@ -165,7 +177,8 @@ pub struct Leases {
     leases: [Lease; LEASES],
 }
 impl_empty!([] Leases {
-    taken, watched, counted, contribution, is_in_use, next_spare, batch_index, hints, leases
+    taken, watched, counted, tallies, contribution, spares, is_in_use, next_spare, batch_index,
+    hints, leases
 });
 
 impl Leases {

@@ -81,6 +81,15 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         }
     }
 
+    /// Credits the tracker in `slot` and its ancestors with a free that a tally has taken for the
+    /// owner's other trackers.
+    pub fn uncharge_beside_tallies(&mut self, slot: u32, bytes: isize) {
+        for node in self.batching.tree.path_from_slot(slot) {
+            self.add(node, -bytes, false, false);
+        }
+        self.has_drifted |= !self.leases.contribution.covers.contains(-self.leases.tallies.freed);
+    }
+
     #[inline(always)]
     fn add(
         &mut self,
@@ -99,8 +108,8 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
     pub fn note_use(&mut self, node: NodeRef<'_, S>, takes_count: bool) {
         let key = LeaseKey::of(node);
         self.leases.hint(key);
-        if takes_count {
-            self.next_counted = Some(key);
+        if takes_count && self.next_counted.replace(key) != Some(key) {
+            self.batching.end_tallies(&mut self.leases); // B7
         }
     }
 
@@ -150,10 +159,11 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
             return false;
         }
         let (tree, leases) = (&self.batching.tree, &mut *self.leases);
-        let is_index_taken = leases.counted.count.leases.contains(LeaseKey::of(node).index())
-            && !may_evict_count
-            && leases.find(node).is_none();
-        let may_lease = !was_reserved && !is_index_taken;
+        // A new lease may have the index of one of the count's, or be on a tallied tracker (B7).
+        let may_clash = leases.counted.count.leases.contains(LeaseKey::of(node).index())
+            || (Batching::<P, S>::HAS_TALLIES && leases.tallies.are_open());
+        let may_lease =
+            !was_reserved && (may_evict_count || !may_clash || leases.find(node).is_some());
         if may_lease {
             leases.evict_for(tree, LeaseKey::of(node));
         }
@@ -231,6 +241,9 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
     pub fn finish(mut self) -> LeasesGuard<'b> {
         let leases = &mut *self.leases;
         self.batching.keep_within_budget(leases, self.has_drifted);
+        if !leases.counted.count.is_open() {
+            self.batching.end_tallies(leases);
+        }
         let next = self.next_counted.filter(|key| leases.at(key.index()).key == *key);
         if !next.is_some_and(|key| leases.open_counter(self.own, key)) {
             leases.shut_counter(self.own);

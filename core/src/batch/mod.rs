@@ -4,7 +4,7 @@
 //! has two parts:
 //!
 //! ```text
-//! counter   no lock         takes one tracker's charges and frees, and in its lane another's frees
+//! counter   no lock         takes one tracker's charges and frees, and in its lane others' frees
 //!    | flush, when the counter would leave its window
 //! leases    the batch's     one for each tracker that the batch defers bytes for, ancestors too
 //!    | flush, when a lease would leave its window, a scope ends or another context recalls it
@@ -41,6 +41,8 @@ mod pool;
 mod recall;
 mod reserve;
 mod switch;
+mod tallies;
+mod tally_table;
 
 use core::ops::Deref;
 
@@ -48,6 +50,7 @@ use core::ops::Deref;
 pub use audit::{Audit, Audited};
 pub use budget::Cpu;
 pub use counter::SMALL_BELOW;
+pub use tally_table::{NoTallyTables, TallyTable};
 
 use self::budget::Budget;
 use self::counter::Counter;
@@ -61,6 +64,8 @@ use crate::tree::{Full, RealTable, Table, Tables, Tree, Zeroed};
 pub trait BatchTables: Tables<Extras = Full> {
     type Batches: RealTable<Item = Batch>;
     type Cpus: Table<Item = Cpu>;
+    /// Its items never move, even if the ledger does.
+    type TallyTables: Table<Item = TallyTable>;
 }
 
 /// A tree, and the batches that defer charges to it.
@@ -73,8 +78,15 @@ pub struct Batching<P, S: BatchTables> {
     batches: S::Batches,
     tree: Tree<P, S>,
     cpus: S::Cpus,
+    tally_tables: S::TallyTables,
 }
-impl_empty!([P: Platform, S: BatchTables] Batching<P, S> { budget, pool, batches, tree, cpus });
+impl_empty!([P: Platform, S: BatchTables] Batching<P, S> {
+    budget, pool, batches, tree, cpus, tally_tables
+});
+
+impl<P, S: BatchTables> Batching<P, S> {
+    const HAS_TALLIES: bool = S::TallyTables::GROWS;
+}
 
 /// What one context has deferred.
 #[repr(C)]
@@ -86,7 +98,7 @@ pub struct Batch {
 }
 impl_empty!([] Batch { align, counter, leases });
 
-// SAFETY: every field is an integer, a flag or an unlocked spin lock, and starts as 0.
+// SAFETY: every field is an integer, a flag, a raw pointer or an unlocked spin lock, and starts as 0.
 unsafe impl Zeroed for Batch {}
 
 /// A batch's lock, taken.

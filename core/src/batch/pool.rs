@@ -3,9 +3,10 @@
 use core::mem;
 
 use super::lease_key::LeaseSet;
+use super::tally_table::TallyTable;
 use super::{Batch, BatchTables, Batching, OwnBatch};
 use crate::platform::{Context, Platform, ScopeState};
-use crate::sync::{AtomicU32, Relaxed, impl_empty};
+use crate::sync::{AtomicU32, AtomicUsize, Relaxed, impl_empty};
 use crate::tree::{RealTable, Slots, Table};
 
 /// The state of the table of batches, under the ledger's lock.
@@ -14,13 +15,22 @@ pub struct Pool {
     started: AtomicU32,
     /// One more than the index of the batch that was given back last, or 0.
     first_spare: AtomicU32,
+    /// How many tables of tallies have been handed out. No lock guards it.
+    tally_tables: AtomicUsize,
     #[cfg_attr(not(feature = "audit"), allow(dead_code))]
     pub recalls: AtomicU32,
 }
-impl_empty!([] Pool { started, first_spare, recalls });
+impl_empty!([] Pool { started, first_spare, tally_tables, recalls });
 
-#[cfg(feature = "audit")]
 impl Pool {
+    /// One more than the index of a table that no batch has had, or 0 if there is no memory for it.
+    #[cold]
+    pub fn take_tally_table(&self, tables: &impl Table<Item = TallyTable>) -> u32 {
+        let take = |next: usize| tables.get_or_grow(next).map(|_| next + 1);
+        self.tally_tables.fetch_update(Relaxed, Relaxed, take).map_or(0, |index| index as u32 + 1)
+    }
+
+    #[cfg(feature = "audit")]
     pub fn count_recall(&self, is_new: bool) {
         self.recalls.store(self.recalls.load(Relaxed).wrapping_add(is_new.into()), Relaxed);
     }
@@ -80,24 +90,28 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         if let Some(OwnBatch { batch, .. }) = self.own_batch(context) {
             context.set_fast_paths(None);
             context.batch.set(None);
-            self.retire(&self.tree.lock_ledger(), batch);
+            self.retire(&mut self.tree.lock_ledger(), batch);
         }
     }
 
     /// Takes back a batch whose owner will not touch it again.
-    pub(super) fn retire(&self, _ledger_lock: &Slots, batch: &Batch) {
+    pub(super) fn retire(&self, slots: &mut Slots, batch: &Batch) {
         let mut leases = batch.leases.lock(P::relax);
         if mem::take(&mut leases.is_in_use) {
             leases.flush_and_reset_counter(&self.tree, &batch.counter);
             leases.counted.recalled = LeaseSet::NONE;
             self.end_all_leases(&mut leases);
+            self.tree.take_back(slots, &mut leases.spares);
             leases.next_spare = self.pool.first_spare.load(Relaxed);
             self.pool.first_spare.store(leases.batch_index + 1, Relaxed);
         }
     }
 
     /// Every batch that can hold anything. No other starts while the ledger's lock is held.
-    pub(super) fn started(&self, _ledger_lock: &Slots) -> impl Iterator<Item = &Batch> {
+    pub(super) fn started<'b>(
+        &'b self,
+        _ledger_lock: &Slots,
+    ) -> impl Iterator<Item = &'b Batch> + use<'b, P, S> {
         (0..self.pool.started.load(Relaxed) as usize).filter_map(|index| self.batches.get(index))
     }
 
@@ -107,16 +121,17 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
 
     /// The started batches, but for the one at `address`.
     #[cfg(not(loom))]
-    pub(super) fn started_except(
-        &self,
+    pub(super) fn started_except<'b>(
+        &'b self,
         ledger_lock: &Slots,
         address: usize,
-    ) -> impl Iterator<Item = &Batch> {
+    ) -> impl Iterator<Item = &'b Batch> + use<'b, P, S> {
         self.started(ledger_lock).filter(move |batch| core::ptr::from_ref(*batch).addr() != address)
     }
 
     pub(super) fn mapped_batch_bytes(&self, _ledger_lock: &Slots) -> usize {
         self.batches.mapped_bytes(self.pool.started.load(Relaxed) as usize)
+            + self.tally_tables.mapped_bytes(self.pool.tally_tables.load(Relaxed))
             + self.cpus.mapped_bytes(self.cpus.len())
     }
 }

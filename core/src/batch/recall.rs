@@ -135,7 +135,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     }
 
     /// Visits the leases on `node`, of which there are at most `unvisited`, each under its batch's
-    /// lock. Returns whether it reached them all.
+    /// lock. It recalls every tally on the way. Returns whether it reached them all.
     fn visit_leases(
         &self,
         ledger_lock: &Slots,
@@ -154,9 +154,9 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
                 IfLocked::Skip => batch.leases.try_lock(),
             };
             has_skipped |= leases.is_none();
-            if let Some(mut leases) = leases
-                && let Some(index) = leases.find(node)
-            {
+            let Some(mut leases) = leases else { continue };
+            self.recall_tallies(&batch.counter, &mut leases);
+            if let Some(index) = leases.find(node) {
                 visit(&batch.counter, &mut leases, index);
                 unvisited -= 1;
             }

@@ -17,7 +17,11 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     pub(super) fn leave(&self, own: OwnBatch<'_>, left: u32, next: u32) {
         let (mut leases, counter) = (own.lock::<P>(), &own.counter);
         let counted = &leases.counted;
-        if !(counted.recalled | counted.lane.leases).is_none() || !counter.is_for(left) {
+        let has_tallies = Self::HAS_TALLIES && leases.tallies.are_open();
+        if !(counted.recalled | counted.lane.leases).is_none()
+            || has_tallies
+            || !counter.is_for(left)
+        {
             return self.leave_slowly(own, leases, left, next);
         }
         let key = counted.count.key;
@@ -48,6 +52,8 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     ) {
         let mut leases = self.without_recalled_leases(own, leases);
         leases.flush_and_reset_counter(&self.tree, &own.counter);
+        self.end_tallies(&mut leases); // B7
+        leases.tallies.changes = 0;
         match leases.find(self.tree.node(left)).filter(|_| left != ROOT) {
             Some(index) => self.flush_and_enter(own, leases, index, next),
             None => self.enter(own, leases, next),

@@ -135,15 +135,29 @@ impl ThreadCache {
     /// As for [`Self::put`].
     #[inline(never)]
     unsafe fn overflow<C: Cached>(block: *mut u8, size: usize) {
-        C::with_cache(|cache| {
-            if cache.granted() > 0 {
-                let overflows = cache.overflows.get() + 1;
-                cache.overflows.set(overflows);
-                if overflows >= OVERFLOWS_TO_EMPTY || C::budget().least_room() > 0 {
-                    cache.empty(); // C3, C4
-                }
+        let must_empty: bool = C::with_cache(|cache| {
+            cache.granted() > 0 && {
+                cache.overflows.set(cache.overflows.get() + 1);
+                cache.overflows.get() >= OVERFLOWS_TO_EMPTY || C::budget().least_room() > 0 // C3, C4
             }
         });
+        // SAFETY: the block is the source's, and has a cached class.
+        unsafe {
+            match must_empty {
+                true => Self::empty_and_free::<C>(block, size),
+                false => C::source().free(block, class_of(size)),
+            }
+        }
+    }
+
+    /// Apart from [`Self::overflow`], so that that needs no frame on the stack.
+    ///
+    /// # Safety
+    /// As for [`Self::put`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn empty_and_free<C: Cached>(block: *mut u8, size: usize) {
+        C::with_cache(Self::empty);
         // SAFETY: the block is the source's, and has a cached class.
         unsafe { C::source().free(block, class_of(size)) };
     }

@@ -11,7 +11,7 @@ pub use direct::Direct;
 
 use crate::platform::{Context, Platform};
 use crate::sync::Empty;
-use crate::tree::{Change, LockedNode, NodeRef, Refusal, Slots, Tables, Tree};
+use crate::tree::{Change, LockedNode, NodeRef, Refusal, Slots, Spares, Tables, Tree};
 
 /// Charging and crediting.
 ///
@@ -108,6 +108,12 @@ pub trait Deferring<P: Platform, S: Tables>: Empty + Sync {
     /// Flushes a context's batch and takes it back.
     fn end_context(&self, _context: &Context) {}
 
+    /// Runs `f` on the spare slots of the context's batch, under that batch's lock, if it has one.
+    #[inline(always)]
+    fn with_spares<R>(&self, _context: &Context, _f: impl FnOnce(&mut Spares) -> R) -> Option<R> {
+        None
+    }
+
     /// Runs `f` under one node's lock.
     fn with_node<R>(
         &self,
@@ -181,5 +187,5 @@ pub trait Deferring<P: Platform, S: Tables>: Empty + Sync {
     /// [`lock_other_batches`](Self::lock_other_batches) with `own`, and calls this once. With
     /// `in_child`, their contexts never run again.
     #[cfg(not(loom))]
-    unsafe fn unlock_other_batches(&self, _ledger_lock: &Slots, _own: usize, _in_child: bool) {}
+    unsafe fn unlock_other_batches(&self, _ledger_lock: &mut Slots, _own: usize, _in_child: bool) {}
 }

@@ -31,6 +31,8 @@ pub struct Context {
     pub(crate) request: Cell<Request>,
     /// Set once the context has been adopted or has ended, so that it does not ask again.
     pub(crate) asked_for_batch: Cell<bool>,
+    /// It has found the ledger's lock taken, and has not restocked its spare slots since.
+    pub(crate) needs_spares: Cell<bool>,
     /// How often the conformance suite has used this context.
     #[cfg(feature = "testing")]
     pub(crate) probes: Cell<u16>,
@@ -55,6 +57,7 @@ impl Context {
             scope: Cell::new(ScopeState::ROOT),
             request: Cell::new(Request::NONE),
             asked_for_batch: Cell::new(false),
+            needs_spares: Cell::new(false),
             #[cfg(feature = "testing")]
             probes: Cell::new(0),
         }

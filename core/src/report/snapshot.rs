@@ -43,7 +43,7 @@ pub struct Snapshot {
     pub unnamed: usize,
     /// The bytes that those own.
     pub unnamed_bytes: usize,
-    /// A number that rises with each tracker built, and so tells apart two of one name. It is 0 in
+    /// A number that no other tracker has had, which tells apart two of one name. It is 0 in
     /// [`Fixed`](crate::Fixed) storage.
     pub serial: usize,
     /// What all threads had [deferred](Tracker::deferred) just before, which `used` includes.

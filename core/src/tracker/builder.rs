@@ -5,7 +5,7 @@ use crate::charging::Deferring;
 use crate::error::Error;
 use crate::platform::Platform;
 use crate::text::MAX_NAME;
-use crate::tree::{Extras, MAX_DEPTH, Settings, Slots, Tables};
+use crate::tree::{Extras, MAX_DEPTH, Settings, Slots, Spares, Tables};
 #[cfg(feature = "arbiter")]
 use crate::tree::{Full, work::Kind};
 
@@ -76,7 +76,10 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
         let mut reviews: u32 = 0;
         let mut most_reviews: u32 = 0;
         loop {
-            let id = ledger.locked(|slots| {
+            let in_spare = |spares: &mut Spares| {
+                ledger.tree().build_in_spare(spares, parent, self.name, &self.settings).map(Some)
+            };
+            let id = ledger.locked_unless_busy(in_spare, |slots| {
                 if reviews > 0 {
                     ledger.review_dropped(slots, true);
                 }

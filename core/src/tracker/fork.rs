@@ -91,7 +91,7 @@ impl<P: Platform, S: Storage> Fork<'_, P, S> {
         if let Some(own) = self.own_batch.take() {
             // SAFETY: `prepare_fork` locked them under this lock, and `take` lets this run once.
             self.ledger.with_context(|_| unsafe {
-                self.ledger.charging.unlock_other_batches(&self.ledger_lock, own, in_child);
+                self.ledger.charging.unlock_other_batches(&mut self.ledger_lock, own, in_child);
             });
         }
     }

@@ -7,7 +7,9 @@ use super::{Ledger, Storage};
 use crate::charging::{Deferring, Usage};
 use crate::platform::Platform;
 use crate::text::Path;
-use crate::tree::{Extras, LockedNode, NodeRef, ROOT, Totals, Tree, Walk};
+use crate::tree::{
+    Extras, LockedNode, NodeRef, REVIEWS_FOR_A_DROP, ROOT, Spares, Totals, Tree, Walk,
+};
 
 /// A handle on a holder of memory, such as a tenant, a query or a task.
 ///
@@ -50,12 +52,13 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         }
     }
 
-    /// Queues a tracker whose last handle has gone. Reviewing two for each one keeps the queue short.
+    /// Queues a tracker whose last handle has gone.
     #[inline]
     fn drop_tracker(&self, slot: u32) {
-        self.locked(|slots| {
+        let later = |spares: &mut Spares| spares.drop_later(slot);
+        self.locked_unless_busy(later, |slots| {
             self.tree().enqueue_dropped(slots, slot);
-            for _ in 0..2 {
+            for _ in 0..REVIEWS_FOR_A_DROP {
                 self.review_dropped(slots, self.tree().is_full(slots));
             }
         });

@@ -4,7 +4,7 @@ use super::Tracker;
 use crate::charging::{Charging, Deferring};
 use crate::platform::{Context, Platform};
 use crate::sync::{Empty, empty, impl_empty};
-use crate::tree::{Extras, ROOT, Slots, Tables, Tree};
+use crate::tree::{Extras, ROOT, Slots, Spares, Table, Tables, Tree};
 
 /// Where a ledger keeps its tables: [`Fixed`](crate::Fixed), [`Batched`](crate::Batched) or
 /// [`Growing`](crate::Growing).
@@ -93,6 +93,35 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         self.with_context(|context| {
             self.charging.adopt(context);
             self.tree().with_slots(f)
+        })
+    }
+
+    /// [`Self::locked`], for building or dropping a tracker. If the lock is taken, it first offers
+    /// the context's spare slots to `instead`, which may make do with those.
+    #[inline(always)]
+    pub(crate) fn locked_unless_busy<R>(
+        &self,
+        instead: impl FnOnce(&mut Spares) -> Option<R>,
+        f: impl FnOnce(&mut Slots) -> R,
+    ) -> R {
+        if !S::Nodes::GROWS {
+            return self.locked(f);
+        }
+        self.with_context(|context| {
+            self.charging.adopt(context);
+            let (tree, ledger_lock) = (self.tree(), self.tree().try_lock_ledger());
+            if let Some(context) = context.filter(|_| ledger_lock.is_none()) {
+                context.needs_spares.set(true);
+                if let Some(result) = self.charging.with_spares(context, instead).flatten() {
+                    return result;
+                }
+            }
+            let mut slots = ledger_lock.unwrap_or_else(|| tree.lock_ledger());
+            let result: R = f(&mut slots);
+            if let Some(context) = context.filter(|context| context.needs_spares.take()) {
+                self.charging.with_spares(context, |spares| tree.restock(&mut slots, spares));
+            }
+            result
         })
     }
 

@@ -79,7 +79,7 @@ pub struct Full {
     interception: IfIntercept,
     watch: IfSample,
     name: Shared<Name>,
-    /// Rises with each tracker built, and so tells apart two that had the same slot.
+    /// Rises each time that a slot is taken, and so tells apart two trackers that had the same.
     pub serial: AtomicUsize,
     pub(super) totals: AtomicTotals,
     work: IfArbiter,
@@ -135,8 +135,7 @@ impl Full {
     }
 
     /// Forgets the slot's last tracker, and takes the settings of a new one.
-    pub(super) fn reset(&self, serial: usize, settings: &Settings) {
-        self.serial.store(serial, Relaxed);
+    pub(super) fn reset(&self, settings: &Settings) {
         self.totals.reset();
         self.work().inspect(|work| work.reset(settings.work));
         if let Some(watch) = self.watch() {

@@ -11,8 +11,8 @@
 //! - **T2.** A node's counters change only through a [`LockedNode`]. In a ledger without batches,
 //!   nodes have no locks of their own, and the ledger's covers them.
 //! - **T3.** A node keeps its id, name and parent while it has a handle, a child, a lease, a pin or
-//!   a walk on it. They change only under the ledger's lock. An id keeps its parent while it has
-//!   a charged byte.
+//!   a walk on it. They change only under the ledger's lock, or in a batch's [spare](spares) slot.
+//!   An id keeps its parent while it has a charged byte.
 
 mod change;
 mod counters;
@@ -26,6 +26,7 @@ mod node;
 pub mod reclamation;
 mod records;
 mod slots;
+mod spares;
 pub mod standing;
 mod stops;
 mod summary;
@@ -44,7 +45,8 @@ pub use extras::{Extras, Full, Lean};
 pub use faults::Faults;
 pub use node::{Node, Settings};
 pub use records::{NoRecords, Record, Records};
-pub use slots::Slots;
+pub use slots::{REVIEWS_FOR_A_DROP, Slots};
+pub use spares::Spares;
 pub use table::{Chunks, RealTable, Table, Zeroed};
 pub use totals::Totals;
 pub use walk::Walk;
@@ -53,7 +55,7 @@ use self::reclamation::RealMemory;
 use self::records::FreeRecords;
 use self::summary::Summary;
 use crate::platform::{Context, Platform};
-use crate::sync::{AtomicWord, Guard, Lock, Relaxed, empty, impl_empty};
+use crate::sync::{AtomicUsize, AtomicWord, Guard, Lock, Relaxed, empty, impl_empty};
 use crate::text::Path;
 
 /// How many levels of trackers there can be below the root. It bounds the time under a lock.
@@ -109,6 +111,8 @@ pub struct Tree<P, S: Tables> {
     pub platform: P,
     /// The ledger's lock.
     slots: Lock<Slots>,
+    /// The slot of the newest tracker that was built in a [spare](spares) and is not yet linked.
+    unlinked: <S::Extras as Extras>::IfFull<AtomicUsize>,
     /// Written under the ledger's lock.
     impossible_credits: AtomicWord,
     nodes: S::Nodes,
@@ -120,6 +124,7 @@ pub struct Tree<P, S: Tables> {
 impl_empty!([P: Platform, S: Tables] Tree<P, S> = Self {
     platform: P::NEW,
     slots: empty!(),
+    unlinked: empty!(),
     impossible_credits: empty!(),
     nodes: empty!(),
     summary: empty!(),
@@ -240,6 +245,12 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline]
     pub fn lock_ledger(&self) -> Guard<'_, Slots> {
         if P::IS_EXCLUSIVE { self.slots.lock_uncontended() } else { self.slots.lock(P::relax) }
+    }
+
+    /// Takes the ledger's lock if nobody has it. The caller is inside [`Platform::with_context`].
+    #[inline]
+    pub fn try_lock_ledger(&self) -> Option<Guard<'_, Slots>> {
+        self.slots.try_lock()
     }
 
     /// Runs `f` under the ledger's lock. The caller is inside [`Platform::with_context`].

@@ -16,6 +16,9 @@ use crate::sync::{Optional, Relaxed, impl_empty};
 /// Up to this many dropped trackers keep their nodes, so that reports can name them.
 const NAMED_DROPPED: u32 = if cfg!(loom) { 0 } else { 2048 };
 
+/// Reviewing two trackers for each one that is dropped keeps the queue short.
+pub const REVIEWS_FOR_A_DROP: u32 = 2;
+
 /// What the ledger's lock guards.
 pub struct Slots {
     /// The greatest slot that was ever used. Those above it have never been touched.
@@ -34,7 +37,7 @@ impl_empty!([] Slots { last_used, first_vacant, first_dropped, last_dropped, dro
 
 #[cfg(feature = "arbiter")]
 impl Slots {
-    /// The serial number of the newest tracker.
+    /// The last serial number that was given out.
     pub fn built(&self) -> usize {
         self.built
     }
@@ -83,30 +86,44 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         name: <S::Extras as Extras>::Name<'_>,
         settings: &Settings,
     ) -> Option<u32> {
+        self.link_unlinked(slots);
         let node = self.take_slot(slots)?;
+        self.start(node, parent, name, settings);
+        self.lower_least_threshold(settings.threshold);
+        parent.standing.note_child();
+        self.link(parent, node);
+        node.links.set_queued(false);
+        Some(node.id())
+    }
+
+    /// The part of building that writes only the new tracker's node, which the caller has taken.
+    #[inline(always)]
+    pub(super) fn start(
+        &self,
+        node: NodeRef<'_, S>,
+        parent: NodeRef<'_, S>,
+        name: <S::Extras as Extras>::Name<'_>,
+        settings: &Settings,
+    ) {
         node.set_place(Place { parent: parent.slot, depth: parent.depth + 1 });
         self.place_record(node, Some(parent));
-        self.link(parent, node);
-        node.standing.reset(&parent.standing);
-        node.links.set_queued(false);
-        node.counters.handles.store(1, Relaxed);
+        node.standing.reset();
         node.store_limit(settings.limit);
         node.set_cap(settings.cap);
+        node.store_threshold(settings.threshold);
         #[cfg(feature = "testing")]
         node.faults.set(super::Faults::Off);
         // SAFETY: a name is read only while its node is kept in place (T3), and this one was vacant.
         unsafe { node.extras.set_name(name) };
         if let Some(full) = node.extras.full() {
-            slots.built = slots.built.wrapping_add(1);
-            full.reset(slots.built, settings);
+            full.reset(settings);
             node.reset_interception(&parent, settings.opt_in);
         }
-        self.set_threshold(node, settings.threshold);
-        Some(node.id())
+        node.counters.handles.store(1, Relaxed);
     }
 
     #[inline(always)]
-    fn take_slot(&self, slots: &mut Slots) -> Option<NodeRef<'_, S>> {
+    pub(super) fn take_slot(&self, slots: &mut Slots) -> Option<NodeRef<'_, S>> {
         let is_new = slots.first_vacant == END;
         let slot = if is_new { slots.last_used + 1 } else { slots.first_vacant };
         let node = self.nodes.get_or_grow(slot as usize);
@@ -117,7 +134,19 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             slots.last_used = slot;
         }
         slots.first_vacant = node.links.next_queued.get();
+        if let Some(full) = node.extras.full() {
+            slots.built = slots.built.wrapping_add(1);
+            full.serial.store(slots.built, Relaxed);
+        }
         Some(node)
+    }
+
+    /// Puts a node that is not in the tree on the list of vacant slots.
+    #[inline(always)]
+    pub(super) fn give_back_slot(&self, slots: &mut Slots, node: NodeRef<'_, S>) {
+        node.links.set_queued(true);
+        node.links.next_queued.set(slots.first_vacant);
+        slots.first_vacant = node.slot;
     }
 
     /// Puts a node at the back of the queue of dropped trackers, unless it is there or is vacant.
@@ -126,6 +155,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     /// tracker. That does no harm, since [`Self::try_vacate`] looks at the handles again.
     #[inline]
     pub fn enqueue_dropped(&self, slots: &mut Slots, slot: u32) {
+        self.link_unlinked(slots);
         let links = &self.node_in(slot).links;
         if slot == ROOT || !links.may_be_queued() {
             return;
@@ -163,7 +193,12 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     ) {
         let Some(node) = self.next_to_review(slots) else { return };
         // Such a node joins the queue again when its last handle or its last child goes.
-        if node.has_children() || node.has_handles() {
+        if node.has_handles() {
+            return;
+        }
+        // Whoever built a child had a handle until that child was at least on the unlinked list.
+        self.link_unlinked(slots);
+        if node.has_children() {
             return;
         }
         // A walk that has stopped here may be about to take a handle, and then to charge.
@@ -200,9 +235,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         drop(locked);
 
         self.unlink(parent, node);
-        node.links.set_queued(true);
-        node.links.next_queued.set(slots.first_vacant);
-        slots.first_vacant = node.slot;
+        self.give_back_slot(slots, node);
         let is_abandoned = S::Extras::IS_FULL && !parent.has_children() && !parent.has_handles();
         Some(if is_abandoned { parent.slot } else { ROOT })
     }

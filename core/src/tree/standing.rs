@@ -52,14 +52,18 @@ impl Standing {
         self.set(field, (self.get(field) + 1).min(field >> field.trailing_zeros()));
     }
 
-    /// Starts a new tracker beneath `parent`.
+    /// Starts a new tracker.
     #[inline(always)]
-    pub(super) fn reset(&self, parent: &Self) {
+    pub(super) fn reset(&self) {
         self.word.store(0, Relaxed);
         self.baseline.store(-1, Relaxed);
-        // Every checkpoint beneath the parent reads this cache line, so it is written only once.
-        if !parent.has_had_child() {
-            parent.set(HAD_CHILD, 1);
+    }
+
+    #[inline(always)]
+    pub(super) fn note_child(&self) {
+        // Every checkpoint beneath the tracker reads this cache line, so it is written only once.
+        if !self.has_had_child() {
+            self.set(HAD_CHILD, 1);
         }
     }
 

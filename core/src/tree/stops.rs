@@ -16,10 +16,11 @@ impl<P: Platform, S: Tables> Tree<P, S> {
 
     /// Cancels a tracker, unless it is cancelled already. Returns whether it was not. The program's
     /// own cause replaces one that would have ended with a shortage.
-    pub fn cancel(&self, _ledger_lock: &Slots, node: NodeRef<'_, S>, cause: Cause) -> bool {
+    pub fn cancel(&self, ledger_lock: &Slots, node: NodeRef<'_, S>, cause: Cause) -> bool {
         let is_new = node.cause().is_none() || (node.is_stopped_for_now() && !cause.is_shortage());
         if is_new {
             node.set_cause(Some(cause));
+            self.meet_builders(ledger_lock);
         }
         if is_new && cause != Cause::Finished {
             node.standing.count_stop();

@@ -35,6 +35,12 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     #[inline(always)]
     pub fn set_threshold(&self, node: NodeRef<'_, S>, threshold: Option<usize>) {
         node.store_threshold(threshold);
+        self.lower_least_threshold(threshold);
+    }
+
+    /// The caller holds the ledger's lock.
+    #[inline(always)]
+    pub(super) fn lower_least_threshold(&self, threshold: Option<usize>) {
         if let Some(summary) = self.summary.get()
             && let Some(least) = threshold.filter(|size| *size < self.least_threshold())
         {

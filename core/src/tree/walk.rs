@@ -21,9 +21,8 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     /// The descendants of `top`, down to `levels` beneath it. The caller keeps `top` in place.
     pub fn descendants<'t>(&'t self, top: NodeRef<'t, S>, levels: usize) -> Walk<'t, P, S> {
         let deepest = top.depth + levels.min(super::MAX_DEPTH) as u32;
-        // A childless top is common, and is spared the lock. A child that exists throughout the
-        // walk was linked before it began.
-        let at = Some(top).filter(|top| levels > 0 && top.has_children());
+        // A top that has never had a child is common, and is spared the lock.
+        let at = Some(top).filter(|top| levels > 0 && top.standing.has_had_child());
         Walk { tree: self, top_depth: top.depth, deepest, at }
     }
 
@@ -49,7 +48,8 @@ impl<'t, P: Platform, S: Tables> Walk<'t, P, S> {
     fn step(&mut self, choose: impl FnOnce(&Self, NodeRef<'t, S>) -> Option<NodeRef<'t, S>>) {
         let Some(left) = self.at else { return };
         self.at = self.tree.with_context(|_| {
-            let _ledger = self.tree.lock_ledger();
+            let ledger_lock = self.tree.lock_ledger();
+            self.tree.link_unlinked(&ledger_lock);
             let next = choose(self, left);
             next.inspect(|next| Self::count_walk(*next, 1));
             if left.depth > self.top_depth {

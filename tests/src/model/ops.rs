@@ -54,27 +54,85 @@ pub enum Via {
 /// A tracker or a block is named by a number, which is taken modulo how many there are.
 #[derive(Clone, Copy, Debug)]
 pub enum Op {
-    Allocate { via: Via, size: Amount, align: usize, zeroed: bool },
-    Resize { block: usize, size: Amount },
-    Free { block: usize },
-    Charge { tracker: usize, bytes: Amount },
-    MoveCharge { charge: usize, to: usize },
-    ResizeCharge { charge: usize, bytes: Amount },
-    Credit { charge: usize },
-    MakeRaw { charge: usize },
-    HandToParent { raw: usize },
-    CreditRaw { raw: usize },
-    Enter { tracker: usize },
+    Allocate {
+        via: Via,
+        size: Amount,
+        align: usize,
+        zeroed: bool,
+    },
+    Resize {
+        block: usize,
+        size: Amount,
+    },
+    Free {
+        block: usize,
+    },
+    /// Stands for its [parts](Step::parts).
+    Evict {
+        tracker: usize,
+        count: usize,
+        size: usize,
+    },
+    Charge {
+        tracker: usize,
+        bytes: Amount,
+    },
+    MoveCharge {
+        charge: usize,
+        to: usize,
+    },
+    ResizeCharge {
+        charge: usize,
+        bytes: Amount,
+    },
+    Credit {
+        charge: usize,
+    },
+    MakeRaw {
+        charge: usize,
+    },
+    HandToParent {
+        raw: usize,
+    },
+    CreditRaw {
+        raw: usize,
+    },
+    Enter {
+        tracker: usize,
+    },
     Leave,
-    Create { parent: usize, limit: Option<usize>, cap: Option<usize> },
-    Drop { tracker: usize },
-    Cancel { tracker: usize, has_finished: bool },
+    Create {
+        parent: usize,
+        limit: Option<usize>,
+        cap: Option<usize>,
+    },
+    Drop {
+        tracker: usize,
+    },
+    Cancel {
+        tracker: usize,
+        has_finished: bool,
+    },
     Checkpoint,
-    ResetPeak { tracker: usize },
-    SetLimit { tracker: usize, above_usage: bool, limit: Option<usize> },
-    SetCap { tracker: usize, cap: Option<usize> },
-    SetThreshold { tracker: usize, size: Option<usize> },
-    Migrate { cpu: Option<usize> },
+    ResetPeak {
+        tracker: usize,
+    },
+    SetLimit {
+        tracker: usize,
+        above_usage: bool,
+        limit: Option<usize>,
+    },
+    SetCap {
+        tracker: usize,
+        cap: Option<usize>,
+    },
+    SetThreshold {
+        tracker: usize,
+        size: Option<usize>,
+    },
+    Migrate {
+        cpu: Option<usize>,
+    },
     EndContext,
     ResumeContext,
     Flush,
@@ -96,7 +154,25 @@ pub struct Step {
     pub within: Within,
     pub refusable: bool,
     pub backend_fails: bool,
+    /// Whether another context has the ledger's lock, until the step waits for it.
+    pub finds_lock_taken: bool,
     pub op: Op,
+}
+
+impl Step {
+    /// The steps that this one stands for. An eviction allocates a block in each of many scopes, and
+    /// then frees as many in the present one, which single steps would seldom do in a row.
+    pub fn parts(&self) -> Vec<Self> {
+        let Op::Evict { tracker, count, size } = self.op else { return vec![*self] };
+        let size = Amount::Bytes(size);
+        let op = Op::Allocate { via: Via::Tagged, size, align: 1, zeroed: false };
+        let allocations =
+            (0..count).map(|n| Self { within: Within::Scope(tracker + n), op, ..*self });
+        let free =
+            |n: usize| Self { within: Within::Nothing, op: Op::Free { block: 7 * n }, ..*self };
+        // A few blocks are left, for later steps to free among their other work.
+        allocations.chain((2..count).map(free)).collect()
+    }
 }
 
 pub fn decode(input: &[u8]) -> (Setup, Vec<Step>) {
@@ -175,7 +251,8 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
             align: pick(second as u8, &[1, 1, 1, 8, 8, 16, 16, 32, 64, 4096]),
             zeroed: flags & 8 != 0,
         },
-        72..128 => Op::Free { block: first },
+        72..122 => Op::Free { block: first },
+        122..128 => Op::Evict { tracker: first, count: 4 + second % 20, size: 1 + number % 300 },
         128..144 => Op::Resize { block: first, size: amount },
         144..148 => Op::ResizeCharge { charge: first, bytes: amount },
         148..164 => Op::Charge { tracker: first, bytes: amount },
@@ -208,5 +285,6 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
         240..248 => Within::Handler,
         248.. => Within::RefusalsOff,
     };
-    Step { thread: *thread, within, refusable: flags % 8 >= 5, backend_fails: who % 32 == 31, op }
+    let (refusable, backend_fails) = (flags % 8 >= 5, who % 32 == 31);
+    Step { thread: *thread, within, refusable, backend_fails, finds_lock_taken: wrap % 4 != 0, op }
 }

@@ -11,7 +11,7 @@ use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
 use super::ops::{Amount, Op, Setup, Step, Within};
 use super::reference::{Holding, Model, Node, Refused};
-use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
+use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread, while_locked};
 
 /// What the documentation says of a kind of storage.
 pub trait Kind: Storage + Sized {
@@ -128,14 +128,18 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     };
     let take = |world: &mut World<'_, S>, step: Step| {
         fails.set(step.backend_fails);
-        world.take(step);
+        match step.finds_lock_taken {
+            true => _ = while_locked(ledger, || world.take(step)),
+            false => world.take(step),
+        }
         world.compare(setup.reads_every_step || matches!(step.op, Op::ReadFigures));
     };
-    steps.iter().for_each(|step| take(&mut world, *step));
+    steps.iter().flat_map(Step::parts).for_each(|step| take(&mut world, step));
     world.compare(true);
     while let Some(op) = world.next_release() {
         let (within, thread) = (Within::Nothing, steps.last().map_or(0, |step| step.thread));
-        world.take(Step { thread, within, refusable: false, backend_fails: false, op });
+        let (refusable, backend_fails, finds_lock_taken) = (false, false, false);
+        world.take(Step { thread, within, refusable, backend_fails, finds_lock_taken, op });
     }
     world.compare(true);
     world.actors.clear();
@@ -261,7 +265,7 @@ impl<'l, S: Kind> World<'l, S> {
                 self.ledger.flush();
                 self.compare_published();
             }
-            Op::Credit { .. } | Op::MakeRaw { .. } | Op::ReadFigures => {}
+            Op::Credit { .. } | Op::MakeRaw { .. } | Op::Evict { .. } | Op::ReadFigures => {}
         }
     }
 

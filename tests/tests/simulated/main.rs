@@ -19,6 +19,8 @@ mod properties;
 mod scale;
 mod scenarios;
 mod scopes;
+mod spares;
+mod tallies;
 mod unsized_blocks;
 mod watching;
 

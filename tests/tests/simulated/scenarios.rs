@@ -139,7 +139,7 @@ fn slots_are_reused_after_the_last_block() {
         }
     }
     assert_eq!(ledger.root().used_exact(), 8);
-    assert!(ledger.audit().slots() <= 32, "{}", ledger.audit().slots());
+    assert!(ledger.audit().slots() <= 40, "{}", ledger.audit().slots());
 }
 
 #[test]
