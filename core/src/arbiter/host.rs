@@ -21,6 +21,12 @@ pub trait Host {
     /// Gives the allocator's free pages back to the system.
     fn purge(&mut self) {}
 
+    /// While `is_on`, has threads keep no freed blocks. [`Platform::cached_bytes`](crate::Platform::cached_bytes)
+    /// says how much they keep. Each pass begins by turning this off.
+    fn empty_thread_caches(&mut self, is_on: bool) {
+        let _ = is_on;
+    }
+
     /// The bytes that caches hold.
     fn cached(&mut self) -> usize {
         0

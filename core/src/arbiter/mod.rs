@@ -41,6 +41,7 @@
 //! ```
 
 mod config;
+mod emptying;
 mod host;
 mod lines;
 mod pass;

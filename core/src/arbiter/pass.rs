@@ -2,6 +2,7 @@
 
 use core::time::Duration;
 
+use super::emptying::Emptying;
 use super::purging::Purging;
 use super::ranking::Ranking;
 use super::relief::{Asked, Relief};
@@ -31,6 +32,7 @@ pub struct Arbiter<'q, 'l, P: Platform, S: Storage<Extras = Full>> {
     last_read: Option<Status>,
     schedule: Schedule,
     purging: Purging,
+    emptying: Emptying,
     relief: Relief,
     returning: Option<Returning>,
     searched: Option<Searched>,
@@ -81,6 +83,7 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
             last_read: None,
             schedule: Schedule::default(),
             purging: Purging::default(),
+            emptying: Emptying::default(),
             relief: Relief::new(config, None),
             returning: None,
             searched: None,
@@ -118,12 +121,16 @@ impl<'q, 'l, P: Platform, S: Storage<Extras = Full>> Arbiter<'q, 'l, P, S> {
         // The host's code may panic, and the next pass must not then come at once.
         self.schedule = Schedule::blind(&config, now, Duration::ZERO);
         let is_urgent = self.queue.ledger.is_arbiter_outgrown();
+        host.empty_thread_caches(false);
         let mut pass = Pass { now, host, failure: None, is_urgent };
         let status = self.observe(&mut pass).and_then(|status| self.reclaim(status, &mut pass));
         self.queue.serve(now);
         self.schedule = Schedule::blind(&config, now, self.time_since(now));
         let status = Status { cache_percent: self.relief.cache_percent(), ..status? };
         self.schedule.watch(&config, &status, last, self.relief.is_reclaiming());
+        if self.emptying.begins(now, &status, self.queue.ledger.platform().cached_bytes()) {
+            pass.host.empty_thread_caches(true);
+        }
         pass.failure.map_or(Ok(status), Err)
     }
 

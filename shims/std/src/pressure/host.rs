@@ -135,6 +135,10 @@ impl<S: Source> Host for ProcessHost<S> {
         }
     }
 
+    fn empty_thread_caches(&mut self, is_on: bool) {
+        crate::cache::BUDGET.set_under_pressure(is_on);
+    }
+
     fn cached(&mut self) -> usize {
         let sizes = self.members.iter().filter_map(|member| match &**member {
             Member::Cache(cache, _) => self.call("Cache::used", || cache.used()),

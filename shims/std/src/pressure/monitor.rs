@@ -7,11 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use heapledger_core::arbiter::Host;
 
-use super::Level;
 use super::host::{Asker, ProcessHost};
 use super::service::{Service, as_overhead, lock, now};
 use super::{Config, Event, Source, Status};
@@ -19,8 +17,6 @@ use crate::cache::BUDGET;
 use crate::process::{Process, Tables};
 
 type Arbiter = heapledger_core::arbiter::Arbiter<'static, 'static, Process, Tables>;
-
-const EMPTY_CACHES_EVERY: Duration = Duration::from_secs(1);
 
 /// The thread that keeps the process within real memory. A process has one at a time.
 ///
@@ -65,14 +61,7 @@ impl Monitor {
                 .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
             let stop = Arc::new(AtomicBool::new(false));
             let host = ProcessHost::new(source);
-            let driver = Driver {
-                arbiter,
-                host,
-                stop: stop.clone(),
-                last_error: None,
-                next_emptying: Duration::ZERO,
-                claim,
-            };
+            let driver = Driver { arbiter, host, stop: stop.clone(), last_error: None, claim };
             let (started, first_pass) = mpsc::sync_channel(1);
             let thread = thread::Builder::new()
                 .name("heapledger".into())
@@ -130,8 +119,6 @@ struct Driver<S> {
     stop: Arc<AtomicBool>,
     /// A fault that lasts is reported once.
     last_error: Option<String>,
-    /// When the threads' caches may next be emptied.
-    next_emptying: Duration,
     /// Last, so that it outlives the arbiter.
     claim: Claim,
 }
@@ -175,25 +162,10 @@ impl<S: Source> Driver<S> {
             // For caches that were registered since the capacity last changed.
             host.resize_caches(status.cache_percent);
             *lock(&service.status) = Some(status);
-            Ok(status)
+            Ok(())
         };
         let outcome = service.monitor.make(|| self.with_host(pass));
-        let outcome = outcome.unwrap_or_else(|| Err(io::Error::other("a waker panicked")));
-        self.empty_thread_caches(outcome.as_ref().ok());
-        outcome.map(drop)
-    }
-
-    /// Under pressure, has threads keep no freed blocks until the next pass. That slows them several
-    /// times over, so it is done only now and then, and only for 1% of the limit or more.
-    fn empty_thread_caches(&mut self, status: Option<&Status>) {
-        let is_worthwhile = status.is_some_and(|status| {
-            status.level > Level::Normal && BUDGET.granted() > status.thresholds.limit / 100
-        });
-        let is_due = is_worthwhile && now() >= self.next_emptying;
-        if is_due {
-            self.next_emptying = now() + EMPTY_CACHES_EVERY;
-        }
-        BUDGET.set_under_pressure(is_due);
+        outcome.unwrap_or_else(|| Err(io::Error::other("a waker panicked")))
     }
 
     fn report(&mut self, error: Option<io::Error>) {
