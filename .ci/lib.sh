@@ -42,6 +42,14 @@ conda_tool() {
   PATH=$PATH:$TOOLS/$1/bin
 }
 
+# copy_repository FOLDER: makes a repository that has what is not committed yet, and is not shallow.
+copy_repository() {
+  git init -q "$1"
+  git ls-files -z | tar -c --null -T - | tar -x -C "$1"
+  git -C "$1" add -A
+  git -C "$1" -c user.name=check -c user.email=check@example.invalid commit -qm check
+}
+
 # Prints the folder with the source of the standard library.
 rust_library() {
   local prefix version library=lib/rustlib/src/rust/library
