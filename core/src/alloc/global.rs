@@ -62,7 +62,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     }
 
     /// What the fast paths for small blocks can heed.
-    pub(super) const HEEDS: Heeds = if <Self as Blocks<B, P, S>>::CAN_MARK {
+    const HEEDS: Heeds = if <Self as Blocks<B, P, S>>::CAN_MARK {
         Heeds::ThresholdsAndSampler
     } else {
         Heeds::Thresholds
@@ -87,21 +87,26 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         )
     }
 
-    /// Counts a block for the current scope, if the counter takes it. Returns the owner.
+    /// Counts a small or a medium block for the current scope, if the counter takes it. Returns
+    /// the owner.
     #[inline(always)]
-    fn count_charge(&self, class: Layout, heeds: Heeds) -> Option<u32> {
+    fn count_charge(&self, class: Layout, is_small: bool) -> Option<u32> {
+        let (charging, bytes) = (&self.ledger.charging, bytes::<B>(class));
         self.payer_if(
             #[inline(always)]
-            |context, id| self.ledger.charging.count_charge(context, id, bytes::<B>(class), heeds),
+            |context, id| match is_small {
+                true => charging.count_charge(context, id, bytes, Self::HEEDS),
+                false => charging.count_medium(context, id, bytes),
+            },
         )
     }
 
     /// A block from the thread's cache, charged and tagged, or else null with nothing done.
     ///
     /// # Safety
-    /// `class` is the class of a request. Unless it `heeds` thresholds, the request reaches none.
+    /// `class` is the class of a request. It `is_small`, or else is medium.
     #[inline(always)]
-    pub(super) unsafe fn allocate_cached(&self, class: Layout, heeds: Heeds) -> *mut u8 {
+    pub(super) unsafe fn allocate_cached(&self, class: Layout, is_small: bool) -> *mut u8 {
         let mut owner: Option<u32> = None;
         // SAFETY: the class is the backend's, counting does not use the backend, and the block is new.
         unsafe {
@@ -109,7 +114,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
                 class,
                 #[inline(always)]
                 || {
-                    owner = self.count_charge(class, heeds);
+                    owner = self.count_charge(class, is_small);
                     owner.is_some()
                 },
             );
@@ -134,7 +139,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             if zeroed || !B::HAS_CACHE {
                 return self.allocate_small(layout, class, zeroed);
             }
-            let block: *mut u8 = self.allocate_cached(class, Self::HEEDS);
+            let block: *mut u8 = self.allocate_cached(class, true);
             if block.is_null() {
                 unlikely();
                 return Self::allocate_after_miss(
@@ -173,7 +178,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
                 unlikely();
                 return Self::allocate_slowly(layout, zeroed, self);
             }
-            let Some(owner) = self.count_charge(class, Self::HEEDS) else {
+            let Some(owner) = self.count_charge(class, true) else {
                 unlikely();
                 return Self::charge_slowly(block, layout, self);
             };
@@ -187,29 +192,22 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let Some(class) = heap.mapped_class(layout) else {
             return Self::allocate_medium(layout, false, heap);
         };
-        let is_forced: bool = layout.size() < heap.ledger.tree().least_threshold();
-        // SAFETY: that is the class of this layout, and only a forced request is counted at once.
-        unsafe {
-            let block: *mut u8 = match is_forced {
-                true => heap.allocate_cached(class, Heeds::Nothing),
-                // A block from the cache takes no new memory, so it can be decided on in hand.
-                false => heap.backend.take_cached(class, || true),
-            };
-            match block.is_null() {
-                true => Self::allocate_medium(layout, false, heap),
-                false if is_forced => block,
-                false => Self::charge_slowly(block, layout, heap),
-            }
-        }
+        // SAFETY: that is the class of this layout.
+        let block: *mut u8 = unsafe { heap.allocate_cached(class, false) };
+        if block.is_null() { Self::allocate_medium(layout, false, heap) } else { block }
     }
 
-    /// A medium block is taken first too, where nothing could refuse it.
+    /// A medium block is taken first too, unless it is likely to be refused.
     #[inline(never)]
     fn allocate_medium(layout: Layout, zeroed: bool, heap: &Self) -> *mut u8 {
-        let is_medium = layout.size() < MEDIUM_BELOW.min(heap.ledger.tree().least_threshold());
-        let is_unwatched = || heap.payer_if(|context, id| context.fast_charges.is(id)).is_some();
-        let class = (is_medium && is_unwatched()).then(|| heap.class_like(layout, layout.size()));
-        let Some(Some(class)) = class else { return Self::allocate_slowly(layout, zeroed, heap) };
+        let is_admitted = |class: &Layout| {
+            let (charging, bytes) = (&heap.ledger.charging, bytes::<B>(*class));
+            heap.payer_if(|context, id| charging.admits_medium(context, id, bytes)).is_some()
+        };
+        let class = (layout.size() < MEDIUM_BELOW).then(|| heap.class_like(layout, layout.size()));
+        let Some(class) = class.flatten().filter(is_admitted) else {
+            return Self::allocate_slowly(layout, zeroed, heap);
+        };
         let _deferred = heap.ledger.defer_kills();
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
@@ -217,7 +215,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             if block.is_null() {
                 return Self::allocate_slowly(layout, zeroed, heap);
             }
-            let Some(owner) = heap.count_charge(class, Heeds::Nothing) else {
+            let Some(owner) = heap.count_charge(class, false) else {
                 return Self::charge_slowly(block, layout, heap);
             };
             heap.set_owner(block, class, owner);

@@ -22,13 +22,9 @@ pub use owner_map::PageOwners;
 #[cfg(not(loom))]
 pub use unsized_blocks::Unsized;
 
-use crate::batch::SMALL_BELOW;
+use crate::batch::{MEDIUM_BELOW, SMALL_BELOW};
 use crate::platform::Backend;
 use crate::tree::CAPACITY;
-
-/// A block that is not small is *medium* below this size. From there on, the backend takes far longer over a block
-/// than the slow path does.
-const MEDIUM_BELOW: usize = 128 << 10;
 
 /// The layout that the backend is given for `size` bytes. With the backend's header, its size is
 /// what the block counts as.

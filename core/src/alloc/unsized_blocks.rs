@@ -87,10 +87,8 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     #[inline(always)]
     pub fn allocate_cached(&self, size: usize) -> *mut u8 {
         match self.tracked.fast_class(Self::EMPTY, size.min(SMALL_BELOW)) {
-            // SAFETY: the class is a small request's, whose fast path heeds thresholds.
-            Some(class) => unsafe {
-                self.tracked.allocate_cached(class, Tracked::<B, Ledger<P, S>>::HEEDS)
-            },
+            // SAFETY: the class is a small request's.
+            Some(class) => unsafe { self.tracked.allocate_cached(class, true) },
             None => ptr::null_mut(),
         }
     }

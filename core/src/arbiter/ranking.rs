@@ -17,7 +17,7 @@ const END: u32 = ROOT;
 /// off the heap may be vacant, or may have a newer tracker.
 pub struct Ranking<'l, P, S: Storage> {
     tree: &'l Tree<P, S>,
-    /// The serial number of the newest tracker when the ranking began.
+    /// The last serial number that had been given out when the ranking began.
     newest: usize,
     /// The first of the subheaps, which are siblings. They are joined only when the next
     /// candidate is wanted, since most passes stop at one.
@@ -29,7 +29,7 @@ impl<'l, P: Platform, S: Storage<Extras = Full>> Ranking<'l, P, S> {
         Self { tree: ledger.tree(), newest: ledger.locked(|slots| slots.built()), first: END }
     }
 
-    /// Whether the tracker that is now in a candidate's slot is older than the ranking.
+    /// Whether a candidate's slot was last taken before the ranking began.
     pub fn was_built_before(&self, node: NodeRef<'l, S>) -> bool {
         node.depth > 0 && self.newest.wrapping_sub(node.extras.serial.load(Relaxed)) as isize >= 0
     }

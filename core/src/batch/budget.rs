@@ -16,7 +16,7 @@ const DEFAULT_BUDGET: isize = 8 << 20;
 const DEFAULT_BUFFER: isize = 32 << 10;
 
 /// More than any cap, and small enough to add a few of without overflow.
-const UNBOUNDED: isize = isize::MAX >> 6;
+pub const UNBOUNDED: isize = isize::MAX >> 6;
 
 /// A table that grows does so only for CPU ids below this. Higher ones count as unknown.
 const MAX_CPUS: usize = 1 << 16;
@@ -77,24 +77,30 @@ pub struct Contribution {
     pub cpu: usize,
     pub charged: isize,
     pub freed: isize,
+    /// What the leases really deferred when it was made.
+    deferred: Span,
 }
-impl_empty!([] Contribution { covers, covers_for_root, cpu, charged, freed });
+impl_empty!([] Contribution { covers, covers_for_root, cpu, charged, freed, deferred });
 
 impl Contribution {
-    /// `root` is what is deferred for the root.
-    fn new(cpu: usize, charged: isize, freed: isize, root: isize, budget: &Budget) -> Self {
+    /// For leases that defer amounts across `deferred`, and `root` for the root. It also covers what
+    /// they deferred `before`, up to the excess, so that a loop between the two contributes no more.
+    fn new(cpu: usize, deferred: Span, before: Span, root: isize, budget: &Budget) -> Self {
         let (slack, excess) = (budget.slack(), budget.excess());
+        let more_charged: isize = (before.most - deferred.most).clamp(0, excess);
+        let more_freed: isize = (deferred.least - before.least).clamp(0, excess);
+        let (charged, freed) = (deferred.most + more_charged, more_freed - deferred.least);
         let covers = Span { least: -freed - slack, most: charged + slack };
         let covers_for_root = Span {
-            least: root - slack - root.clamp(0, excess),
-            most: root + slack + (-root).clamp(0, excess),
+            least: covers.least.max(root - slack - (excess - more_charged)),
+            most: covers.most.min(root + slack + (excess - more_freed)),
         };
-        Self { covers, covers_for_root, cpu, charged, freed }
+        Self { covers, covers_for_root, cpu, charged, freed, deferred }
     }
 }
 
 /// The amounts from `least` to `most`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Span {
     pub least: isize,
     pub most: isize,
@@ -102,6 +108,8 @@ pub struct Span {
 impl_empty!([] Span { least, most });
 
 impl Span {
+    const ZERO: Self = Self { least: 0, most: 0 };
+
     #[inline]
     pub fn contains(self, bytes: isize) -> bool {
         self.least <= bytes && bytes <= self.most
@@ -136,19 +144,21 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     /// Brings a batch's contribution up to date. Returns false if the batch must flush
     /// everything instead: a side is full, or the CPU is unknown.
     fn contribute(&self, leases: &mut Leases) -> bool {
-        let tallied = (0, leases.tallies.most_deferred());
-        let (charged, freed) = leases.taken.fold(tallied, |(charged, freed), index| {
+        let tallied = Span { least: -leases.tallies.most_deferred(), most: 0 };
+        let deferred: Span = leases.taken.fold(tallied, |span, index| {
             let deferred = leases.at(index).deferred;
-            (deferred.max(charged), (-deferred).max(freed))
+            Span { least: span.least.min(deferred), most: span.most.max(deferred) }
         });
         let budget = self.budget.per_cpu();
-        if (charged, freed) == (0, 0) || budget == 0 {
+        if deferred == Span::ZERO || budget == 0 {
             self.withdraw(&mut leases.contribution);
             return true;
         }
         let Some((id, cpu)) = self.running_cpu() else { return false };
         let root = leases.at(LeaseIndex::ROOT).deferred;
         let contribution = &mut leases.contribution;
+        let new = Contribution::new(id, deferred, contribution.deferred, root, &self.budget);
+        let Contribution { charged, freed, .. } = new;
         let (had_charged, had_freed) = if contribution.cpu == id {
             (contribution.charged, contribution.freed)
         } else {
@@ -160,7 +170,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         if contribution.cpu != id {
             self.withdraw(contribution);
         }
-        *contribution = Contribution::new(id, charged, freed, root, &self.budget);
+        *contribution = new;
         (charged == 0 || all_charged <= budget) && (freed == 0 || all_freed <= budget)
     }
 
@@ -170,7 +180,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             add(&cpu.charged, -contribution.charged);
             add(&cpu.freed, -contribution.freed);
         }
-        *contribution = Contribution::new(0, 0, 0, 0, &self.budget);
+        *contribution = Contribution::new(0, Span::ZERO, Span::ZERO, 0, &self.budget);
     }
 
     fn running_cpu(&self) -> Option<(usize, &Cpu)> {

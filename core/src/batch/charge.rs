@@ -65,11 +65,7 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
     fn try_charge(&self, context: Option<&Context>, change: &Change) -> Result<(), Refusal> {
         let own = self.own_or_new_batch(context);
         let fits_window = |own: OwnBatch<'_>| {
-            let _no_recall = own.lock::<P>(); // B4
-            is_counted(own, change)
-                && !(self.tree.may_be_overdrawn()
-                    && self.tree.path(change.id).any(|node| node.is_overdrawn()))
-                && own.charge(change.bytes)
+            change.moved == 0 && self.charge_if_proven(own, change.id, change.bytes)
         };
         if own.is_some_and(fits_window) { Ok(()) } else { self.grant(own, *change, Grant::Charge) }
     }
@@ -95,6 +91,26 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
         heeds: Heeds,
     ) -> bool {
         self.on_fast_path(context, id, size, heeds, |own| own.counter.has_room(growth))
+    }
+
+    #[inline(always)]
+    fn count_medium(&self, context: &Context, id: u32, bytes: isize) -> bool {
+        self.on_medium_path(
+            context,
+            id,
+            #[inline(always)]
+            |own, may_refuse| match may_refuse {
+                true => self.charge_if_proven(own, id, bytes),
+                false => own.charge(bytes),
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn admits_medium(&self, context: &Context, id: u32, bytes: isize) -> bool {
+        self.on_medium_path(context, id, |own, may_refuse| {
+            !may_refuse || own.counter.has_room(bytes)
+        })
     }
 
     #[inline(always)]

@@ -12,6 +12,10 @@ use crate::sync::{
 /// A global allocator's fast path serves the size classes below this.
 pub const SMALL_BELOW: usize = 4 << 10;
 
+/// A block that is not small is *medium* below this size. From there on, the backend takes far
+/// longer over a block than the slow path does.
+pub const MEDIUM_BELOW: usize = 128 << 10;
+
 /// In place of an id: the count, or the lane, is for no tracker.
 const NOBODY: u32 = u32::MAX;
 

@@ -2,8 +2,9 @@
 //!
 //! The context says so, since the fast path reads nothing else before the counter. There are two
 //! ways in. The first is one comparison. The second is for a watched lease, and checks what watches.
+//! A medium block that may be refusable takes the batch's lock on its way (B4).
 
-use super::counter::SMALL_BELOW;
+use super::counter::{MEDIUM_BELOW, SMALL_BELOW};
 use super::lease::Leases;
 use super::lease_key::{LeaseIndex, LeaseSet};
 use super::{BatchTables, Batching, OwnBatch};
@@ -19,12 +20,14 @@ pub struct Watched {
     any: LeaseSet,
     /// Those with a threshold that a small request reaches.
     by_threshold: LeaseSet,
+    /// Those that medium requests reach a threshold of, and that nothing else watches.
+    only_medium: LeaseSet,
     /// Those that must see every allocation, to count it or to inject a fault.
     wholly: LeaseSet,
     /// The sampler's interval when the root's lease was taken, or 0.
     sample_interval: u32,
 }
-impl_empty!([] Watched { any, by_threshold, wholly, sample_interval });
+impl_empty!([] Watched { any, by_threshold, only_medium, wholly, sample_interval });
 
 impl Watched {
     /// Notes what watches `node`, whose lease has just been taken at `index`.
@@ -35,8 +38,10 @@ impl Watched {
         #[cfg(feature = "testing")]
         let is_counting: bool = is_counting || node.faults.is_on();
         let has_threshold: bool = node.threshold() < SMALL_BELOW;
-        if interval != 0 || is_counting || has_threshold {
+        let watches_small: bool = interval != 0 || is_counting || has_threshold;
+        if watches_small || node.threshold() < MEDIUM_BELOW {
             self.any.insert(index);
+            self.only_medium.set(index, !watches_small);
             self.by_threshold.set(index, has_threshold);
             self.wholly.set(index, is_counting);
         }
@@ -63,7 +68,12 @@ impl Leases {
 
     #[cold]
     fn open_watched_paths(&self, context: &Context, id: u32, watched: LeaseSet) {
-        let Watched { by_threshold, wholly, sample_interval, .. } = self.watched;
+        let Watched { by_threshold, only_medium, wholly, sample_interval, .. } = self.watched;
+        context.fast_medium.set(None);
+        if watched & only_medium == watched {
+            return;
+        }
+        context.clear_at.set(None);
         context.fast_charges.set(None);
         context.fast_frees.set(Some(id).filter(|_| sample_interval == 0));
         context.watched.set(Some(id).filter(|_| !watched.overlaps(wholly)));
@@ -82,7 +92,42 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         unsafe { self.own_batch(context).unwrap_unchecked() }
     }
 
-    /// Calls `count` if a block of `size` bytes for the tracker `id` may take a fast path, and
+    /// Calls `count` if a medium block for the tracker `id` may go to the counter, and returns whether
+    /// that agreed too. It is told whether the block may be refusable.
+    #[inline(always)]
+    pub(super) fn on_medium_path(
+        &self,
+        context: &Context,
+        id: u32,
+        count: impl FnOnce(OwnBatch<'_>, bool) -> bool,
+    ) -> bool {
+        let is_forced: bool = context.fast_medium.is(id);
+        let is_watched: bool = context.watched.is(id);
+        #[cfg(feature = "sample")]
+        let is_watched: bool = is_watched && !context.countdown.is_running();
+        // SAFETY: a fast path is open.
+        (is_forced || is_watched || context.fast_charges.is(id))
+            && count(unsafe { self.open_batch(context) }, !is_forced)
+    }
+
+    /// Adds a refusable charge to the count, which is for `id`, if the window proves that it fits.
+    #[inline(always)]
+    pub(super) fn charge_if_proven(&self, own: OwnBatch<'_>, id: u32, bytes: isize) -> bool {
+        let _no_recall = own.lock::<P>(); // B4
+        own.counter.is_for(id) && self.is_clear(own.context, id) && own.charge(bytes)
+    }
+
+    /// Whether no tracker on the count's path is overdrawn. The context keeps the answer for the
+    /// fast path, so that one overdrawn tracker does not slow every other that has a threshold.
+    #[inline(always)]
+    fn is_clear(&self, context: &Context, id: u32) -> bool {
+        !self.tree.may_be_overdrawn() || {
+            context.clear_at.set(self.tree.clear_at(id));
+            context.clear_at.get().is_some()
+        }
+    }
+
+    /// Calls `count` if a small block of `size` bytes for the tracker `id` may take a fast path, and
     /// returns whether that agreed too.
     #[inline(always)]
     pub(super) fn on_fast_path(
@@ -99,11 +144,14 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             return count();
         }
         unlikely();
-        if heeds == Heeds::Nothing || !context.watched.is(id) {
+        if !context.watched.is(id) {
             return false;
         }
         // A window proves that a charge fits, unless a tracker is overdrawn.
-        if context.may_refuse.get() && self.tree.may_be_overdrawn() {
+        if context.may_refuse.get()
+            && self.tree.may_be_overdrawn()
+            && context.clear_at.get() != Some(self.tree.overdrafts())
+        {
             return false;
         }
         #[cfg(feature = "sample")]

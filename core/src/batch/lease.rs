@@ -168,16 +168,16 @@ pub struct Leases {
     pub tallies: Tallies,
     pub contribution: Contribution,
     pub spares: Spares,
-    /// Whether a context owns the batch, and if not, one more than the index of the next spare one.
+    /// Whether a context owns the batch, and if not, one more than the index of the next unused one.
     pub is_in_use: bool,
-    pub next_spare: u32,
+    pub next_unused: u32,
     pub batch_index: u32,
     /// For some ids, by their low bits, the index that their lease had when it was last used.
     hints: [u8; LEASES],
     leases: [Lease; LEASES],
 }
 impl_empty!([] Leases {
-    taken, watched, counted, tallies, contribution, spares, is_in_use, next_spare, batch_index,
+    taken, watched, counted, tallies, contribution, spares, is_in_use, next_unused, batch_index,
     hints, leases
 });
 

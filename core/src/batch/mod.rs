@@ -49,7 +49,7 @@ use core::ops::Deref;
 #[cfg(feature = "audit")]
 pub use audit::{Audit, Audited};
 pub use budget::Cpu;
-pub use counter::SMALL_BELOW;
+pub use counter::{MEDIUM_BELOW, SMALL_BELOW};
 pub use tally_table::{NoTallyTables, TallyTable};
 
 use self::budget::Budget;

@@ -14,13 +14,13 @@ pub struct Pool {
     /// How many batches have ever been handed out. They are the first in the table.
     started: AtomicU32,
     /// One more than the index of the batch that was given back last, or 0.
-    first_spare: AtomicU32,
+    first_unused: AtomicU32,
     /// How many tables of tallies have been handed out. No lock guards it.
     tally_tables: AtomicUsize,
     #[cfg_attr(not(feature = "audit"), allow(dead_code))]
     pub recalls: AtomicU32,
 }
-impl_empty!([] Pool { started, first_spare, tally_tables, recalls });
+impl_empty!([] Pool { started, first_unused, tally_tables, recalls });
 
 impl Pool {
     /// One more than the index of a table that no batch has had, or 0 if there is no memory for it.
@@ -71,12 +71,12 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     pub(super) fn take_batch<'b>(&'b self, context: &'b Context) -> Option<OwnBatch<'b>> {
         let (_ledger, pool) = (self.tree.lock_ledger(), &self.pool);
         let started = pool.started.load(Relaxed);
-        let index = pool.first_spare.load(Relaxed).checked_sub(1).unwrap_or(started);
+        let index = pool.first_unused.load(Relaxed).checked_sub(1).unwrap_or(started);
         let batch = self.batches.get_or_grow(index as usize)?;
         let mut leases = batch.leases.lock(P::relax);
         pool.started.store(started.max(index + 1), Relaxed);
-        pool.first_spare.store(leases.next_spare, Relaxed);
-        (leases.is_in_use, leases.next_spare, leases.batch_index) = (true, 0, index);
+        pool.first_unused.store(leases.next_unused, Relaxed);
+        (leases.is_in_use, leases.next_unused, leases.batch_index) = (true, 0, index);
         self.withdraw(&mut leases.contribution);
         batch.counter.forget_tracker();
         batch.counter.reset_lane();
@@ -102,8 +102,8 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             leases.counted.recalled = LeaseSet::NONE;
             self.end_all_leases(&mut leases);
             self.tree.take_back(slots, &mut leases.spares);
-            leases.next_spare = self.pool.first_spare.load(Relaxed);
-            self.pool.first_spare.store(leases.batch_index + 1, Relaxed);
+            leases.next_unused = self.pool.first_unused.load(Relaxed);
+            self.pool.first_unused.store(leases.batch_index + 1, Relaxed);
         }
     }
 

@@ -12,6 +12,7 @@
 
 use core::mem;
 
+use super::budget::UNBOUNDED;
 use super::counter::Counter;
 use super::lease::Leases;
 use super::lease_key::LeaseKey;
@@ -28,6 +29,15 @@ const CHANGES_TO_BEGIN: u32 = if cfg!(loom) { 1 } else { 6 };
 /// The widest window of a tally. A larger block is credited under the batch's lock.
 const WINDOW: isize = 256 << 10;
 
+/// Why an owner gets no tally.
+enum NoTally {
+    /// Its path leaves the count's at another depth than the tallies' do. So its own trackers lie in
+    /// another branch, and can be leased beside them.
+    Misfit,
+    /// A tracker may not have the bytes deferred, or the credit looks wrong.
+    Declined,
+}
+
 /// What a batch keeps about its tallies, under its lock.
 pub struct Tallies {
     /// The deepest tracker that the owners share with the count, or none while there is no tally.
@@ -36,12 +46,13 @@ pub struct Tallies {
     /// What the lane has flushed since the tallies began, and the most that it may have (B8).
     pub freed: isize,
     most_freed: isize,
-    /// The same when a recall last flushed the tallies, with what the lane held then.
+    /// All that the lane had taken, flushed or not, when a recall last flushed the tallies.
     freed_at_recall: isize,
-    /// How often the lane has changed owner in this scope, and the last that it went to.
+    /// How often the lane has changed owner, and the last that it went to. Leaving a scope with a
+    /// lane or tallies open starts the count again.
     pub changes: u32,
     last_owner: u32,
-    /// How many owners in a row have shared another tracker with the count than the tallies do.
+    /// How many owners in a row have been [misfits](NoTally::Misfit).
     misfits: u32,
     /// One more than the index of the batch's table, or 0 until it first needs one.
     table: u32,
@@ -125,42 +136,53 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             leases.tallies.table = self.pool.take_tally_table(&self.tally_tables);
         }
         let table: &TallyTable = self.tally_table(leases)?;
-        if leases.tallies.freed.wrapping_add(bytes) > leases.tallies.most_freed {
+        if leases.tallies.freed.saturating_add(bytes) > leases.tallies.most_freed {
             self.end_tallies(leases);
         }
         if table.of(owner).has_room(owner, bytes) {
             return Some(table);
         }
-        // Until the heir is locked it may shrink, and then its node has another id.
-        let heir_id: u32 = self.tree.heir_of(owner);
-        let heir: NodeRef<'_, S> = self.tree.node(heir_id);
-        let shared = self.tree.path_from_slot(heir.slot).find(|node| leases.is_counted(*node))?;
-        if leases.tallies.are_open() && shared.depth != leases.tallies.shared_depth {
-            // The owner's own trackers lie in another branch than the tallies', so both can go on
-            // until such owners have cost as much as starting again.
-            leases.tallies.misfits += 1;
-            if leases.tallies.misfits <= table.len() {
+        match self.open_tally(leases, table, owner, bytes) {
+            Ok(()) => return Some(table),
+            // Each misfit takes the lock. The tallies start again once that has cost as much.
+            Err(NoTally::Misfit) if leases.tallies.misfits < table.len() => {
+                leases.tallies.misfits += 1;
                 return None;
             }
-            self.end_tallies(leases);
+            Err(NoTally::Misfit) => {}
+            Err(NoTally::Declined) => leases.tallies.changes = 0,
         }
+        self.end_tallies(leases);
+        None
+    }
+
+    /// Opens a tally for `owner`, in place of any other that has its place.
+    fn open_tally(
+        &self,
+        leases: &mut Leases,
+        table: &TallyTable,
+        owner: u32,
+        bytes: isize,
+    ) -> Result<(), NoTally> {
+        let (tree, heir_id) = (&self.tree, self.tree.heir_of(owner));
+        let locked = tree.lock(tree.node(heir_id));
+        // Until it was locked, the heir could shrink, and then its node would have another id.
+        let heir: NodeRef<'_, S> = tree.at_slot(locked.node.slot);
+        let is_there: bool = heir.id() == heir_id && heir.depth == locked.node.depth;
+        if !is_there || tree.known_owner(owner) != owner || self.is_suspect(owner, bytes) {
+            return Err(NoTally::Declined);
+        }
+        let shared = tree.path_from_slot(heir.slot).find(|node| leases.is_counted(*node));
+        let shared: NodeRef<'_, S> = shared.ok_or(NoTally::Declined)?;
         if !leases.tallies.are_open() {
             leases.begin_tallies(shared);
+        } else if shared.depth != leases.tallies.shared_depth {
+            return Err(NoTally::Misfit);
         }
-        let window: Option<isize> = (self.tree.known_owner(owner) == owner
-            && !self.is_suspect(owner, bytes))
-        .then(|| self.tree.lock(heir))
-        .filter(|locked| locked.node.id() == heir_id)
-        .and_then(|locked| {
-            let window: isize = WINDOW.min(heir.cap());
-            (bytes < window && leases.grant_tally(locked, window, bytes, heir_id == owner))
-                .then_some(window)
-        });
-        let Some(window) = window else {
-            self.end_tallies(leases);
-            leases.tallies.changes = 0;
-            return None;
-        };
+        let window: isize = WINDOW.min(heir.cap());
+        if bytes >= window || !leases.grant_tally(locked, window, bytes, heir_id == owner) {
+            return Err(NoTally::Declined);
+        }
         // A thread that frees what finished requests send it must not keep all their nodes in place.
         for _ in 0..REVIEWS_FOR_A_DROP {
             table.review(|tally| self.is_spent(tally) && self.end_tally(tally, shared.depth));
@@ -169,11 +191,11 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             self.end_tally(table.of(owner), shared.depth);
         }
         table.open(owner, heir.slot, window);
-        Some(table)
+        Ok(())
     }
 
-    /// The nodes that know of a tally: its owner's heir, which that keeps in place (T3), and those
-    /// ancestors that the count is not for.
+    /// The nodes that know of a tally: its owner's heir, and those ancestors that the count is not
+    /// for. The tally keeps the heir in place, as a lease would (T3).
     pub(super) fn nodes_of(
         &self,
         tally: &Tally,
@@ -244,6 +266,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         counter.close_lane();
         let freed: isize = leases.tallies.freed + leases.counted.unflushed_lane(counter.read());
         let tallies: &mut Tallies = &mut leases.tallies;
+        // No further free fits this. One must not, since the flush may free an owner's id for reuse.
         tallies.most_freed = -1;
         // A snapshot comes here for each tracker, and must not go through every tally each time.
         if mem::replace(&mut tallies.freed_at_recall, freed) != freed {
@@ -262,7 +285,8 @@ impl Leases {
             shared_key: LeaseKey::of(shared),
             shared_depth: shared.depth,
             freed: 0,
-            most_freed: isize::MAX,
+            most_freed: UNBOUNDED,
+            misfits: 0,
             freed_at_recall: 0,
             ..self.tallies
         };

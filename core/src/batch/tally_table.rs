@@ -152,7 +152,7 @@ impl TallyTable {
     }
 }
 
-/// In place of the tables, in a kernel. Flushing one would keep interrupts masked for too long.
+/// In place of the tables, in a kernel's storage. Flushing one would keep interrupts masked too long.
 pub struct NoTallyTables;
 impl_empty!([] NoTallyTables = Self);
 

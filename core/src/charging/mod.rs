@@ -54,7 +54,7 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
         false
     }
 
-    /// The fast path of a global allocator's charge. If it returns false, it did nothing.
+    /// The fast path of a global allocator's small block. If it returns false, it did nothing.
     #[inline(always)]
     fn count_charge(&self, _context: &Context, _id: u32, _bytes: isize, _: Heeds) -> bool {
         false
@@ -67,6 +67,18 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
         false
     }
 
+    /// [`count_charge`](Self::count_charge) for a medium block. It is exact under a threshold.
+    #[inline(always)]
+    fn count_medium(&self, _context: &Context, _id: u32, _bytes: isize) -> bool {
+        false
+    }
+
+    /// Whether a medium block is so unlikely to be refused that it may be taken before it is counted.
+    #[inline(always)]
+    fn admits_medium(&self, _context: &Context, _id: u32, _bytes: isize) -> bool {
+        false
+    }
+
     /// The fast path of a global allocator's free. If it returns false, it did nothing.
     #[inline(always)]
     fn count_free(&self, _context: &Context, _owner: u32, _bytes: isize, _: Heeds) -> bool {
@@ -74,11 +86,9 @@ pub trait Charging<P: Platform, S: Tables>: Deferring<P, S> {
     }
 }
 
-/// Under which kinds of watching a request can still take a fast path.
+/// Under which kinds of watching a small request can still take a fast path.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Heeds {
-    /// None: the block is not small.
-    Nothing,
     /// Thresholds. Only a small block may slip past a recall (promise 3).
     Thresholds,
     /// A sampler too, since the allocator marks the tags of the blocks that it picks.

@@ -1,6 +1,7 @@
 //! What the ledger remembers about one thread or CPU.
 
 use core::cell::Cell;
+use core::num::NonZeroU32;
 use core::ptr::NonNull;
 use core::{fmt, mem};
 
@@ -19,11 +20,15 @@ pub struct Context {
     pub(crate) fast_charges: FastPathOwner,
     /// The same for frees. It is nobody while there is a sampler.
     pub(crate) fast_frees: FastPathOwner,
+    /// The same for medium blocks. It is also nobody beneath a threshold that those can reach.
+    pub(crate) fast_medium: FastPathOwner,
     /// While a threshold or a sampler has closed those, the tracker that may take a second fast
     /// path, which heeds both. It is nobody where every allocation must be seen.
     pub(crate) watched: FastPathOwner,
     /// Whether that tracker or an ancestor has a threshold that small requests reach.
     pub(crate) may_refuse: Cell<bool>,
+    /// The count of overdrafts when none of those trackers was found overdrawn, if that is known.
+    pub(crate) clear_at: Cell<Option<NonZeroU32>>,
     #[cfg(feature = "sample")]
     pub(crate) countdown: Countdown,
     /// The running task's scope. It owns a handle on its tracker.
@@ -50,8 +55,10 @@ impl Context {
             batch: Cell::new(None),
             fast_charges: FastPathOwner(Cell::new(0)),
             fast_frees: FastPathOwner(Cell::new(0)),
+            fast_medium: FastPathOwner(Cell::new(0)),
             watched: FastPathOwner(Cell::new(0)),
             may_refuse: Cell::new(false),
+            clear_at: Cell::new(None),
             #[cfg(feature = "sample")]
             countdown: Countdown::new(),
             scope: Cell::new(ScopeState::ROOT),
@@ -63,11 +70,12 @@ impl Context {
         }
     }
 
-    /// Opens both fast paths to the tracker `id`, or with `None` closes them.
+    /// Opens the fast paths to the tracker `id`, or with `None` closes them.
     #[inline(always)]
     pub(crate) fn set_fast_paths(&self, id: Option<u32>) {
         self.fast_charges.set(id);
         self.fast_frees.set(id);
+        self.fast_medium.set(id);
         self.watched.set(None);
     }
 }

@@ -112,9 +112,13 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     ) -> bool {
         let Some(sampler) = self.sampler() else { return false };
         let Some(draw) = self.pick(sampler, block.addr(), size, can_mark) else { return false };
-        // Under this lock no tracker shrinks or leaves its slot (T3).
-        let heir =
-            self.locked(|_| self.handle(self.tree().known_owner(self.tree().heir_of(owner))));
+        // Under the ledger's lock no tracker shrinks or leaves its slot (T3). After a wrong credit
+        // the id may be a spare slot's, and the node's lock waits for a build there.
+        let heir = self.locked(|_| {
+            let id: u32 = self.tree().known_owner(self.tree().heir_of(owner));
+            let _whole = self.tree().lock(self.tree().node(id));
+            self.handle(id)
+        });
         self.report(sampler, heir.node(), block.addr(), size, draw);
         true
     }

@@ -240,7 +240,7 @@ impl<P: Platform, S: Tables> LockedNode<'_, P, S> {
             && is_overdrawn != full.is_overdrawn.load(Relaxed)
         {
             full.is_overdrawn.store(is_overdrawn, Relaxed);
-            self.tree.count_overdrawn(if is_overdrawn { 1 } else { -1 });
+            self.tree.count_overdrawn(is_overdrawn);
         }
     }
 

@@ -1,4 +1,5 @@
-//! The links between nodes. All are read and written under the ledger's lock.
+//! The links between nodes. All are read and written under the ledger's lock, but for the one by which
+//! a tracker in a [spare](super::spares) slot joins the unlinked ones.
 
 use super::{Extras, NodeRef, ROOT, Tables, Tree};
 use crate::platform::Platform;
@@ -43,11 +44,11 @@ pub struct Links<X: Extras> {
     /// The next older sibling, and the next newer.
     pub next: X::Link,
     previous: X::Link,
-    /// The next node in the queue of dropped trackers, or in the list of vacant slots.
+    /// The next node in the queue of dropped trackers, or in the list of vacant or of unlinked ones.
     pub next_queued: X::Link,
     /// How many walks have stopped at this node.
     pub walks: X::Link,
-    /// Whether the node is in that queue or that list, in a ledger that has the queue.
+    /// Whether the node is in one of those or is a spare, in a ledger that has the queue.
     is_queued: X::IfFull<AtomicBool>,
 }
 impl_empty!([X: Extras] Links<X> { first_child, next, previous, next_queued, walks, is_queued });

@@ -26,7 +26,7 @@ type IfRecords<S, T> = <<S as Tables>::Records as Records>::IfAny<T>;
 #[repr(C)]
 pub struct Node<S: Tables> {
     align: [<S::Extras as Extras>::NodeAlign; 0],
-    /// A packed [`Place`], and the cause of cancellation. Written under the ledger's lock.
+    /// A packed [`Place`], and the cause of cancellation. Written as T3 says.
     place: AtomicU32,
     /// The tracker's id, where that is not its slot.
     id: IfRecords<S, AtomicU32>,

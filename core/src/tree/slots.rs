@@ -193,12 +193,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     ) {
         let Some(node) = self.next_to_review(slots) else { return };
         // Such a node joins the queue again when its last handle or its last child goes.
-        if node.has_handles() {
-            return;
-        }
-        // Whoever built a child had a handle until that child was at least on the unlinked list.
-        self.link_unlinked(slots);
-        if node.has_children() {
+        if node.has_handles() || node.has_children() {
             return;
         }
         // A walk that has stopped here may be about to take a handle, and then to charge.

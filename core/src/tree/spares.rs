@@ -5,8 +5,8 @@
 //! and builds in those. The new tracker works at once. Only its parent does not list it yet, so it
 //! joins a list of *unlinked* trackers, which whoever next reads a node's children links first.
 //!
-//! A dropped tracker can simply wait, until its context next has the lock. Only a table that grows
-//! has spares, since they would make a fixed one full too soon.
+//! A dropped tracker can simply wait, until its context next builds or drops one under the lock, or
+//! ends. Only a table that grows has spares, since they would make a fixed one full too soon.
 
 use super::links::{END, LinkWord};
 use super::slots::REVIEWS_FOR_A_DROP;
@@ -15,7 +15,7 @@ use crate::platform::Platform;
 use crate::sync::{AcqRel, AtomicUsize, Optional, Relaxed, impl_empty};
 
 /// How many builds in a row, and how many drops, a context can make without the lock.
-const SPARES: usize = if cfg!(loom) { 1 } else { 4 };
+const SPARES: usize = if cfg!(loom) { 1 } else { 16 };
 
 /// What a batch keeps for its context, under its lock. An unused place holds [`END`].
 pub struct Spares {
@@ -57,7 +57,12 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             || settings.threshold.is_some_and(|size| size < self.least_threshold());
         let unlinked: &AtomicUsize = self.unlinked().filter(|_| !needs_lock)?;
         let node: NodeRef<'_, S> = self.at_slot(drain(&mut spares.vacant).next()?);
+        // Whoever comes upon the node by a stale tag waits at this lock, and then finds it whole.
+        let locked = self.lock(node);
         self.start(node, parent, name, settings);
+        drop(locked);
+        // Until the link is made, this handle stands in for the child (T3).
+        parent.retain();
         let push = |older: usize| {
             node.links.next_queued.set(older as u32);
             Some(node.slot as usize)
@@ -93,8 +98,11 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         while oldest != END {
             let node: NodeRef<'_, S> = self.at_slot(oldest);
             oldest = node.links.next_queued.get();
-            self.link(self.at_slot(node.place().parent), node);
+            let parent: NodeRef<'_, S> = self.at_slot(node.place().parent);
+            self.link(parent, node);
             node.links.set_queued(false);
+            // If that was its last handle, it joins the queue when its last child goes.
+            _ = parent.release();
         }
     }
 

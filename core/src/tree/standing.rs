@@ -15,7 +15,7 @@ pub enum Phase {
     Full,
 }
 
-/// The word is written only under the ledger's lock.
+/// Once the tracker is built, the word is written only under the ledger's lock.
 pub struct Standing {
     word: AtomicU32,
     /// The usage when the latest shortage at or above the tracker began, or when the rule stopped

@@ -1,17 +1,21 @@
 //! What holds for the whole tree, which spares a fast path the walk up to the root.
 
+use core::num::NonZeroU32;
+
 use super::{NodeRef, Tables, Tree};
 use crate::platform::Platform;
-use crate::sync::{AtomicSum, AtomicWord, Optional, Relaxed, impl_empty};
+use crate::sync::{Acquire, AtomicSum, AtomicWord, Optional, Relaxed, Release, impl_empty};
 
-/// Each field repeats what the nodes say, and is read as their flags are, with no ordering.
+/// Each field repeats what the nodes say. A reader may be behind, as it may with their flags.
 pub struct Summary {
     /// How many nodes are overdrawn. Each adds and removes itself under its own lock.
     overdrawn: AtomicSum,
+    /// Twice the number of times that a node has become overdrawn. It wraps.
+    overdrafts: AtomicSum,
     /// The least threshold that any tracker has ever had, inverted. The ledger's lock guards writes.
     least_threshold: AtomicWord,
 }
-impl_empty!([] Summary { overdrawn, least_threshold });
+impl_empty!([] Summary { overdrawn, overdrafts, least_threshold });
 
 impl<P: Platform, S: Tables> Tree<P, S> {
     /// False proves that no node is overdrawn.
@@ -20,9 +24,29 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         self.summary.get().is_none_or(|summary| summary.overdrawn.load(Relaxed) != 0)
     }
 
+    /// A number that changes whenever a node becomes overdrawn.
+    #[inline(always)]
+    pub fn overdrafts(&self) -> NonZeroU32 {
+        // Acquire: partner of the Release in `count_overdrawn`, so the flags are as new as this.
+        let twice = self.summary.get().map_or(0, |summary| summary.overdrafts.load(Acquire));
+        NonZeroU32::MIN | twice as u32
+    }
+
+    /// The [`Self::overdrafts`] at which no node on the path of `id` is overdrawn, if none is now.
+    #[inline(never)]
+    pub fn clear_at(&self, id: u32) -> Option<NonZeroU32> {
+        Some(self.overdrafts()).filter(|_| !self.path(id).any(|node| node.is_overdrawn()))
+    }
+
+    /// Follows a change to a node's flag.
     #[cold]
-    pub(super) fn count_overdrawn(&self, by: isize) {
-        self.summary.get().inspect(|summary| _ = summary.overdrawn.fetch_add(by, Relaxed));
+    pub(super) fn count_overdrawn(&self, is_overdrawn: bool) {
+        let Some(summary) = self.summary.get() else { return };
+        summary.overdrawn.fetch_add(if is_overdrawn { 1 } else { -1 }, Relaxed);
+        if is_overdrawn {
+            // Release: partner of the Acquire in `overdrafts`.
+            summary.overdrafts.fetch_add(2, Release);
+        }
     }
 
     /// No smaller request reaches a threshold.

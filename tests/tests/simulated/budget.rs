@@ -39,12 +39,13 @@ fn a_drift_below_the_buffer_is_not_contributed() {
     let ledger = with_budget(1024);
     let thread = Thread::on(&ledger, 0);
     // A contribution stays while it is no more than an eighth of the budget too large.
-    let steps = [(16, 0), (112, 128), (-128, 128), (200, 200), (-200, 0), (32, 32), (-72, 0)];
+    let steps = [(16, 0), (112, 128), (-128, 128), (200, 200), (-200, 0), (32, 32), (-72, 32)];
     for (step, contributed) in steps {
         shift(&ledger, &thread, step);
         assert_eq!(ledger.audit().deferred_on(0).0, contributed * K);
     }
-    assert_eq!(ledger.audit().deferred_on(0).1, 40 * K, "a change of sign changes sides");
+    shift(&ledger, &thread, -40);
+    assert_eq!(ledger.audit().deferred_on(0), (0, 80 * K), "a change of sign changes sides");
     assert_eq!(ledger.root().used(), MIB);
 }
 
@@ -137,4 +138,21 @@ fn an_unknown_cpu_flushes() {
     shift(&ledger, &thread, 64);
     assert_eq!(ledger.root().used(), 128 * KIB);
     assert!((0..32).all(|cpu| ledger.audit().deferred_on(cpu) == (0, 0)));
+}
+
+#[test]
+fn a_block_in_a_loop_stops_moving_the_contribution_whatever_the_root_has_deferred() {
+    for root_kib in [-500, -40, 0, 40, 500] {
+        let ledger = with_budget(8192);
+        let (query, thread) = (ledger.root().child("query").build().unwrap(), Thread::on(&ledger, 0));
+        shift(&ledger, &thread, root_kib);
+        let sides = || ledger.audit().deferred_on(0);
+        let turn = |_| {
+            let (block, while_held) = (query.charge(64 * KIB), sides());
+            drop(block);
+            [while_held, sides()]
+        };
+        let seen: Vec<_> = thread.run(|| (0..6).flat_map(turn).collect());
+        assert!(seen[4..].iter().all(|it| *it == seen[4]), "{root_kib}: {seen:?}");
+    }
 }

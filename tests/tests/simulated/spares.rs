@@ -40,10 +40,10 @@ fn a_whole_request_needs_no_turn_of_the_ledgers_lock() {
 fn trackers_that_were_built_without_the_lock_are_listed_newest_first() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = child(&ledger.root(), "tenant", None);
-    let build = |name| while_locked(&ledger, || tenant.child(name).build().unwrap());
-    let built = with_spares(&ledger, &tenant).run(|| ["a", "b", "c", "d", "e", "f"].map(build));
-    assert_eq!(built.each_ref().map(|it| it.1), [false, false, false, false, true, false]);
-    assert_eq!(names(&tenant), ["f", "e", "d", "c", "b", "a"]);
+    let build = |n: usize| while_locked(&ledger, || tenant.child(&n.to_string()).build().unwrap());
+    let built: Vec<_> = with_spares(&ledger, &tenant).run(|| (0..20).map(build).collect());
+    assert!((0..20).all(|n| built[n].1 == (n == 16)), "only a build with no spare left waits");
+    assert!(names(&tenant).into_iter().eq((0..20).rev().map(|n| n.to_string())));
 }
 
 #[test]
@@ -74,12 +74,12 @@ fn spares_and_late_drops_do_not_make_the_table_grow() {
     let tenant = child(&ledger.root(), "tenant", None);
     for requests in 0..200 {
         with_spares(&ledger, &tenant).run(|| {
-            (0..requests % 12)
+            (0..requests % 40)
                 .for_each(|_| _ = while_locked(&ledger, || child(&tenant, "r", None)));
             while_locked(&ledger, || drop(tenant.child("last").build()));
         });
     }
-    assert!(ledger.audit().slots() <= 12, "{} slots", ledger.audit().slots());
+    assert!(ledger.audit().slots() <= 60, "{} slots", ledger.audit().slots());
 }
 
 #[test]
