@@ -270,9 +270,9 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         // SAFETY: the block is live, and this layout gave it its class.
         unsafe {
             let class = heap.mapped_class(Layout::from_size_align_unchecked(size, align));
-            if !class.is_some_and(|class| heap.free_counted(block, class, heap.owner(block, class)))
-            {
-                Self::free_slowly(block, size, align, heap);
+            let Some(class) = class else { return Self::free_slowly(block, size, align, heap) };
+            if !heap.free_counted(block, class, heap.owner(block, class)) {
+                Self::free_class_slowly(block, class.size(), align, heap);
             }
         }
     }
@@ -280,7 +280,12 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
     /// # Safety
     /// `block` is a live block whose class has this size and alignment.
     #[inline(never)]
-    unsafe fn free_small_slowly(block: *mut u8, class: usize, align: usize, heap: &Self) {
+    pub(super) unsafe fn free_class_slowly(
+        block: *mut u8,
+        class: usize,
+        align: usize,
+        heap: &Self,
+    ) {
         // SAFETY: the contracts are the same.
         unsafe { heap.free_block(block, Layout::from_size_align_unchecked(class, align)) }
     }
@@ -393,7 +398,7 @@ unsafe impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> GlobalAlloc
         unsafe {
             match class {
                 Some(class) if self.free_counted(block, class, self.owner(block, class)) => {}
-                Some(class) => Self::free_small_slowly(block, class.size(), class.align(), self),
+                Some(class) => Self::free_class_slowly(block, class.size(), class.align(), self),
                 None if B::HAS_CACHE => {
                     Self::free_medium(block, layout.size(), layout.align(), self)
                 }

@@ -112,23 +112,25 @@ impl<M: Pages> PageOwners<M> {
         }
     }
 
+    /// The directory of an address that has any of its top 16 bits set.
     #[cold]
-    fn high_directory(&self, index: usize, create: bool) -> Option<&AtomicPtr<Directory>> {
-        // SAFETY: the array holds atomics, for which zero bits are null.
-        unsafe { Self::array(&self.high, create) }?.get(index)
+    fn high_directory(&self, address: usize, create: bool) -> Option<&AtomicPtr<Directory>> {
+        match ((address & ADDRESS_MASK) >> (PAGE_BITS + LEAF_BITS)) / LEAVES {
+            0 => Some(&self.directory),
+            // SAFETY: the array holds atomics, for which zero bits are null.
+            high => unsafe { Self::array(&self.high, create) }?.get(high),
+        }
     }
 
     #[inline]
     fn entry(&self, address: usize, create: bool) -> Option<&AtomicU32> {
-        let page = (address & ADDRESS_MASK) >> PAGE_BITS;
-        let directory: &AtomicPtr<Directory> = match (page >> LEAF_BITS) / LEAVES {
-            0 => &self.directory,
-            high => self.high_directory(high, create)?,
+        let page: usize = address >> PAGE_BITS;
+        let (directory, leaf): (&AtomicPtr<Directory>, usize) = match page >> LEAF_BITS {
+            leaf @ ..LEAVES => (&self.directory, leaf),
+            leaf => (self.high_directory(address, create)?, leaf % LEAVES),
         };
         // SAFETY: both arrays hold atomics, for which zero bits are null or the root.
-        let leaf = unsafe {
-            Self::array(Self::array(directory, create)?.get((page >> LEAF_BITS) % LEAVES)?, create)?
-        };
+        let leaf = unsafe { Self::array(Self::array(directory, create)?.get(leaf)?, create)? };
         let index = page % leaf.owners.len();
         if let Some(is_written) = leaf.is_written.get(index / PAGE_ENTRIES)
             && create

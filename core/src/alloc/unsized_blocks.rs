@@ -8,11 +8,11 @@ use super::tags::whole_block;
 use super::{Tracked, obtain};
 use crate::batch::SMALL_BELOW;
 use crate::platform::{Backend, Platform};
-use crate::sync::empty;
 use crate::tracker::{Ledger, OwnerMap, Storage};
 
-/// The owner of a block that is charged to no tracker. It is no id.
-const NOBODY: u32 = u32::MAX;
+/// The owner of a block that is charged to no tracker. No counter is ever for it, as an idle one is
+/// for `u32::MAX`, so the fast path need not look for it.
+const NOBODY: u32 = u32::MAX - 1;
 
 /// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
 /// resized by its address alone.
@@ -20,20 +20,8 @@ const NOBODY: u32 = u32::MAX;
 /// Another `Tracked` of the same ledger may take its blocks from this one. Those must be made with
 /// [`allocate_uncounted`](Self::allocate_uncounted), so that they count once (promise 1). The
 /// block itself records that, so any thread may free it.
-pub struct Unsized<'l, B, L: UnsizedLedger> {
+pub struct Unsized<'l, B, L> {
     tracked: Tracked<'l, B, L>,
-    /// [`NOBODY`] for each large block that is not counted. The ledger's own map cannot say so,
-    /// since the allocator that does count the block writes the same entry.
-    uncounted: L::Owners,
-}
-
-/// Lets [`Unsized`] be named by the type of its ledger, as [`Tracked`] is.
-pub trait UnsizedLedger {
-    type Owners;
-}
-
-impl<P: Platform, S: Storage> UnsizedLedger for Ledger<P, S> {
-    type Owners = S::OwnerMap;
 }
 
 impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
@@ -66,7 +54,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             #[cfg(feature = "intercept")]
             is_unsized: true,
         };
-        Self { tracked, uncounted: empty!() }
+        Self { tracked }
     }
 
     /// A new block that is charged to the current scope, or null. The size may be 0.
@@ -104,8 +92,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             && unsafe {
                 let block: *mut u8 = whole_block(block);
                 let class: Layout = Layout::from_size_align_unchecked(class, Self::ALIGN);
-                let owner: u32 = self.tracked.owner(block, class);
-                owner != NOBODY && self.tracked.free_counted(block, class, owner)
+                self.tracked.free_counted(block, class, self.tracked.owner(block, class))
             }
     }
 
@@ -125,7 +112,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             block.expose_provenance(); // See `whole_block`.
             if Self::is_tagged(class) {
                 self.tracked.set_owner(block, class, NOBODY);
-            } else if !self.uncounted.set(block.addr(), NOBODY) {
+            } else if !self.tracked.ledger.uncounted.set(block.addr(), NOBODY) {
                 backend.free(block, class);
                 return ptr::null_mut();
             }
@@ -165,10 +152,11 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     unsafe fn free_slowly(&self, block: *mut u8, class: Layout) {
         // SAFETY: the block is live, and its usable bytes have its class.
         unsafe {
-            if self.is_counted(block, class) {
-                self.tracked.free_block(block, class);
-            } else {
+            let tracked = &self.tracked;
+            if !self.is_counted(block, class) {
                 self.free_uncounted(block, class);
+            } else if !tracked.free_counted(block, class, tracked.owner(block, class)) {
+                Tracked::free_class_slowly(block, class.size(), Self::ALIGN, tracked);
             }
         }
     }
@@ -233,7 +221,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             // SAFETY: the block is live, and has this class.
             unsafe { self.tracked.owner(block, class) != NOBODY }
         } else {
-            self.uncounted.get(block.addr()) != NOBODY
+            self.tracked.ledger.uncounted.get(block.addr()) != NOBODY
         }
     }
 
@@ -243,7 +231,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     unsafe fn free_uncounted(&self, block: *mut u8, class: Layout) {
         if !Self::is_tagged(class) {
             // A counted block may get this address next, and those do not write this map.
-            self.uncounted.set(block.addr(), 0);
+            self.tracked.ledger.uncounted.set(block.addr(), 0);
         }
         // SAFETY: the block is live, and has this class.
         unsafe { self.tracked.backend.free(block, class) };

@@ -97,11 +97,12 @@ impl Counter {
     #[inline(always)]
     pub fn free(&self, bytes: isize) -> bool {
         let count = self.count().wrapping_sub(bytes);
-        let fits = count >= self.lowest.load(Relaxed);
-        if fits {
-            self.count.store(count, Relaxed);
+        if count < self.lowest.load(Relaxed) {
+            unlikely();
+            return false;
         }
-        fits
+        self.count.store(count, Relaxed);
+        true
     }
 
     /// Takes a free off the lane, if the lane is for `owner` and stays inside its window. With

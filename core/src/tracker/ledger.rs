@@ -48,8 +48,11 @@ pub struct Ledger<P: Platform, S: Storage> {
     pub(crate) sampling: <S::Extras as Extras>::IfFull<Sampling>,
     pub(crate) charging: S::Charging<P>,
     pub(crate) owner_map: S::OwnerMap,
+    /// Marks the large blocks of an `Unsized` that it does not count. The owner map cannot, since the
+    /// allocator that does count such a block writes the same entry.
+    pub(crate) uncounted: S::OwnerMap,
 }
-impl_empty!([P: Platform, S: Storage] Ledger<P, S> { sampling, charging, owner_map });
+impl_empty!([P: Platform, S: Storage] Ledger<P, S> { sampling, charging, owner_map, uncounted });
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// A ledger with only a root, which has no limit.
@@ -146,7 +149,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub fn overhead(&self) -> usize {
         let tables =
             self.locked(|lock| self.tree().mapped_bytes(lock) + self.charging.mapped_bytes(lock));
-        size_of::<Self>() + tables + self.owner_map.mapped_bytes()
+        size_of::<Self>() + tables + self.owner_map.mapped_bytes() + self.uncounted.mapped_bytes()
     }
 
     /// Gives up the running context's scope and batch, as when a thread ends or a CPU goes

@@ -1,6 +1,7 @@
 //! The one heap behind `malloc` and `operator new`.
 
 use std::ffi::{c_int, c_void};
+use std::ptr;
 
 use heapledger::Ledger;
 use heapledger_core::Unsized;
@@ -10,29 +11,21 @@ use crate::{emergency, reentry, start};
 
 pub type Heap = Unsized<'static, CachedJemalloc, Ledger>;
 
+/// It is a constant, so that the fast paths need not load the ledger's address.
 // SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
 // when it is given that size.
-pub static HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) };
+pub const HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) };
 
 /// The fast path of [`allocate`] with the least alignment, or null with nothing done.
 ///
 /// It always clears a mark that `longjmp` has left, which the deeper slow path would take for live.
 #[inline(always)]
 pub fn allocate_cached(size: usize) -> *mut c_void {
-    if reentry::is_nested() {
-        return std::ptr::null_mut();
-    }
-    reentry::marked(
+    let block: Option<*mut u8> = reentry::marked_unless_nested(
         #[inline(always)]
-        || {
-            if heapledger::is_in_backend() {
-                std::ptr::null_mut()
-            } else {
-                HEAP.allocate_cached(size)
-            }
-        },
-    )
-    .cast()
+        || if heapledger::is_in_backend() { ptr::null_mut() } else { HEAP.allocate_cached(size) },
+    );
+    block.unwrap_or(ptr::null_mut()).cast()
 }
 
 /// A new block, or null. It is counted here unless a `Tracked` is about to count it.
@@ -68,12 +61,11 @@ pub unsafe fn release(block: *mut c_void) {
     let class: usize = SOURCE.class_at(block.cast());
     // SAFETY: a block with a class is live.
     unsafe {
-        let is_freed: bool = !reentry::is_nested()
-            && reentry::marked(
-                #[inline(always)]
-                || HEAP.free_small(block.cast(), class),
-            );
-        if !is_freed {
+        let is_freed: Option<bool> = reentry::marked_unless_nested(
+            #[inline(always)]
+            || HEAP.free_small(block.cast(), class),
+        );
+        if is_freed != Some(true) {
             release_slowly(block);
         }
     }
@@ -148,5 +140,5 @@ pub fn set_errno(value: c_int) {
 #[cold]
 pub fn fail<T>(cause: c_int) -> *mut T {
     set_errno(cause);
-    std::ptr::null_mut()
+    ptr::null_mut()
 }

@@ -21,10 +21,31 @@ pub fn is_nested() -> bool {
 /// Runs `f`, which may take the heap's locks.
 #[inline(always)]
 pub fn marked<R>(f: impl FnOnce() -> R) -> R {
+    marked_at(stack_pointer(), f)
+}
+
+/// Both of those in one, for the fast paths.
+#[inline(always)]
+pub fn marked_unless_nested<R>(f: impl FnOnce() -> R) -> Option<R> {
+    let here: usize = stack_pointer();
+    if with_malloc_frame(|frame| here < frame.get()) {
+        return nested();
+    }
+    Some(marked_at(here, f))
+}
+
+/// Being cold, it has the compiler lay the fast paths out for calls that are not nested.
+#[cold]
+fn nested<R>() -> Option<R> {
+    None
+}
+
+#[inline(always)]
+fn marked_at<R>(here: usize, f: impl FnOnce() -> R) -> R {
     with_malloc_frame(
         #[inline(always)]
         |frame| {
-            frame.set(stack_pointer());
+            frame.set(here);
             // The fences keep the locks between the two stores, as a handler on this thread sees them.
             compiler_fence(SeqCst);
             let result = f();

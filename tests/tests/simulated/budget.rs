@@ -144,7 +144,8 @@ fn an_unknown_cpu_flushes() {
 fn a_block_in_a_loop_stops_moving_the_contribution_whatever_the_root_has_deferred() {
     for root_kib in [-500, -40, 0, 40, 500] {
         let ledger = with_budget(8192);
-        let (query, thread) = (ledger.root().child("query").build().unwrap(), Thread::on(&ledger, 0));
+        let (query, thread) =
+            (ledger.root().child("query").build().unwrap(), Thread::on(&ledger, 0));
         shift(&ledger, &thread, root_kib);
         let sides = || ledger.audit().deferred_on(0);
         let turn = |_| {
