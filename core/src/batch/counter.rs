@@ -82,6 +82,7 @@ impl Counter {
         // every free that came before it, on any thread. See `recall_until_stable`.
         self.count.store(count, Release);
         if count > own(&self.high) {
+            unlikely();
             self.high.store(count, Relaxed);
         }
         true

@@ -148,11 +148,11 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             return false;
         }
         // A window proves that a charge fits, unless a tracker is overdrawn.
-        if context.may_refuse.get()
-            && self.tree.may_be_overdrawn()
-            && context.clear_at.get() != Some(self.tree.overdrafts())
-        {
-            return false;
+        if context.may_refuse.get() && self.tree.may_be_overdrawn() {
+            unlikely();
+            if context.clear_at.get() != Some(self.tree.overdrafts()) {
+                return false;
+            }
         }
         #[cfg(feature = "sample")]
         if context.countdown.is_running() {

@@ -114,9 +114,14 @@ unsafe impl Backend for Jemalloc {
 
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
-        self.usable_size_inline(layout.size(), layout.align()).or_else(|| {
+        let (size, align): (usize, usize) = (layout.size(), layout.align());
+        // Buffers are often powers of two, which are classes in every version and with any option.
+        if size > LAST_IN_SLAB && size.is_power_of_two() && align <= size && size <= 1 << 30 {
+            return Some(size);
+        }
+        self.usable_size_inline(size, align).or_else(|| {
             // SAFETY: the size is not 0.
-            let class = unsafe { nallocx(layout.size().max(1), MALLOCX_ALIGN(layout.align())) };
+            let class = unsafe { nallocx(size.max(1), MALLOCX_ALIGN(align)) };
             (class != 0).then_some(class)
         })
     }
