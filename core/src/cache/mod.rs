@@ -68,13 +68,14 @@ pub unsafe trait Cached: 'static {
 /// `size` is one of them.
 #[inline(always)]
 unsafe fn list_of<C: Cached>(size: usize) -> usize {
-    let lists: &'static [u8; LARGEST / STEP + 1] = const {
+    // An entry for each byte spares the fast paths a shift. Only those of classes are ever read.
+    let lists: &'static [u8; LARGEST + 1] = const {
         assert!(C::CLASSES.len() <= LISTS);
         &{
-            let (mut lists, mut list) = ([0; LARGEST / STEP + 1], 0);
+            let (mut lists, mut list) = ([0; LARGEST + 1], 0);
             while list < C::CLASSES.len() {
                 assert!((C::CLASSES[list] as usize).is_multiple_of(STEP));
-                lists[C::CLASSES[list] as usize / STEP] = list as u8;
+                lists[C::CLASSES[list] as usize] = list as u8;
                 list += 1;
             }
             lists
@@ -82,7 +83,7 @@ unsafe fn list_of<C: Cached>(size: usize) -> usize {
     };
     // SAFETY: the table has an entry for each class, and each entry is less than `LISTS`.
     unsafe {
-        let list = usize::from(*lists.get_unchecked(size / STEP));
+        let list = usize::from(*lists.get_unchecked(size));
         debug_assert!(usize::from(C::CLASSES[list]) == size);
         core::hint::assert_unchecked(list < LISTS);
         list

@@ -105,7 +105,7 @@ impl ThreadCache {
         }
         // SAFETY: a block on the list is free, has this size and ends in a link.
         self.lists[list].set(unsafe { link(block, size).read() });
-        self.room.set(self.room.get() + cost(size));
+        self.room.set(cost(size) + self.room.get());
         block
     }
 
