@@ -129,3 +129,19 @@ fn a_threshold_lets_only_blocks_that_overlap_a_recall_past_the_limit() {
         drop(first);
     });
 }
+
+/// The context remembers that its path was clear, until another tracker becomes overdrawn.
+#[test]
+fn a_threshold_binds_once_an_overdraft_has_raced_with_its_look_at_the_path() {
+    model::<Small>(|ledger| {
+        let neighbour = ledger.root().child("neighbour").limit(0).build().unwrap();
+        let _overdraft = neighbour.charge(1);
+        let query = ledger.root().child("query").limit(LIMIT).refuse_from(0).build().unwrap();
+        let owner = Thread::on(0);
+        owner.run(|| drop(ledger.swap_scope(query.clone().into())));
+        let racer = owner.spawn(move || ledger.try_charge(1).is_ok());
+        let _full = query.charge(LIMIT);
+        let (_, owner) = racer.join();
+        assert!(owner.run(|| ManuallyDrop::new(Block::new(ledger, 20))).start.is_null());
+    });
+}

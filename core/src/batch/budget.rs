@@ -15,6 +15,9 @@ use crate::tree::{Table, Zeroed};
 const DEFAULT_BUDGET: isize = 8 << 20;
 const DEFAULT_BUFFER: isize = 32 << 10;
 
+/// Under loom, limits are so small that any margin would leave no room for a lane.
+const MOST_MARGIN: isize = if cfg!(loom) { 0 } else { 1 << 10 };
+
 /// More than any cap, and small enough to add a few of without overflow.
 pub const UNBOUNDED: isize = isize::MAX >> 6;
 
@@ -74,13 +77,15 @@ pub struct Contribution {
     /// The same for the root's lease alone. It stays near that lease, so that the contribution is
     /// also brought up to date when it has become too large.
     pub covers_for_root: Span,
+    /// How far from the edges of those, and of their windows, leases are kept for a [lane](super::lane).
+    pub margin: isize,
     pub cpu: usize,
     pub charged: isize,
     pub freed: isize,
     /// What the leases really deferred when it was made.
     deferred: Span,
 }
-impl_empty!([] Contribution { covers, covers_for_root, cpu, charged, freed, deferred });
+impl_empty!([] Contribution { covers, covers_for_root, margin, cpu, charged, freed, deferred });
 
 impl Contribution {
     /// For leases that defer amounts across `deferred`, and `root` for the root. It also covers what
@@ -95,7 +100,8 @@ impl Contribution {
             least: covers.least.max(root - slack - (excess - more_charged)),
             most: covers.most.min(root + slack + (excess - more_freed)),
         };
-        Self { covers, covers_for_root, cpu, charged, freed, deferred }
+        let margin: isize = MOST_MARGIN.min(slack / 32);
+        Self { covers, covers_for_root, margin, cpu, charged, freed, deferred }
     }
 }
 

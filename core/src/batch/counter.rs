@@ -150,6 +150,12 @@ impl Counter {
         self.high.load(Relaxed)
     }
 
+    /// Whether the count has not moved since the owner last flushed it.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        (self.count(), self.high()) == (0, 0)
+    }
+
     /// Reads a counter whose owner may be moving it. No sum of the parts is more than was true,
     /// though one can be less by the charges that overlap the reading.
     #[inline(always)]

@@ -2,6 +2,10 @@
 //!
 //! The count keeps running meanwhile. The root, at least, is on both paths, so the lane's window is
 //! taken out of the low end of the count's.
+//!
+//! Until the next turn of the lock, the lane's frees give the count no room, and the count's charges
+//! give the lane none. So if the two cancel out at the very edge of a shared lease, each would take the
+//! lock for ever. While there is a lane, leases are therefore kept a *margin* away from their edges.
 
 use super::counter::Counter;
 use super::flush::LeasePath;
@@ -25,19 +29,18 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         let (tree, counter, mut leases) = (&self.tree, &own.counter, own.lock::<P>());
         let may_open_lane =
             from_depth == 0 && !counter.is_for(owner) && leases.end_lane(tree, counter);
-        if Self::HAS_TALLIES && may_open_lane {
-            if leases.tallies.are_due() {
-                let Some(untallied) = self.tally(own, leases, owner, bytes) else { return };
-                leases = untallied;
-            }
-            leases.tallies.note_owner(owner);
+        if Self::HAS_TALLIES && may_open_lane && leases.tallies.are_due() {
+            let Some(untallied) = self.tally(own, leases, owner, bytes) else { return };
+            leases = untallied;
         }
-        if may_open_lane
-            && leases
-                .find_by_hint(owner)
-                .is_some_and(|key| leases.free_in_new_lane(counter, owner, key, bytes))
-        {
-            return;
+        if may_open_lane {
+            let leased: Option<LeaseKey> = leases.find_by_hint(owner);
+            if Self::HAS_TALLIES {
+                leases.tallies.note_owner(owner, leased.is_some());
+            }
+            if leased.is_some_and(|key| leases.free_in_new_lane(counter, owner, key, bytes)) {
+                return;
+            }
         }
         if self.is_suspect(owner, bytes) {
             drop(leases);
@@ -62,9 +65,10 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         // since the lock was last taken, more of these frees are likely, and it gives way. It stays
         // for frees of many owners, whose tallies would end with each move.
         let takes_count = from_depth == 0
-            && (own.counter.count(), own.counter.high()) == (0, 0)
+            && own.counter.is_idle()
             && !(Self::HAS_TALLIES && leases.tallies.are_due());
         let mut batch = LockedBatch::with_guard(self, own, leases);
+        batch.needs_margin = true;
         batch.uncharge(self.tree.known_owner(owner), bytes, from_depth, takes_count);
         drop(batch.finish());
     }
@@ -145,7 +149,7 @@ impl Leases {
     ) -> bool {
         let Some((leases, own_room)) = self.lane_path(key) else { return false };
         let (most, shared_room) = (most.min(own_room), counter.count() - self.counted.count.lowest);
-        if least > most.min(shared_room) {
+        if least > most.min(shared_room - self.contribution.margin) {
             return false;
         }
         let width = most.min(least + (shared_room - least) / 2);

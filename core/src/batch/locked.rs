@@ -22,6 +22,8 @@ pub struct LockedBatch<'b, P: Platform, S: BatchTables> {
     leases: LeasesGuard<'b>,
     /// A lease has left the range that the batch's contribution to its CPU covers.
     has_drifted: bool,
+    /// Frees are going to the lane, so the leases need a [margin](super::lane).
+    pub needs_margin: bool,
     /// The tracker that the counter is to be opened for.
     next_counted: Option<LeaseKey>,
 }
@@ -39,6 +41,7 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         mut leases: LeasesGuard<'b>,
     ) -> Self {
         let next_counted = leases.counted.count.is_open().then_some(leases.counted.count.key);
+        let needs_margin: bool = leases.counted.lane.is_open();
         leases.flush_and_reset_counter(&batching.tree, &own.counter);
         // Nothing of the owner's can be in flight now, so recalled leases can end (B5).
         for index in mem::replace(&mut leases.counted.recalled, LeaseSet::NONE) {
@@ -46,7 +49,7 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
                 leases.end(&batching.tree, index);
             }
         }
-        Self { batching, own, leases, has_drifted: false, next_counted }
+        Self { batching, own, leases, has_drifted: false, needs_margin, next_counted }
     }
 
     /// Adds a charge that cannot be refused, or that `was_reserved`. More charges are likely to
@@ -87,7 +90,9 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         for node in self.batching.tree.path_from_slot(slot) {
             self.add(node, -bytes, false, false);
         }
-        self.has_drifted |= !self.leases.contribution.covers.contains(-self.leases.tallies.freed);
+        self.needs_margin = true;
+        let soon_freed: isize = self.leases.tallies.freed + self.leases.contribution.margin;
+        self.has_drifted |= !self.leases.contribution.covers.contains(-soon_freed);
     }
 
     #[inline(always)]
@@ -236,9 +241,39 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         }
     }
 
+    /// Gives each of the count's leases its margin on both sides, by widening or else flushing
+    /// it, and has the contribution follow.
+    #[inline(never)]
+    fn make_margin(&mut self) {
+        let (tree, leases) = (&self.batching.tree, &mut *self.leases);
+        for index in leases.counted.count.leases {
+            for room in [leases.contribution.margin, -leases.contribution.margin] {
+                let (lease, contribution) = (leases.at(index), &leases.contribution);
+                let covers = if index.is_root() {
+                    contribution.covers_for_root
+                } else {
+                    contribution.covers
+                };
+                self.has_drifted |= !covers.contains(lease.deferred + room);
+                if lease.covers(room) {
+                    continue;
+                }
+                let mut locked = tree.lock(tree.at_slot(lease.slot));
+                if !leases.widen(&mut locked, room, room < 0) {
+                    leases.end_locked(&mut locked, index);
+                    leases.widen(&mut locked, 0, true);
+                    break;
+                }
+            }
+        }
+    }
+
     /// Updates the per-CPU budget and opens the counter. Returns the lock.
     #[inline]
     pub fn finish(mut self) -> LeasesGuard<'b> {
+        if self.needs_margin {
+            self.make_margin();
+        }
         let leases = &mut *self.leases;
         self.batching.keep_within_budget(leases, self.has_drifted);
         if !leases.counted.count.is_open() {

@@ -130,8 +130,12 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     }
 
     pub(super) fn mapped_batch_bytes(&self, _ledger_lock: &Slots) -> usize {
+        let tables = 0..self.pool.tally_tables.load(Relaxed);
         self.batches.mapped_bytes(self.pool.started.load(Relaxed) as usize)
-            + self.tally_tables.mapped_bytes(self.pool.tally_tables.load(Relaxed))
+            + tables
+                .filter_map(|it| self.tally_tables.get(it))
+                .map(TallyTable::used_bytes)
+                .sum::<usize>()
             + self.cpus.mapped_bytes(self.cpus.len())
     }
 }

@@ -23,8 +23,13 @@ use crate::platform::Platform;
 use crate::sync::impl_empty;
 use crate::tree::{LockedNode, NodeRef, REVIEWS_FOR_A_DROP, Table};
 
-/// Tallies cost visits to nodes, so they begin only once the lane has changed owner this often.
-const CHANGES_TO_BEGIN: u32 = if cfg!(loom) { 1 } else { 6 };
+/// Tallies cost visits to nodes, so they begin only once this many changes of the lane's owner have
+/// cost as much. A change to an owner without a lease visits nodes too, and counts as several.
+const CHANGES_TO_BEGIN: u32 = if cfg!(loom) { 1 } else { 64 };
+const CHANGES_FOR_A_LEASE: u32 = 8;
+
+/// After this many misfits, an idle count moves to the root.
+const MISFITS_TO_MOVE: u32 = 4;
 
 /// The widest window of a tally. A larger block is credited under the batch's lock.
 const WINDOW: isize = 256 << 10;
@@ -52,7 +57,7 @@ pub struct Tallies {
     /// lane or tallies open starts the count again.
     pub changes: u32,
     last_owner: u32,
-    /// How many owners in a row have been [misfits](NoTally::Misfit).
+    /// How many [misfits](NoTally::Misfit) there have been: in a row, or while the count was idle.
     misfits: u32,
     /// One more than the index of the batch's table, or 0 until it first needs one.
     table: u32,
@@ -81,9 +86,11 @@ impl Tallies {
 
     /// Notes that the lane goes to `owner` alone.
     #[inline(always)]
-    pub fn note_owner(&mut self, owner: u32) {
-        let is_change: bool = mem::replace(&mut self.last_owner, owner) != owner;
-        self.changes = self.changes.saturating_add(is_change.into());
+    pub fn note_owner(&mut self, owner: u32, is_leased: bool) {
+        if mem::replace(&mut self.last_owner, owner) != owner {
+            let changes: u32 = if is_leased { 1 } else { CHANGES_FOR_A_LEASE };
+            self.changes = self.changes.saturating_add(changes);
+        }
     }
 }
 
@@ -103,11 +110,22 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         bytes: isize,
     ) -> Option<LeasesGuard<'b>> {
         let Some(table) = self.make_room_in_tally(&mut leases, owner, bytes) else {
-            return Some(leases);
+            if leases.tallies.misfits < MISFITS_TO_MOVE || !own.counter.is_idle() {
+                return Some(leases);
+            }
+            // The scope only frees. Every owner's path leaves the root's at the same depth.
+            leases.tallies.misfits = 0;
+            let mut batch = LockedBatch::with_guard(self, own, leases);
+            batch.note_use(self.tree.root(), true);
+            drop(batch.finish());
+            self.uncharge_slowly(own, owner, bytes, 0);
+            return None;
         };
         let Tallies { shared_key, freed, most_freed, .. } = leases.tallies;
         let room: isize = most_freed.min(-leases.contribution.covers.least) - freed;
-        leases.tallies.misfits = 0;
+        if !own.counter.is_idle() {
+            leases.tallies.misfits = 0;
+        }
         if leases.open_lane(&own.counter, shared_key.id(), shared_key, bytes, room) {
             // SAFETY: the table lies in a chunk of the ledger's, which outlasts every batch's use.
             unsafe { own.counter.use_tallies(table) };
@@ -145,7 +163,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         match self.open_tally(leases, table, owner, bytes) {
             Ok(()) => return Some(table),
             // Each misfit takes the lock. The tallies start again once that has cost as much.
-            Err(NoTally::Misfit) if leases.tallies.misfits < table.len() => {
+            Err(NoTally::Misfit) if leases.tallies.misfits < MISFITS_TO_MOVE + table.len() => {
                 leases.tallies.misfits += 1;
                 return None;
             }

@@ -9,7 +9,7 @@ use crate::sync::{AtomicBool, AtomicU16, AtomicU32, Relaxed, impl_empty};
 use crate::tree::{Table, Zeroed};
 
 /// Owners whose ids are equal but for a multiple of this take turns at one place.
-const TALLIES: usize = if cfg!(loom) { 2 } else { 4096 };
+const TALLIES: usize = if cfg!(loom) { 2 } else { 1 << 14 };
 
 /// One owner's part of the lane.
 pub struct Tally {
@@ -72,9 +72,11 @@ pub struct TallyTable {
     first: AtomicU16,
     last: AtomicU16,
     len: AtomicU16,
+    /// The greatest index that has had a tally.
+    last_used: AtomicU16,
     tallies: [Tally; TALLIES],
 }
-impl_empty!([] TallyTable { first, last, len, tallies });
+impl_empty!([] TallyTable { first, last, len, last_used, tallies });
 
 // SAFETY: every field is an integer or a flag, and starts as 0.
 unsafe impl Zeroed for TallyTable {}
@@ -105,7 +107,9 @@ impl TallyTable {
     pub fn open(&self, owner: u32, heir: u32, window: isize) {
         let tally: &Tally = self.of(owner);
         if !tally.is_open() {
-            self.push((owner as usize % TALLIES) as u16);
+            let index: u16 = (owner as usize % TALLIES) as u16;
+            self.last_used.store(index.max(self.last_used.load(Relaxed)), Relaxed);
+            self.push(index);
         }
         tally.is_open.store(true, Relaxed);
         tally.owner.store(owner, Relaxed);
@@ -117,6 +121,11 @@ impl TallyTable {
     #[inline]
     pub fn len(&self) -> u32 {
         self.len.load(Relaxed).into()
+    }
+
+    /// The part of the table that has ever been used.
+    pub fn used_bytes(&self) -> usize {
+        (usize::from(self.last_used.load(Relaxed)) + 1) * size_of::<Tally>()
     }
 
     pub fn open_tallies(&self) -> impl Iterator<Item = &Tally> {

@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::contenders::{Case, Contenders};
 
 /// Each row's title, contender, case and size, and for ours its count on x86-64 with Rust 1.95.
-const ROWS: [(&str, &str, &str, usize, Option<u64>); 15] = [
+const ROWS: [(&str, &str, &str, usize, Option<u64>); 19] = [
     ("A 64-byte pair: bare jemalloc", "bare", "pair", 64, None),
     ("The cache with no accounting", "cached", "pair", 64, None),
     ("ClickHouse's rule", "clickhouse", "pair", 64, None),
@@ -17,12 +17,17 @@ const ROWS: [(&str, &str, &str, usize, Option<u64>); 15] = [
     ("Refusable", "tagged", "refusable-pair", 64, Some(225)),
     ("Mixed sizes", "tagged", "mixed", 0, Some(139)),
     ("An 8 KiB pair", "tagged", "pair", 8192, Some(190)),
+    ("The same in a troubled process", "tagged", "neighboured-pair", 8192, Some(1)),
+    ("The same beneath `refuse_from(0)`", "tagged", "threshold-pair", 8192, Some(1)),
     ("A 32 KiB pair", "tagged", "pair", 32_768, Some(792)),
     ("The same at depth 15", "tagged", "deep-pair", 32_768, Some(762)),
+    ("A block in one of 3 scopes, and its free elsewhere", "tagged", "evict", 3, Some(1)),
+    ("The same among 100", "tagged", "evict", 100, Some(1)),
     ("Entering and leaving a scope", "tagged", "switch", 4, Some(742)),
     ("Creating and dropping a tracker", "tagged", "create", 1000, Some(1438)),
 ];
-const OPERATIONS: usize = 200_000;
+/// A whole number of the rounds of `evict`.
+const OPERATIONS: usize = 6 << 15;
 
 fn count(contenders: &Contenders, case: Case) -> u64 {
     let log = contenders.folder.join("callgrind.out");
@@ -44,11 +49,7 @@ pub fn report(contenders: &Contenders, asked_for: bool) -> Result<(), String> {
         eprintln!("{message}");
         return Ok(());
     }
-    println!(
-        "
-| Operation | Instructions |
-|---|---|"
-    );
+    println!("\n| Operation | Instructions |\n|---|---|");
     let mut grown: Vec<String> = Vec::new();
     for (title, contender, name, size, recorded) in ROWS {
         // The difference between two runs leaves out the start and the end of the program.
@@ -66,12 +67,5 @@ pub fn report(contenders: &Contenders, asked_for: bool) -> Result<(), String> {
             ));
         }
     }
-    if grown.is_empty() {
-        Ok(())
-    } else {
-        Err(grown.join(
-            "
-",
-        ))
-    }
+    if grown.is_empty() { Ok(()) } else { Err(grown.join("\n")) }
 }

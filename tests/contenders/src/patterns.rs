@@ -16,7 +16,7 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
     let repeat = |work: &(dyn Fn() + Sync)| each(&|| (0..operations).for_each(|_| work()));
     match run.case.as_str() {
         // Only the contender with trackers does anything more for these.
-        "deep-pair" | "threshold-pair" => {
+        "neighboured-pair" | "deep-pair" | "threshold-pair" => {
             each(&|| pairs(Layout::array::<u8>(size).unwrap(), operations))
         }
         "aligned-pair" => each(&|| pairs(Layout::from_size_align(size, size).unwrap(), operations)),
@@ -49,7 +49,9 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
             let work = || (0..size).for_each(|bytes| drop(black_box(vec![1u8; 1 + bytes])));
             thread::scope(|threads| _ = threads.spawn(|| in_scope(&mut || work())));
         }),
-        "evict" => run.on_threads(in_scope, &|_, start| evict(run, start, &|_, work| work())),
+        "evict" | "replace" => {
+            run.on_threads(in_scope, &|_, start| evict(run, start, &|_, work| work()))
+        }
         "cold-frees" => run.on_threads(in_scope, &|_, start| {
             let blocks = shuffled_blocks(operations);
             timed(start, || drop(blocks))
@@ -63,7 +65,8 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
     }
 }
 
-/// Frees blocks of `size` owners, in random order of owner. `as_owner` runs work in one's scope.
+/// Frees blocks of `size` owners, in random order of owner, or in the case `replace` puts a new one
+/// in the place of each. `as_owner` runs work in an owner's scope.
 pub fn evict(run: &Run, start: &Barrier, as_owner: &dyn Fn(usize, &mut dyn FnMut())) -> f64 {
     const ROUND: usize = 32_768;
     let (seed, mut blocks) = (&mut 1, Vec::with_capacity(ROUND));
@@ -72,7 +75,12 @@ pub fn evict(run: &Run, start: &Barrier, as_owner: &dyn Fn(usize, &mut dyn FnMut
         for _ in 0..ROUND {
             as_owner(next(seed) % run.size, &mut || blocks.push(Box::new([0u64; 7])));
         }
-        timed(&Barrier::new(1), || black_box(&mut blocks).clear())
+        let taken: f64 = timed(&Barrier::new(1), || match run.case.as_str() {
+            "replace" => black_box(&mut blocks).fill_with(|| Box::new([0; 7])),
+            _ => black_box(&mut blocks).clear(),
+        });
+        blocks.clear();
+        taken
     });
     rounds.sum()
 }

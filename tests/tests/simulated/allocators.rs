@@ -2,7 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-use heapledger_core::{Error, Fixed, MIB, Tracked};
+use heapledger_core::{Error, Fixed, KIB, MIB, Tracked};
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, Thread};
 
@@ -133,5 +133,24 @@ fn an_explicit_resize_may_change_alignment_and_pass_through_empty() {
         layout = new;
         assert!(block.addr().get().is_multiple_of(align));
         assert_eq!(ledger.root().used_exact(), size.next_multiple_of(8));
+    }
+}
+
+#[test]
+fn a_threshold_still_binds_after_its_path_was_found_clear_of_overdrafts() {
+    for size in [60, 8 * KIB] {
+        let ledger: Box<SimLedger> = Box::default();
+        let heap = Tracked::with(&*ledger, CheckedHeap::with_step(1));
+        let neighbour = child(&ledger.root(), "neighbour", Some(KIB));
+        let _overdraft = neighbour.charge(MIB);
+        let tenant = child(&ledger.root(), "tenant", Some(16 * MIB));
+        let query = tenant.child("query").refuse_from(size).build().unwrap();
+        Thread::on(&ledger, 0).run(|| {
+            query.scope(|| {
+                assert!((0..4).all(|_| Block::new(&heap, size).is_some()));
+                let _full = Thread::on(&ledger, 1).run(|| tenant.charge(16 * MIB));
+                assert!(Block::new(&heap, size).is_none() && Block::new(&heap, size - 1).is_some());
+            });
+        });
     }
 }

@@ -37,9 +37,9 @@ fn a_dropped_owner_takes_at_most_32_bytes_and_is_credited_in_full() {
     freeing.run(|| ledger.root().scope(|| tags.iter().for_each(|tag| ledger.credit(*tag, 8))));
     let snapshot = tenant.snapshot();
     assert_eq!((snapshot.used, snapshot.unnamed, snapshot.children.len()), (0, 0, 0));
-    // The records are used again.
+    // The records are used again. What is added is the freeing thread's table of tallies.
     let _again: Vec<Tag> = making.run(fill);
-    assert!(ledger.overhead() - full < OWNERS, "{}", ledger.overhead() - full);
+    assert!(ledger.overhead() - full < 2 * OWNERS, "{}", ledger.overhead() - full);
     ledger.audit().check().unwrap();
 }
 

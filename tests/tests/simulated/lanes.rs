@@ -151,3 +151,27 @@ fn a_tag_that_was_never_given_out_does_not_touch_its_slots_first_tracker() {
         ledger.audit().check().unwrap();
     }
 }
+
+#[test]
+fn charges_and_foreign_frees_that_cancel_out_do_not_stay_at_the_edge_of_a_lease() {
+    for edge in [4 * MIB as isize, -4 * MIB as isize] {
+        let ledger: Box<SimLedger> = Box::default();
+        let [owner, other] = ["owner", "other"].map(|name| child(&ledger.root(), name, None));
+        let (root, tag) = (ledger.root(), tag_of(&ledger, &owner));
+        std::mem::forget([owner.charge(MIB), root.charge(8 * MIB)]);
+        Thread::on(&ledger, 0).run(|| {
+            match usize::try_from(edge) {
+                Ok(bytes) => _ = ledger.charge(bytes - 10).unwrap(),
+                Err(_) => ledger.credit(Tag::default(), edge.unsigned_abs() - 10),
+            }
+            assert_eq!(root.deferred().abs(), 4 * MIB as isize - 10);
+            other.scope(|| {
+                for bytes in [8; 10] {
+                    ledger.charge(bytes).unwrap();
+                    ledger.credit(tag, bytes);
+                }
+            });
+            assert!(root.deferred().abs() < KIB as isize, "{edge}: {}", root.deferred());
+        });
+    }
+}

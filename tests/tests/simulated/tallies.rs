@@ -85,7 +85,7 @@ fn a_lower_cap_ends_the_tallies_that_were_opened_before_it() {
     let owners = children(&ledger.root(), 3);
     let tags = fill(&ledger, &owners, 1000);
     let thread = thread_in(&ledger, &child(&ledger.root(), "evicting", None));
-    thread.run(|| evict(&ledger, &tags, 10, 10));
+    thread.run(|| evict(&ledger, &tags, 50, 2));
     owners[0].set_cap(Some(0));
     thread.run(|| evict(&ledger, &tags, 1, 10));
     assert_eq!(owners[0].used(), 890);
@@ -99,7 +99,7 @@ fn a_charge_after_tallied_frees_raises_no_peak() {
         let owners = children(&tenant, 3);
         let tags = fill(&ledger, &owners, 1000);
         thread_in(&ledger, &child(&ledger.root(), "evicting", None)).run(|| {
-            evict(&ledger, &tags, 10, 50);
+            evict(&ledger, &tags, 50, 10);
             let charge = || drop(owners[0].charge(400));
             if enters { owners[0].scope(charge) } else { charge() }
         });
@@ -126,12 +126,27 @@ fn owners_of_the_same_tenant_and_of_others_can_be_mixed() {
 }
 
 #[test]
+fn a_scope_that_only_frees_tallies_its_own_tenants_owners_too() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenants = children(&ledger.root(), 2);
+    let owners: Vec<_> = (0..100).map(|n| child(&tenants[n % 2], "owner", None)).collect();
+    let tags = fill(&ledger, &owners, 4000);
+    let visits = || tags.iter().map(|tag| ledger.audit().visits(*tag)).sum::<u64>();
+    let before = visits();
+    thread_in(&ledger, &child(&tenants[0], "evicting", None)).run(|| {
+        evict(&ledger, &tags, 100, 30);
+        assert!(visits() - before < 6 * 100, "{} visits", visits() - before);
+    });
+    assert!(tenants.iter().all(|tenant| figures(tenant) == (50_000, 200_000)));
+}
+
+#[test]
 fn more_dropped_owners_than_tallies_leave_nothing_behind() {
     let ledger: Box<SimLedger> = Box::default();
     let tenants = children(&ledger.root(), 2);
     // Most of them shrink to records. Their heir is on the count's path the first time.
     for tenant in &tenants {
-        let tags = fill(&ledger, &children(tenant, 10_000), 30);
+        let tags = fill(&ledger, &children(tenant, 20_000), 30);
         thread_in(&ledger, &tenants[0]).run(|| {
             evict(&ledger, &tags, 3, 10);
             let snapshot = tenant.snapshot();

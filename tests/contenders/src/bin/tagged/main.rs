@@ -4,7 +4,10 @@ mod limits;
 mod scale;
 mod trackers;
 
-use heapledger::{Jemalloc, Tracked, Tracker};
+use std::alloc::Layout;
+use std::sync::Mutex;
+
+use heapledger::{Jemalloc, KIB, MIB, Tracked, Tracker};
 use heapledger_contenders::{LIMIT, Run, patterns, scoped_service, workloads};
 
 #[global_allocator]
@@ -12,6 +15,23 @@ static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
 
 fn child(parent: &Tracker) -> Tracker {
     parent.child("child").limit(LIMIT).build().unwrap()
+}
+
+/// Runs the case in a query beneath `parent`, as in a process that has been up for a while: another
+/// tracker has a threshold and is over its limit, and the thread has freed more than it has allocated.
+fn beside_trouble(run: &Run, parent: &Tracker) -> f64 {
+    let other = heapledger::root().child("other").limit(KIB).refuse_from(0).build().unwrap();
+    let _overdraft = other.charge(MIB).unwrap();
+    let freed: Mutex<Vec<_>> =
+        Mutex::new((0..run.threads).map(|_| parent.charge(MIB / 2).unwrap()).collect());
+    workloads::measure(run, &|work| {
+        child(parent).scope(|| {
+            // A thread's first few operations go straight to the trackers.
+            workloads::pairs(Layout::new::<u8>(), 100);
+            freed.lock().unwrap().pop();
+            work();
+        });
+    })
 }
 
 fn main() {
@@ -34,16 +54,17 @@ fn main() {
             heapledger::profile::start(Default::default()).unwrap();
             scoped_service::per_request(&run, &mut || ())
         }
+        "neighboured-pair" => beside_trouble(&run, &tenant),
         "deep-pair" => {
             let deepest =
                 (2..heapledger::MAX_DEPTH).fold(tenant.clone(), |parent, _| child(&parent));
-            workloads::measure(&run, &|work| child(&deepest).scope(work))
+            beside_trouble(&run, &deepest)
         }
         "threshold-pair" => {
             tenant.set_refuse_from(Some(0));
-            workloads::measure(&run, &in_query)
+            beside_trouble(&run, &tenant)
         }
-        "evict" => {
+        "evict" | "replace" => {
             // Up to 100 tenants own the blocks, and beyond that requests beneath them.
             let tenants: Vec<Tracker> = (0..run.size.min(100)).map(|_| child(&root)).collect();
             let beneath = |index: usize| child(&tenants[index % tenants.len()]);
