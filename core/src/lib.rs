@@ -15,7 +15,7 @@
 //! | Lease | A batch's right to defer bytes for one tracker |
 //! | Window | How far a lease, or the counter, may move before it must be flushed |
 //! | Counter | The part of a batch that needs no lock: a *count*, which takes one tracker's charges and frees, and a lane |
-//! | Lane | The part of the counter that takes one other owner's frees |
+//! | Lane | The part of the counter that takes other owners' frees: one owner's, or those of many that each have a *tally* |
 //! | Recall | Taking back every lease on a tracker, so that its figures are the truth |
 //! | Budget | The most that all batches on one CPU may defer. Charges and frees are budgeted separately, and a batch's part is its *contribution* |
 //!
@@ -31,11 +31,11 @@
 //! victim rule may stop then, and cancelled work is *unwinding* until it has freed its memory.
 //!
 //! The source has a few more. A tracker's *node* lies in a *slot* of a table, and its *id* is what a
-//! tag holds. A dropped tracker is *reviewed* until it can *vacate* its slot, which a free delays by
-//! *pinning* it. A node's *bound* is the lesser of its limit and the *ceiling* that real memory
-//! sets, and its *cap* is the most that a batch may defer for it. A scope is *asking* while it waits
-//! to hear about one refusable request. A lease is *watched* if its tracker has a threshold, is
-//! sampled or counts allocations.
+//! tag holds. A batch may keep *spare* slots to build in. A dropped tracker is *reviewed* until it can
+//! *vacate* its slot, which a free delays by *pinning* it. A node's *bound* is the lesser of its limit
+//! and the *ceiling* that real memory sets, and its *cap* is the most that a batch may defer for it. A
+//! scope is *asking* while it waits to hear about one refusable request. A lease is *watched* if its
+//! tracker has a threshold, is sampled or counts allocations.
 //!
 //! A block is *small* under 4 KiB, and else *medium* under 128 KiB. A sampler *marks* the tag of a
 //! block that it picks. A thread's *cache* keeps freed blocks, within the *room* that it was granted.

@@ -64,10 +64,14 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
     #[inline(always)]
     fn try_charge(&self, context: Option<&Context>, change: &Change) -> Result<(), Refusal> {
         let own = self.own_or_new_batch(context);
-        let fits_window = |own: OwnBatch<'_>| {
-            change.moved == 0 && self.charge_if_proven(own, change.id, change.bytes)
-        };
-        if own.is_some_and(fits_window) { Ok(()) } else { self.grant(own, *change, Grant::Charge) }
+        match own {
+            Some(own)
+                if change.moved == 0 && self.charge_if_proven(own, change.id, change.bytes) =>
+            {
+                Ok(())
+            }
+            _ => self.grant(own, *change, Grant::Charge),
+        }
     }
 
     #[inline(always)]

@@ -69,7 +69,7 @@ impl Leases {
     #[cold]
     fn open_watched_paths(&self, context: &Context, id: u32, watched: LeaseSet) {
         let Watched { by_threshold, only_medium, wholly, sample_interval, .. } = self.watched;
-        context.fast_medium.set(None);
+        context.is_watched.set(true);
         if watched & only_medium == watched {
             return;
         }
@@ -101,13 +101,12 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         id: u32,
         count: impl FnOnce(OwnBatch<'_>, bool) -> bool,
     ) -> bool {
-        let is_forced: bool = context.fast_medium.is(id);
-        let is_watched: bool = context.watched.is(id);
+        let is_on_second_path: bool = context.watched.is(id);
         #[cfg(feature = "sample")]
-        let is_watched: bool = is_watched && !context.countdown.is_running();
+        let is_on_second_path: bool = is_on_second_path && !context.countdown.is_running();
         // SAFETY: a fast path is open.
-        (is_forced || is_watched || context.fast_charges.is(id))
-            && count(unsafe { self.open_batch(context) }, !is_forced)
+        (context.fast_charges.is(id) || is_on_second_path)
+            && count(unsafe { self.open_batch(context) }, context.is_watched.get())
     }
 
     /// Adds a refusable charge to the count, which is for `id`, if the window proves that it fits.
@@ -160,7 +159,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
                 heeds == Heeds::ThresholdsAndSampler && context.countdown.lets_pass(size);
             return (may_pass && count()).then(|| context.countdown.pass(size)).is_some();
         }
-        let _ = size;
+        let _ = (size, heeds);
         count()
     }
 

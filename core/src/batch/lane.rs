@@ -68,7 +68,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             && own.counter.is_idle()
             && !(Self::HAS_TALLIES && leases.tallies.are_due());
         let mut batch = LockedBatch::with_guard(self, own, leases);
-        batch.needs_margin = true;
+        batch.needs_margin |= from_depth == 0;
         batch.uncharge(self.tree.known_owner(owner), bytes, from_depth, takes_count);
         drop(batch.finish());
     }

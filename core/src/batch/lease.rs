@@ -141,7 +141,7 @@ impl Lease {
     }
 
     /// Adds what is deferred to the node, and goes on with this window.
-    #[inline]
+    #[inline(always)]
     pub fn flush<P: Platform, S: Tables>(
         &mut self,
         locked: &mut LockedNode<'_, P, S>,
@@ -246,7 +246,7 @@ impl Leases {
     }
 
     /// [`Self::end`] for a lease whose node the caller has locked.
-    #[inline]
+    #[inline(always)]
     pub fn end_locked<P: Platform, S: Tables>(
         &mut self,
         locked: &mut LockedNode<'_, P, S>,

@@ -11,7 +11,8 @@
 //! nodes     each its own    know the sum of their leases' windows, which is what limits go by
 //! ```
 //!
-//! Read [`lease`], [`reserve`] and [`recall`] for why a limit is exact. The rest is for speed.
+//! Read [`lease`], [`reserve`] and [`recall`] for why a limit is exact. The rest is for speed, and
+//! [`tallies`] has three more rules.
 //!
 //! - **B1.** Only the batch's owner moves the counter, points it at a tracker and opens its window.
 //!   Anyone who holds the batch's lock may read it, and close its window.

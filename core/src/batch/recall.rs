@@ -136,6 +136,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
 
     /// Visits the leases on `node`, of which there are at most `unvisited`, each under its batch's
     /// lock. It recalls every tally on the way. Returns whether it reached them all.
+    #[inline(always)]
     fn visit_leases(
         &self,
         ledger_lock: &Slots,

@@ -277,10 +277,16 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     }
 
     /// Flushes the tallies of any context's batch, and has its owner end them before it next uses one.
+    #[inline(always)]
     pub(super) fn recall_tallies(&self, counter: &Counter, leases: &mut Leases) {
-        let Some(table) = self.tally_table(leases).filter(|_| leases.tallies.are_open()) else {
-            return;
-        };
+        if Self::HAS_TALLIES && leases.tallies.are_open() {
+            self.recall_open_tallies(counter, leases);
+        }
+    }
+
+    #[cold]
+    fn recall_open_tallies(&self, counter: &Counter, leases: &mut Leases) {
+        let Some(table) = self.tally_table(leases) else { return };
         counter.close_lane();
         let freed: isize = leases.tallies.freed + leases.counted.unflushed_lane(counter.read());
         let tallies: &mut Tallies = &mut leases.tallies;

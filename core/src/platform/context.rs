@@ -20,24 +20,24 @@ pub struct Context {
     pub(crate) fast_charges: FastPathOwner,
     /// The same for frees. It is nobody while there is a sampler.
     pub(crate) fast_frees: FastPathOwner,
-    /// The same for medium blocks. It is also nobody beneath a threshold that those can reach.
-    pub(crate) fast_medium: FastPathOwner,
     /// While a threshold or a sampler has closed those, the tracker that may take a second fast
     /// path, which heeds both. It is nobody where every allocation must be seen.
     pub(crate) watched: FastPathOwner,
     /// Whether that tracker or an ancestor has a threshold that small requests reach.
     pub(crate) may_refuse: Cell<bool>,
-    /// The count of overdrafts when none of those trackers was found overdrawn, if that is known.
+    /// Whether anything watches the path of the counter's tracker, if only for medium blocks.
+    pub(crate) is_watched: Cell<bool>,
+    /// Set once the context has been adopted or has ended, so that it does not ask again.
+    pub(crate) asked_for_batch: Cell<bool>,
+    /// It has found the ledger's lock taken, and has not restocked its spare slots since.
+    pub(crate) needs_spares: Cell<bool>,
+    /// The ledger's count of overdrafts when no tracker on that path was overdrawn, if that is known.
     pub(crate) clear_at: Cell<Option<NonZeroU32>>,
     #[cfg(feature = "sample")]
     pub(crate) countdown: Countdown,
     /// The running task's scope. It owns a handle on its tracker.
     pub(crate) scope: Cell<ScopeState>,
     pub(crate) request: Cell<Request>,
-    /// Set once the context has been adopted or has ended, so that it does not ask again.
-    pub(crate) asked_for_batch: Cell<bool>,
-    /// It has found the ledger's lock taken, and has not restocked its spare slots since.
-    pub(crate) needs_spares: Cell<bool>,
     /// How often the conformance suite has used this context.
     #[cfg(feature = "testing")]
     pub(crate) probes: Cell<u16>,
@@ -55,9 +55,9 @@ impl Context {
             batch: Cell::new(None),
             fast_charges: FastPathOwner(Cell::new(0)),
             fast_frees: FastPathOwner(Cell::new(0)),
-            fast_medium: FastPathOwner(Cell::new(0)),
             watched: FastPathOwner(Cell::new(0)),
             may_refuse: Cell::new(false),
+            is_watched: Cell::new(false),
             clear_at: Cell::new(None),
             #[cfg(feature = "sample")]
             countdown: Countdown::new(),
@@ -75,7 +75,7 @@ impl Context {
     pub(crate) fn set_fast_paths(&self, id: Option<u32>) {
         self.fast_charges.set(id);
         self.fast_frees.set(id);
-        self.fast_medium.set(id);
+        self.is_watched.set(false);
         self.watched.set(None);
     }
 }

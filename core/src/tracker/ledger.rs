@@ -121,7 +121,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             }
             let mut slots = ledger_lock.unwrap_or_else(|| tree.lock_ledger());
             let result: R = f(&mut slots);
-            if let Some(context) = context.filter(|context| context.needs_spares.take()) {
+            if let Some(context) = context.filter(|context| context.needs_spares.get()) {
+                context.needs_spares.set(false);
                 self.charging.with_spares(context, |spares| tree.restock(&mut slots, spares));
             }
             result

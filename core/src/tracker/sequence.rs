@@ -106,7 +106,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Credits `bytes` to `owner`, on which there need be no handle.
     #[inline(always)]
     pub(crate) fn uncharge(&self, owner: u32, bytes: isize) {
-        self.with_context(|context| self.charging.uncharge(context, owner, bytes, 0));
+        self.with_context(
+            #[inline(always)]
+            |context| self.charging.uncharge(context, owner, bytes, 0),
+        );
     }
 
     /// Works out who pays, and has `take_room` decide the request if it is refusable.
@@ -126,7 +129,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let is_tried = is_intercepted && !self.charging.fits_window(context, change);
         growth.is_refusable = is_refusable || is_tried;
         let outcome = match is_refusable {
-            true => self.injected_refusal(context, change).map_or_else(|| take_room(change), Err),
+            true => match self.injected_refusal(context, change) {
+                Some(refusal) => Err(refusal),
+                None => take_room(change),
+            },
             false if is_tried => take_room(change).inspect_err(|_| {
                 context.inspect(|it| it.scope.set(it.scope.get().with(ScopeState::OVERRAN)));
             }),

@@ -135,6 +135,7 @@ impl Full {
     }
 
     /// Forgets the slot's last tracker, and takes the settings of a new one.
+    #[inline]
     pub(super) fn reset(&self, settings: &Settings) {
         self.totals.reset();
         self.work().inspect(|work| work.reset(settings.work));

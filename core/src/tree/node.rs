@@ -69,6 +69,7 @@ impl Bound {
         CAPACITY - self.0.load(Relaxed)
     }
 
+    #[inline]
     pub(super) fn set(&self, bytes: Option<usize>) {
         self.0.store(CAPACITY - bytes.and_then(countable).unwrap_or(CAPACITY), Relaxed);
     }

@@ -88,11 +88,11 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     ) -> Option<u32> {
         self.link_unlinked(slots);
         let node = self.take_slot(slots)?;
-        self.start(node, parent, name, settings);
-        self.lower_least_threshold(settings.threshold);
-        parent.standing.note_child();
         self.link(parent, node);
         node.links.set_queued(false);
+        parent.standing.note_child();
+        self.start(node, parent, name, settings);
+        self.lower_least_threshold(settings.threshold);
         Some(node.id())
     }
 

@@ -82,7 +82,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
     }
 
     /// Links every unlinked tracker. The builder of any later one sees what the caller has stored.
-    #[inline(never)]
+    #[cold]
     pub(super) fn meet_builders(&self, _ledger_lock: &Slots) {
         let Some(unlinked) = self.unlinked() else { return };
         // AcqRel: partner of the update in `build_in_spare`.

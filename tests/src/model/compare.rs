@@ -50,6 +50,7 @@ impl<S: Kind> World<'_, S> {
                 let (peak, slack) =
                     (handle.peak(), if is_exact { 0 } else { 2 * real.greatest_lag });
                 assert!(peak.abs_diff(node.peak) <= slack, "{handle:?} has peak {peak}: {node:?}");
+                assert_eq!(handle.flushed_peak(), peak, "reading the peak flushes it");
             }
         }
         for (parent, listed) in live_children {
