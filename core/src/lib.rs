@@ -35,7 +35,8 @@
 //! *vacate* its slot, which a free delays by *pinning* it. A node's *bound* is the lesser of its limit
 //! and the *ceiling* that real memory sets, and its *cap* is the most that a batch may defer for it. A
 //! scope is *asking* while it waits to hear about one refusable request. A lease is *watched* if its
-//! tracker has a threshold, is sampled or counts allocations.
+//! tracker has a threshold, is sampled or counts allocations. Beside a lane, leases are kept a *margin*
+//! away from the edges of their windows.
 //!
 //! A block is *small* under 4 KiB, and else *medium* under 128 KiB. A sampler *marks* the tag of a
 //! block that it picks. A thread's *cache* keeps freed blocks, within the *room* that it was granted.

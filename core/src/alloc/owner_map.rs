@@ -112,7 +112,7 @@ impl<M: Pages> PageOwners<M> {
         }
     }
 
-    /// The directory of an address that has any of its top 16 bits set.
+    /// The directory of an address that has a bit set above [`ADDRESS_BITS`].
     #[cold]
     fn high_directory(&self, address: usize, create: bool) -> Option<&AtomicPtr<Directory>> {
         match ((address & ADDRESS_MASK) >> (PAGE_BITS + LEAF_BITS)) / LEAVES {

@@ -10,8 +10,8 @@ use crate::batch::SMALL_BELOW;
 use crate::platform::{Backend, Platform};
 use crate::tracker::{Ledger, OwnerMap, Storage};
 
-/// The owner of a block that is charged to no tracker. No counter is ever for it, as an idle one is
-/// for `u32::MAX`, so the fast path need not look for it.
+/// The owner of a block that is charged to no tracker. It differs from every id and from the
+/// counter's own `NOBODY`, so the fast path need not test for it.
 const NOBODY: u32 = u32::MAX - 1;
 
 /// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
@@ -19,7 +19,7 @@ const NOBODY: u32 = u32::MAX - 1;
 ///
 /// Another `Tracked` of the same ledger may take its blocks from this one. Those must be made with
 /// [`allocate_uncounted`](Self::allocate_uncounted), so that they count once (promise 1). The
-/// block itself records that, so any thread may free it.
+/// ledger records that, so any thread may free it. Another `Unsized` cannot be stacked in this way.
 pub struct Unsized<'l, B, L> {
     tracked: Tracked<'l, B, L>,
 }

@@ -14,9 +14,7 @@ use crate::tree::{Table, Zeroed};
 
 const DEFAULT_BUDGET: isize = 8 << 20;
 const DEFAULT_BUFFER: isize = 32 << 10;
-
-/// Under loom, limits are so small that any margin would leave no room for a lane.
-const MOST_MARGIN: isize = if cfg!(loom) { 0 } else { 1 << 10 };
+const MOST_MARGIN: isize = 1 << 10;
 
 /// More than any cap, and small enough to add a few of without overflow.
 pub const UNBOUNDED: isize = isize::MAX >> 6;
@@ -77,7 +75,7 @@ pub struct Contribution {
     /// The same for the root's lease alone. It stays near that lease, so that the contribution is
     /// also brought up to date when it has become too large.
     pub covers_for_root: Span,
-    /// How far from the edges of those, and of their windows, leases are kept for a [lane](super::lane).
+    /// The [margin](super::lane) that suits the buffer. A lease with a small cap keeps a smaller one.
     pub margin: isize,
     pub cpu: usize,
     pub charged: isize,
@@ -96,6 +94,7 @@ impl Contribution {
         let more_freed: isize = (deferred.least - before.least).clamp(0, excess);
         let (charged, freed) = (deferred.most + more_charged, more_freed - deferred.least);
         let covers = Span { least: -freed - slack, most: charged + slack };
+        // Each byte that the root falls adds to the excess of charges, and each that it rises to the other.
         let covers_for_root = Span {
             least: covers.least.max(root - slack - (excess - more_charged)),
             most: covers.most.min(root + slack + (excess - more_freed)),

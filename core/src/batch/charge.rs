@@ -23,6 +23,9 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
             || !own.is_some_and(|own| is_counted(own, change) && own.charge(change.bytes))
         {
             self.commit_slowly(own, change, was_reserved);
+        } else if let Some(own) = own.filter(|own| own.context.is_watched.get()) {
+            // A block below the threshold may have left the fast path only for want of this answer.
+            self.is_clear(own.context, change.id);
         }
     }
 

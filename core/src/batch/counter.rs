@@ -42,7 +42,7 @@ pub struct Counter {
     /// The window: the count may move to any value from `lowest` to `highest`.
     highest: AtomicIsize,
     lowest: AtomicIsize,
-    /// Minus the bytes freed of one other owner. It falls from 0, as far as `lane_lowest`.
+    /// Minus the bytes freed of other owners. It falls from 0, as far as `lane_lowest`.
     lane: AtomicIsize,
     lane_lowest: AtomicIsize,
     /// The highest that the count and the lane were together, up to the lane's last free. That is
@@ -148,6 +148,11 @@ impl Counter {
     #[inline(always)]
     pub fn high(&self) -> isize {
         self.high.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub fn highest(&self) -> isize {
+        self.highest.load(Relaxed)
     }
 
     /// Whether the count has not moved since the owner last flushed it.

@@ -119,7 +119,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     /// Whether no tracker on the count's path is overdrawn. The context keeps the answer for the
     /// fast path, so that one overdrawn tracker does not slow every other that has a threshold.
     #[inline(always)]
-    fn is_clear(&self, context: &Context, id: u32) -> bool {
+    pub(super) fn is_clear(&self, context: &Context, id: u32) -> bool {
         !self.tree.may_be_overdrawn() || {
             context.clear_at.set(self.tree.clear_at(id));
             context.clear_at.get().is_some()

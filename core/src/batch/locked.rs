@@ -241,13 +241,15 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
         }
     }
 
-    /// Gives each of the count's leases its margin on both sides, by widening or else flushing
-    /// it, and has the contribution follow.
+    /// Tries to give each of the count's leases its margin on both sides, by widening or else
+    /// flushing it, and has the contribution follow.
     #[inline(never)]
     fn make_margin(&mut self) {
         let (tree, leases) = (&self.batching.tree, &mut *self.leases);
         for index in leases.counted.count.leases {
-            for room in [leases.contribution.margin, -leases.contribution.margin] {
+            let node: NodeRef<'_, S> = tree.at_slot(leases.at(index).slot);
+            let margin: isize = leases.contribution.margin.min(node.cap() / 16);
+            for room in [margin, -margin] {
                 let (lease, contribution) = (leases.at(index), &leases.contribution);
                 let covers = if index.is_root() {
                     contribution.covers_for_root
@@ -258,7 +260,7 @@ impl<'b, P: Platform, S: BatchTables> LockedBatch<'b, P, S> {
                 if lease.covers(room) {
                     continue;
                 }
-                let mut locked = tree.lock(tree.at_slot(lease.slot));
+                let mut locked = tree.lock(node);
                 if !leases.widen(&mut locked, room, room < 0) {
                     leases.end_locked(&mut locked, index);
                     leases.widen(&mut locked, 0, true);

@@ -53,8 +53,8 @@ pub struct Tallies {
     most_freed: isize,
     /// All that the lane had taken, flushed or not, when a recall last flushed the tallies.
     freed_at_recall: isize,
-    /// How often the lane has changed owner, and the last that it went to. Leaving a scope with a
-    /// lane or tallies open starts the count again.
+    /// How often the lane has changed owner, and the last that it went to. It starts again when a
+    /// tally is declined, and when a scope is left with a lane or tallies open.
     pub changes: u32,
     last_owner: u32,
     /// How many [misfits](NoTally::Misfit) there have been: in a row, or while the count was idle.
@@ -224,7 +224,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         path.take_while(move |node| node.depth > shared_depth || node.slot == heir)
     }
 
-    /// Whether a tally's owner has been dropped, and has no block left.
+    /// Whether a tally keeps in place a dropped tracker that seems to have no block left.
     fn is_spent(&self, tally: &Tally) -> bool {
         let heir: NodeRef<'_, S> = self.tree.at_slot(tally.heir());
         heir.depth > 0 && !heir.has_handles() && heir.used() <= tally.freed()

@@ -16,7 +16,7 @@ pub struct Context {
     /// The key of this context's batch in the ledger's table of batches.
     pub(crate) batch: Cell<Option<NonNull<()>>>,
     /// The tracker whose allocations may take the fast path: the one that the batch's counter is
-    /// for. It is nobody while that tracker's lease, or an ancestor's, is watched.
+    /// for. It is nobody while anything watches that tracker's small blocks.
     pub(crate) fast_charges: FastPathOwner,
     /// The same for frees. It is nobody while there is a sampler.
     pub(crate) fast_frees: FastPathOwner,

@@ -57,7 +57,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             || settings.threshold.is_some_and(|size| size < self.least_threshold());
         let unlinked: &AtomicUsize = self.unlinked().filter(|_| !needs_lock)?;
         let node: NodeRef<'_, S> = self.at_slot(drain(&mut spares.vacant).next()?);
-        // Whoever comes upon the node by a stale tag waits at this lock, and then finds it whole.
+        // A sampler that comes upon the node by a stale tag waits at this lock before it reads the name.
         let locked = self.lock(node);
         self.start(node, parent, name, settings);
         drop(locked);
@@ -101,7 +101,7 @@ impl<P: Platform, S: Tables> Tree<P, S> {
             let parent: NodeRef<'_, S> = self.at_slot(node.place().parent);
             self.link(parent, node);
             node.links.set_queued(false);
-            // If that was its last handle, it joins the queue when its last child goes.
+            // Even if this was the parent's last handle, the parent joins the queue with its last child.
             _ = parent.release();
         }
     }

@@ -10,7 +10,8 @@ use crate::sync::{Acquire, AtomicSum, AtomicWord, Optional, Relaxed, Release, im
 pub struct Summary {
     /// How many nodes are overdrawn. Each adds and removes itself under its own lock.
     overdrawn: AtomicSum,
-    /// Twice the number of times that a node has become overdrawn. It wraps.
+    /// Twice the number of times that a node has become overdrawn, which leaves the low bit free to
+    /// make it non-zero. It wraps.
     overdrafts: AtomicSum,
     /// The least threshold that any tracker has ever had, inverted. The ledger's lock guards writes.
     least_threshold: AtomicWord,

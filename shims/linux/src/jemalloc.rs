@@ -116,7 +116,8 @@ unsafe impl Backend for Jemalloc {
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         let (size, align): (usize, usize) = (layout.size(), layout.align());
         // Buffers are often powers of two, which are classes in every version and with any option.
-        if size > LAST_IN_SLAB && size.is_power_of_two() && align <= size && size <= 1 << 30 {
+        // An alignment above the page size can raise the class.
+        if size > LAST_IN_SLAB && size.is_power_of_two() && align <= SMALL && size <= 1 << 30 {
             return Some(size);
         }
         self.usable_size_inline(size, align).or_else(|| {

@@ -24,7 +24,7 @@ pub fn marked<R>(f: impl FnOnce() -> R) -> R {
     marked_at(stack_pointer(), f)
 }
 
-/// Both of those in one, for the fast paths.
+/// [`marked`], unless the caller [`is_nested`]. It reads the stack pointer once, for the fast paths.
 #[inline(always)]
 pub fn marked_unless_nested<R>(f: impl FnOnce() -> R) -> Option<R> {
     let here: usize = stack_pointer();
