@@ -138,7 +138,10 @@ fn a_threshold_binds_once_an_overdraft_has_raced_with_its_look_at_the_path() {
         let _overdraft = neighbour.charge(1);
         let query = ledger.root().child("query").limit(LIMIT).refuse_from(0).build().unwrap();
         let owner = Thread::on(0);
-        owner.run(|| drop(ledger.swap_scope(query.clone().into())));
+        owner.run(|| {
+            drop(ledger.swap_scope(query.clone().into()));
+            ledger.charge(1).unwrap();
+        });
         let racer = owner.spawn(move || ledger.try_charge(1).is_ok());
         let _full = query.charge(LIMIT);
         let (_, owner) = racer.join();
