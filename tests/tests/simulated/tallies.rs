@@ -66,7 +66,7 @@ fn tallies_keep_within_each_cap_and_the_budget() {
         let tenant = ledger.root().child("tenant").cap(tenant_cap).build().unwrap();
         let owners = ["owner"; 8].map(|name| tenant.child(name).cap(owner_cap).build().unwrap());
         let tags = fill(&ledger, &owners, 10_000);
-        thread_in(&ledger, &child(&ledger.root(), "evicting", None)).run(|| {
+        thread_in(&ledger, &ledger.root()).run(|| {
             for step in 0..8000 {
                 // The charges keep the root's lease still, so that only the tallies drift.
                 ledger.charge(10).unwrap();
@@ -97,13 +97,15 @@ fn a_charge_after_tallied_frees_raises_no_peak() {
         let ledger: Box<SimLedger> = Box::default();
         let tenant = child(&ledger.root(), "tenant", None);
         let owners = children(&tenant, 3);
-        let tags = fill(&ledger, &owners, 1000);
+        let tags = fill(&ledger, &owners, 10 * MIB);
         thread_in(&ledger, &child(&ledger.root(), "evicting", None)).run(|| {
-            evict(&ledger, &tags, 50, 10);
-            let charge = || drop(owners[0].charge(400));
+            evict(&ledger, &tags, 9 * KIB, KIB);
+            assert!(owners[0].used() > MIB, "no free is deferred");
+            // No lease can defer this, so it reaches the nodes at once.
+            let charge = || drop(owners[0].charge(9 * MIB));
             if enters { owners[0].scope(charge) } else { charge() }
         });
-        assert_eq!([&owners[0], &tenant].map(figures), [(500, 1000), (1500, 3000)]);
+        assert_eq!([&owners[0], &tenant].map(figures), [(MIB, 10 * MIB), (3 * MIB, 30 * MIB)]);
     }
 }
 
