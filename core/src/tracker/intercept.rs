@@ -121,9 +121,9 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             let (excess, limit) = (state.excess(), reported(node.limit()));
             let is_over =
                 |used: usize| Some(used.saturating_add(excess)).filter(|all| *all > limit);
-            // The exact reading visits every batch, so the one that lags is asked first.
+            // The exact reading visits every batch, so `held`, which is never less, is asked first.
             let now: Option<usize> =
-                (has_disk && excess > 0 && is_over(node.usage_with(0)).is_some())
+                (has_disk && excess > 0 && is_over(reported(node.held())).is_some())
                     .then(|| is_over(self.ledger.handle(node.id()).used_exact()))
                     .flatten();
             let then = || (mark == Some(node.depth)).then(|| state.wanted.load(Relaxed));

@@ -136,3 +136,21 @@ fn an_allocator_that_frees_by_address_never_overflows() {
     // SAFETY: the block is live.
     unsafe { malloc.free(block) };
 }
+
+#[test]
+fn bytes_that_a_thread_defers_count_towards_the_limit_beside_those_on_disk() {
+    let ledger: &SimLedger = &SimLedger::default();
+    let heap = Tracked::with(ledger, Plain(System));
+    let task = ledger.root().child("task").limit(200 * KIB).overflow().build().unwrap();
+    let filler = task.charge(190 * KIB);
+    let new = || task.scope(|| Block::new(&heap, 20 * KIB).unwrap());
+    let _on_disk = Thread::on(ledger, 0).run(|| with_hook(|_| Remedy::Overflow, new));
+    drop(filler);
+    assert!(task.checkpoint().is_err() && task.checkpoint().is_ok());
+    let _flushed = task.charge(178 * KIB);
+    Thread::on(ledger, 0).run(|| {
+        let _deferred = task.charge(3 * KIB);
+        assert_eq!(task.used(), 178 * KIB);
+        assert!(task.checkpoint().is_err());
+    });
+}
