@@ -150,9 +150,8 @@ impl Leases {
         let Some((leases, own_room)) = self.lane_path(key) else { return false };
         let (most, shared_room) = (most.min(own_room), counter.count() - self.counted.count.lowest);
         // The count's window is at most two caps wide, so this is no more than any lease's margin.
-        let margin =
-            self.contribution.margin.min((counter.highest() - self.counted.count.lowest) / 32);
-        if least > most.min(shared_room - margin.max(0)) {
+        let span: isize = (counter.highest() - self.counted.count.lowest).max(0);
+        if least > most.min(shared_room - self.contribution.margin.min(span / 32)) {
             return false;
         }
         let width = most.min(least + (shared_room - least) / 2);
