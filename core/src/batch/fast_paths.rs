@@ -14,6 +14,9 @@ use crate::platform::{Context, Platform};
 use crate::sync::{Relaxed, impl_empty};
 use crate::tree::{Node, Tables};
 
+/// In a context's `clear_at`: its path may be overdrawn. Every count of overdrafts is even.
+const NOT_CLEAR: u32 = 1;
+
 /// What watches a batch's leases. Changing such a setting recalls the leases.
 pub struct Watched {
     /// Every lease that anything watches.
@@ -73,7 +76,7 @@ impl Leases {
         if watched & only_medium == watched {
             return;
         }
-        context.clear_at.set(None);
+        context.clear_at.set(NOT_CLEAR);
         context.fast_charges.set(None);
         context.fast_frees.set(Some(id).filter(|_| sample_interval == 0));
         context.watched.set(Some(id).filter(|_| !watched.overlaps(wholly)));
@@ -121,8 +124,8 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
     #[inline(always)]
     pub(super) fn is_clear(&self, context: &Context, id: u32) -> bool {
         !self.tree.may_be_overdrawn() || {
-            context.clear_at.set(self.tree.clear_at(id));
-            context.clear_at.get().is_some()
+            context.clear_at.set(self.tree.clear_at(id).unwrap_or(NOT_CLEAR));
+            context.clear_at.get() != NOT_CLEAR
         }
     }
 
@@ -147,11 +150,15 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
             return false;
         }
         // A window proves that a charge fits, unless a tracker is overdrawn.
-        if context.may_refuse.get() && self.tree.may_be_overdrawn() {
+        if context.may_refuse.get()
+            && let overdrafts = self.tree.overdrafts()
+            && overdrafts != context.clear_at.get()
+        {
             unlikely();
-            if context.clear_at.get() != Some(self.tree.overdrafts()) {
+            if self.tree.may_be_overdrawn() {
                 return false;
             }
+            context.clear_at.set(overdrafts);
         }
         #[cfg(feature = "sample")]
         if context.countdown.is_running() {
@@ -179,6 +186,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         }
         unlikely();
         if !context.fast_frees.is_anybody() {
+            unlikely();
             if heeds != Heeds::ThresholdsAndSampler || !context.watched.is_anybody() {
                 return false;
             }

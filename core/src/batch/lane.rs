@@ -151,10 +151,13 @@ impl Leases {
         let (most, shared_room) = (most.min(own_room), counter.count() - self.counted.count.lowest);
         // The count's window is at most two caps wide, so this is no more than any lease's margin.
         let span: isize = (counter.highest() - self.counted.count.lowest).max(0);
-        if least > most.min(shared_room - self.contribution.margin.min(span / 32)) {
+        let most: isize = most.min(shared_room - self.contribution.margin.min(span / 32));
+        if least > most {
             return false;
         }
-        let width = most.min(least + (shared_room - least) / 2);
+        // The two share the room, unless this is a long run of frees in which the count has no part.
+        let takes_all: bool = self.tallies.are_open() && counter.is_idle();
+        let width: isize = if takes_all { most } else { most.min(least.midpoint(shared_room)) };
         self.counted.lane = LeasePath { leases, lowest: -width, key };
         self.raise_lowest(counter, width);
         counter.open_lane(owner, -width);

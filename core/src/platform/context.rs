@@ -1,7 +1,6 @@
 //! What the ledger remembers about one thread or CPU.
 
 use core::cell::Cell;
-use core::num::NonZeroU32;
 use core::ptr::NonNull;
 use core::{fmt, mem};
 
@@ -31,8 +30,8 @@ pub struct Context {
     pub(crate) asked_for_batch: Cell<bool>,
     /// It has found the ledger's lock taken, and has not restocked its spare slots since.
     pub(crate) needs_spares: Cell<bool>,
-    /// The ledger's count of overdrafts when no tracker on that path was overdrawn, if that is known.
-    pub(crate) clear_at: Cell<Option<NonZeroU32>>,
+    /// The ledger's count of overdrafts when no tracker on that path was overdrawn.
+    pub(crate) clear_at: Cell<u32>,
     #[cfg(feature = "sample")]
     pub(crate) countdown: Countdown,
     /// The running task's scope. It owns a handle on its tracker.
@@ -58,7 +57,7 @@ impl Context {
             watched: FastPathOwner(Cell::new(0)),
             may_refuse: Cell::new(false),
             is_watched: Cell::new(false),
-            clear_at: Cell::new(None),
+            clear_at: Cell::new(0),
             #[cfg(feature = "sample")]
             countdown: Countdown::new(),
             scope: Cell::new(ScopeState::ROOT),

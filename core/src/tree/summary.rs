@@ -1,7 +1,5 @@
 //! What holds for the whole tree, which spares a fast path the walk up to the root.
 
-use core::num::NonZeroU32;
-
 use super::{NodeRef, Tables, Tree};
 use crate::platform::Platform;
 use crate::sync::{Acquire, AtomicSum, AtomicWord, Optional, Relaxed, Release, impl_empty};
@@ -10,8 +8,7 @@ use crate::sync::{Acquire, AtomicSum, AtomicWord, Optional, Relaxed, Release, im
 pub struct Summary {
     /// How many nodes are overdrawn. Each adds and removes itself under its own lock.
     overdrawn: AtomicSum,
-    /// Twice the number of times that a node has become overdrawn, which leaves the low bit free to
-    /// make it non-zero. It wraps.
+    /// Twice the number of times that a node has become overdrawn. It wraps.
     overdrafts: AtomicSum,
     /// The least threshold that any tracker has ever had, inverted. The ledger's lock guards writes.
     least_threshold: AtomicWord,
@@ -25,17 +22,16 @@ impl<P: Platform, S: Tables> Tree<P, S> {
         self.summary.get().is_none_or(|summary| summary.overdrawn.load(Relaxed) != 0)
     }
 
-    /// A number that changes whenever a node becomes overdrawn.
+    /// An even number that changes whenever a node becomes overdrawn.
     #[inline(always)]
-    pub fn overdrafts(&self) -> NonZeroU32 {
+    pub fn overdrafts(&self) -> u32 {
         // Acquire: partner of the Release in `count_overdrawn`, so the flags are as new as this.
-        let twice = self.summary.get().map_or(0, |summary| summary.overdrafts.load(Acquire));
-        NonZeroU32::MIN | twice as u32
+        self.summary.get().map_or(0, |summary| summary.overdrafts.load(Acquire) as u32)
     }
 
     /// The [`Self::overdrafts`] at which no node on the path of `id` is overdrawn, if none is now.
     #[inline(never)]
-    pub fn clear_at(&self, id: u32) -> Option<NonZeroU32> {
+    pub fn clear_at(&self, id: u32) -> Option<u32> {
         Some(self.overdrafts()).filter(|_| !self.path(id).any(|node| node.is_overdrawn()))
     }
 
