@@ -131,8 +131,8 @@ impl<P: Platform, S: Storage<Extras = Full>> Builder<'_, '_, P, S> {
         self
     }
 
-    /// Makes the tracker [protected](Self::protected) while it holds no more than `bytes`. It sets
-    /// no memory aside.
+    /// Keeps the tracker and its descendants from being chosen as victims while it holds no more than
+    /// `bytes`. Marked work that contains it can still be chosen. It sets no memory aside.
     pub fn guarantee(mut self, bytes: usize) -> Self {
         self.settings.work.floor = bytes;
         self
