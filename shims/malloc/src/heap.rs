@@ -11,10 +11,15 @@ use crate::{emergency, reentry, start};
 
 pub type Heap = Unsized<'static, CachedJemalloc, Ledger>;
 
-/// It is a constant, so that the fast paths need not load the ledger's address.
-// SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
-// when it is given that size.
-pub const HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) };
+pub static HEAP: Heap = heap();
+
+/// A copy of [`HEAP`], with which a fast path need not load the ledger's address.
+#[inline(always)]
+const fn heap() -> Heap {
+    // SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
+    // when it is given that size.
+    unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) }
+}
 
 /// The fast path of [`allocate`] with the least alignment, or null with nothing done.
 ///
@@ -23,7 +28,7 @@ pub const HEAP: Heap = unsafe { Heap::with(heapledger::ledger(), CachedJemalloc)
 pub fn allocate_cached(size: usize) -> *mut c_void {
     let block: Option<*mut u8> = reentry::marked_unless_nested(
         #[inline(always)]
-        || if heapledger::is_in_backend() { ptr::null_mut() } else { HEAP.allocate_cached(size) },
+        || if heapledger::is_in_backend() { ptr::null_mut() } else { heap().allocate_cached(size) },
     );
     block.unwrap_or(ptr::null_mut()).cast()
 }
@@ -63,7 +68,7 @@ pub unsafe fn release(block: *mut c_void) {
     unsafe {
         let is_freed: Option<bool> = reentry::marked_unless_nested(
             #[inline(always)]
-            || HEAP.free_small(block.cast(), class),
+            || heap().free_small(block.cast(), class),
         );
         if is_freed != Some(true) {
             release_slowly(block);
