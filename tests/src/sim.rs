@@ -28,6 +28,8 @@ struct Running {
 
 thread_local! {
     static RUNNING: Cell<*const Running> = const { Cell::new(ptr::null()) };
+    /// What the platform says that threads keep of freed blocks.
+    pub static CACHED_BYTES: Cell<usize> = const { Cell::new(0) };
     /// What [`while_locked`] does when the running code waits for a lock.
     static UNLOCK: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
 }
@@ -79,6 +81,10 @@ unsafe impl Platform for Sim {
 
     fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
         Some(&crate::disk::Disk)
+    }
+
+    fn cached_bytes(&self) -> usize {
+        CACHED_BYTES.get()
     }
 
     fn relax(_: u32) {

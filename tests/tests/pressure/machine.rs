@@ -31,6 +31,7 @@ pub struct Memory<'l> {
     pub untracked: usize,
     pub purgeable: usize,
     pub purges: usize,
+    pub is_emptying_thread_caches: bool,
     /// A cache that is always full, in percent of `full_cache`.
     pub cache_percent: u8,
     pub full_cache: usize,
@@ -66,6 +67,10 @@ impl Host for Memory<'_> {
         if std::mem::take(&mut self.purgeable) > 0 {
             self.log.push("purge".into());
         }
+    }
+
+    fn empty_thread_caches(&mut self, is_on: bool) {
+        self.is_emptying_thread_caches = is_on;
     }
 
     fn cached(&mut self) -> usize {
@@ -110,6 +115,7 @@ pub fn with_machine<R>(limit: usize, test: impl FnOnce(&mut Machine<'_, '_>) -> 
             untracked: 0,
             purgeable: 0,
             purges: 0,
+            is_emptying_thread_caches: false,
             cache_percent: 100,
             full_cache: 0,
             spillable: 0,

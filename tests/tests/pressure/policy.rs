@@ -238,3 +238,18 @@ fn passes_come_sooner_under_pressure_and_after_fast_growth() {
         assert_eq!(machine.arbiter.rest(millis(240)), millis(0));
     });
 }
+
+#[test]
+fn threads_caches_are_emptied_for_one_pass_a_second_if_they_matter_under_pressure() {
+    for (untracked, cached, matter) in [(95, 2, true), (95, 1, false), (50, 2, false)] {
+        with_machine(100 * MIB, |machine| {
+            machine.memory.untracked = untracked * MIB;
+            heapledger_tests::sim::CACHED_BYTES.set(cached * MIB);
+            let emptied = [0, 10, 999, 1000].map(|millis| {
+                machine.pass(millis);
+                machine.memory.is_emptying_thread_caches
+            });
+            assert_eq!(emptied, [matter, false, false, matter]);
+        });
+    }
+}
