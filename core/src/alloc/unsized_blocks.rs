@@ -134,25 +134,12 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     ///
     /// # Safety
     /// `block` is a live block of this allocator.
-    #[inline(always)]
+    #[inline]
     pub unsafe fn free(&self, block: *mut u8) {
-        let block = whole_block(block);
+        let (block, tracked) = (whole_block(block), &self.tracked);
         // SAFETY: the block is live, and its usable bytes have its class.
         unsafe {
-            let class = self.class_of(block);
-            if !self.free_small(block, class.size()) {
-                self.free_slowly(block, class);
-            }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::is_counted`].
-    #[inline(never)]
-    unsafe fn free_slowly(&self, block: *mut u8, class: Layout) {
-        // SAFETY: the block is live, and its usable bytes have its class.
-        unsafe {
-            let tracked = &self.tracked;
+            let class: Layout = self.class_of(block);
             if !self.is_counted(block, class) {
                 self.free_uncounted(block, class);
             } else if !tracked.free_counted(block, class, tracked.owner(block, class)) {
