@@ -70,3 +70,17 @@ fn the_last_handle_against_the_opening_of_a_tally() {
         assert_eq!((snapshot.used, snapshot.unnamed, snapshot.unnamed_bytes), (0, 0, 0));
     });
 }
+
+#[test]
+fn two_threads_that_begin_their_tallies_at_once_get_a_table_each() {
+    long_model::<Tables>(|ledger| {
+        let (owner, tag, first) = owner_and_evictor(ledger);
+        let (other, _, second) = owner_and_evictor(ledger);
+        let racer = first.spawn(move || ledger.credit(tag, 30));
+        second.run(|| ledger.credit(tag, 5));
+        let ((), first) = racer.join();
+        first.run(|| ledger.end_context());
+        second.run(|| ledger.credit(tag, 5));
+        assert_eq!([owner.used_exact(), other.used_exact()], [10, 50]);
+    });
+}
