@@ -21,8 +21,9 @@
 //!
 //! A charge is *refusable* if its caller can take an error, and *forced* if it cannot. A refusable
 //! one first *reserves* room, and then *commits* or *cancels*. A tracker is *overdrawn* while it
-//! holds more than its limit. A dropped tracker that still owns blocks *shrinks* to a record, and
-//! their frees go to its *heir*, the nearest ancestor that has not shrunk.
+//! holds more than its limit, and each time that begins is an *overdraft*. A dropped tracker that
+//! still owns blocks *shrinks* to a record, and their frees go to its *heir*, the nearest ancestor that
+//! has not shrunk.
 //!
 //! A forced request that would pass a limit is an *overrun*. Where a scope has opted in, it is
 //! *intercepted* and the port is asked about it. One remedy is to *overflow*: to serve it from disk.
@@ -36,7 +37,9 @@
 //! and the *ceiling* that real memory sets, and its *cap* is the most that a batch may defer for it. A
 //! scope is *asking* while it waits to hear about one refusable request. A lease is *watched* if its
 //! tracker has a threshold, is sampled or counts allocations. Beside a lane, leases are kept a *margin*
-//! away from the edges of their windows.
+//! away from the edges of their windows. A count is *idle* if it has not moved since it was flushed.
+//! A *misfit* is an owner that shares more or fewer ancestors with the count than the tallied ones
+//! do. A tracker that was built in a spare slot is *unlinked* until its parent lists it.
 //!
 //! A block is *small* under 4 KiB, and else *medium* under 128 KiB. A sampler *marks* the tag of a
 //! block that it picks. A thread's *cache* keeps freed blocks, within the *room* that it was granted.

@@ -24,7 +24,7 @@ impl<P: Platform, S: BatchTables> Charging<P, S> for Batching<P, S> {
         {
             self.commit_slowly(own, change, was_reserved);
         } else if let Some(own) = own.filter(|own| own.context.is_watched.get()) {
-            // A block below the threshold may have left the fast path only for want of this answer.
+            // A forced block leaves the fast path too while the context's `clear_at` is out of date.
             self.is_clear(own.context, change.id);
         }
     }

@@ -115,7 +115,7 @@ impl Counter {
         {
             return false;
         }
-        // Loading it again spares a register, and so spares every free a frame on the stack.
+        // Loading the lane again spares a register, and so spares every free a stack frame.
         let before = self.lane.load(Relaxed);
         // `high` need not start again. The lane only falls, so an old high point plus the present
         // lane is never more than the sum was then.

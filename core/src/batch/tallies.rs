@@ -290,7 +290,7 @@ impl<P: Platform, S: BatchTables> Batching<P, S> {
         counter.close_lane();
         let freed: isize = leases.tallies.freed + leases.counted.unflushed_lane(counter.read());
         let tallies: &mut Tallies = &mut leases.tallies;
-        // No further free fits this. One must not, since the flush may free an owner's id for reuse.
+        // The owner must end the tallies before its next free, since the flush may free an id for reuse.
         tallies.most_freed = -1;
         // A snapshot comes here for each tracker, and must not go through every tally each time.
         if mem::replace(&mut tallies.freed_at_recall, freed) != freed {

@@ -150,7 +150,7 @@ impl ThreadCache {
         }
     }
 
-    /// Apart from [`Self::overflow`], so that that needs no frame on the stack.
+    /// Empties the cache and frees a block. Out of line, it spares [`Self::overflow`] a stack frame.
     ///
     /// # Safety
     /// As for [`Self::put`].
