@@ -15,17 +15,23 @@ use crate::platform::Platform;
 use crate::text::{Bytes, Column, Escaped};
 use crate::tracker::{Storage, Tracker};
 
-/// A tracker that has bytes of its own.
+/// How many holders a tracker's dropped descendants make by name. The smaller ones make one more.
+const NAMED_DROPPED: usize = 10;
+
+/// A tracker that has bytes of its own, or several dropped trackers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Holder {
-    /// The names from the root down, as they were given, joined by `/`. Dropped children that are
-    /// no longer known by name make one holder, such as `root/acme/(4096 trackers)`.
+    /// The names from the root down, as they were given, joined by `/`. Dropped trackers with one
+    /// path make one holder. So do those beyond a tracker's ten largest, together with those that
+    /// are no longer known by name: `root/acme/(4096 trackers)`.
     pub path: String,
     /// Its own bytes, without its descendants'.
     pub bytes: usize,
     /// Whether all of its handles are gone.
     pub dropped: bool,
+    /// How many trackers it stands for.
+    pub trackers: usize,
 }
 
 /// A slice of [`Holder`]s, largest first. No byte is in two of them.
@@ -69,16 +75,54 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
 }
 
 impl Snapshot {
+    /// Lists this tracker and its descendants. Many finished requests that own a little each are
+    /// merged, or a tenant that leaks through them would be at the end of the list.
     fn list_holders(&self, path: String, holders: &mut Vec<Holder>) {
+        let mut dropped: Vec<Holder> = Vec::new();
+        self.list_children(&path, holders, &mut dropped);
+        dropped.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        dropped.dedup_by(|next, first| {
+            let is_same: bool = next.path == first.path;
+            if is_same {
+                first.absorb(next);
+            }
+            is_same
+        });
+        dropped.sort_by_key(|holder| Reverse(holder.bytes));
+        let mut rest: Holder = self.unnamed_holder(String::new());
+        dropped.drain(NAMED_DROPPED.min(dropped.len())..).for_each(|holder| rest.absorb(&holder));
+        rest.path = format!("{path}/({} trackers)", rest.trackers);
+        let others = [rest, self.own_holder(path)].into_iter().filter(|holder| holder.bytes > 0);
+        holders.extend(dropped.into_iter().chain(others));
+    }
+
+    /// Lists the descendants: in `dropped` those that only dropped trackers lead to.
+    fn list_children(&self, path: &str, holders: &mut Vec<Holder>, dropped: &mut Vec<Holder>) {
         for child in self.children.iter().filter(|child| child.used > 0) {
-            child.list_holders(format!("{path}/{}", child.name), holders);
+            let path: String = format!("{path}/{}", child.name);
+            if !child.dropped {
+                child.list_holders(path, holders);
+                continue;
+            }
+            child.list_children(&path, holders, dropped);
+            let unnamed = child.unnamed_holder(format!("{path}/({} trackers)", child.unnamed));
+            dropped.extend([unnamed, child.own_holder(path)].into_iter().filter(|it| it.bytes > 0));
         }
-        if self.unnamed_bytes > 0 {
-            let path = format!("{path}/({} trackers)", self.unnamed);
-            holders.push(Holder { path, bytes: self.unnamed_bytes, dropped: true });
-        }
-        let bytes = self.own();
-        holders.extend((bytes > 0).then_some(Holder { path, bytes, dropped: self.dropped }));
+    }
+
+    fn own_holder(&self, path: String) -> Holder {
+        Holder { path, bytes: self.own(), dropped: self.dropped, trackers: self.merged.max(1) }
+    }
+
+    fn unnamed_holder(&self, path: String) -> Holder {
+        Holder { path, bytes: self.unnamed_bytes, dropped: true, trackers: self.unnamed }
+    }
+}
+
+impl Holder {
+    fn absorb(&mut self, other: &Self) {
+        self.bytes = self.bytes.saturating_add(other.bytes);
+        self.trackers += other.trackers;
     }
 }
 
@@ -103,8 +147,13 @@ impl fmt::Display for Holders {
             write!(f, "{}{size}  {share}  {label}", mem::replace(&mut separator, "\n"))
         };
         for holder in shown {
-            let note = if holder.dropped { " (dropped)" } else { "" };
-            line(holder.bytes, format_args!("{}{note}", Escaped(&holder.path)))?;
+            let (path, trackers) = (Escaped(&holder.path), holder.trackers);
+            if trackers > 1 && !holder.path.ends_with(" trackers)") {
+                line(holder.bytes, format_args!("{path} ({trackers} dropped)"))?;
+            } else {
+                let note = if holder.dropped { " (dropped)" } else { "" };
+                line(holder.bytes, format_args!("{path}{note}"))?;
+            }
         }
         if cut.is_empty() { Ok(()) } else { line(sum(cut), format_args!("({} more)", cut.len())) }
     }

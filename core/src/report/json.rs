@@ -68,11 +68,12 @@ fn name_of(cause: Cause) -> &'static str {
     }
 }
 
-const TRACKER_FIELDS: usize = 12;
+const TRACKER_FIELDS: usize = 14;
 
 fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Result<(), O::Error> {
     object.serialize_field("name", &tracker.name)?;
     object.serialize_field("used", &tracker.used)?;
+    object.serialize_field("retained", &tracker.retained)?;
     object.serialize_field("on_disk", &tracker.on_disk)?;
     object.serialize_field("peak", &tracker.peak)?;
     object.serialize_field("limit", &tracker.limit)?;
@@ -82,5 +83,6 @@ fn tracker_fields<O: SerializeStruct>(tracker: &Snapshot, object: &mut O) -> Res
     object.serialize_field("totals", &Events::of(tracker))?;
     object.serialize_field("unnamed", &tracker.unnamed)?;
     object.serialize_field("unnamed_bytes", &tracker.unnamed_bytes)?;
+    object.serialize_field("merged", &tracker.merged)?;
     object.serialize_field("children", &Children(&tracker.children))
 }

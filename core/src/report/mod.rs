@@ -1,6 +1,8 @@
 //! Reading the whole tree.
 
 #[cfg(feature = "alloc")]
+mod allowance;
+#[cfg(feature = "alloc")]
 mod holders;
 #[cfg(feature = "serde")]
 mod json;

@@ -2,10 +2,12 @@
 
 use core::cmp::Reverse;
 
+use heap::format;
 use heap::string::String;
 use heap::vec::Vec;
 
 use super::Row;
+use super::allowance::Allowance;
 use crate::error::Cause;
 use crate::platform::Platform;
 use crate::sync::{Optional, Relaxed};
@@ -23,6 +25,8 @@ pub struct Snapshot {
     pub name: String,
     /// The bytes that it and its descendants hold.
     pub used: usize,
+    /// The part of `used` that finished and dropped descendants still own.
+    pub retained: usize,
     /// The bytes that they have on disk through overflow, which `used` leaves out.
     pub on_disk: usize,
     /// The most that they ever held.
@@ -43,6 +47,9 @@ pub struct Snapshot {
     pub unnamed: usize,
     /// The bytes that those own.
     pub unnamed_bytes: usize,
+    /// 0 for a tracker. Otherwise this entry is the sum of that many small siblings, which there
+    /// was no room to copy. See [`Tracker::snapshot_within`].
+    pub merged: usize,
     /// A number that no other tracker has had, which tells apart two of one name. It is 0 in
     /// [`Fixed`](crate::Fixed) storage.
     pub serial: usize,
@@ -58,6 +65,8 @@ pub struct Snapshot {
     pub held_threads: usize,
     /// The most that threads' caches of freed blocks hold, which is no tracker's. Only the root has it.
     pub cached: Option<usize>,
+    /// What this tracker adds to its parent's `retained`.
+    left_behind: usize,
     /// The lines that dropped children of one name share, largest first. They are worked out here
     /// so that printing allocates nothing, and so works in a tracker that is full.
     pub(super) shared_lines: Vec<SharedLine>,
@@ -82,51 +91,92 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
 impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Copies the figures of this tracker and its descendants. They are exact if the ledger is at
-    /// rest. The copy's own memory is the root's, and is never refused.
+    /// rest. The copy's own memory is the root's, and is never refused. It is kept
+    /// [within](Self::snapshot_within) the room that the root's limit leaves.
     pub fn snapshot(&self) -> Snapshot {
         self.snapshot_to_depth(usize::MAX)
     }
 
-    /// Copies the figures of this tracker and of `levels` beneath it, and visits no deeper tracker.
-    /// The bytes of those count as the [own](Snapshot::own) bytes of the deepest that are copied.
+    /// Copies the figures of this tracker and of `levels` beneath it. The bytes of deeper trackers
+    /// count as the [own](Snapshot::own) bytes of the deepest that are copied.
     pub fn snapshot_to_depth(&self, levels: usize) -> Snapshot {
+        let root = self.ledger.root();
+        let room = root.limit().map(|limit| limit.saturating_sub(root.used_exact()));
+        self.snapshot_within(levels, room.unwrap_or(usize::MAX))
+    }
+
+    /// [`snapshot_to_depth`](Self::snapshot_to_depth) for a process that has only `room` bytes to
+    /// spare. Once the copy has taken a quarter of them, and at least 256 KiB, the remaining small
+    /// children of each tracker are [merged](Snapshot::merged) into one entry.
+    pub fn snapshot_within(&self, levels: usize, room: usize) -> Snapshot {
         let (ledger, deferred) = (self.ledger, Some(self.deferred()));
         let overhead = (self.depth() == 0).then(|| ledger.overhead());
         let cached = overhead.map(|_| ledger.platform().cached_bytes());
         ledger.flush();
+        let allowance = &mut Allowance::new(room, self.used());
         // SAFETY: this handle keeps the node in place (T3).
-        let top = ledger.reporting(|| unsafe { Snapshot::of(self.tree(), self.node(), levels) });
-        Snapshot { deferred, overhead, cached, ..top.expect("a tracker with a handle has a row") }
+        let top = ledger.reporting(|| unsafe {
+            let row = Row::of(self.tree(), self.node()).expect("a tracker with a handle has a row");
+            Snapshot::of(self.tree(), self.node(), &row, levels, allowance)
+        });
+        Snapshot { deferred, overhead, cached, ..top }
+    }
+
+    /// The bytes that this tracker's finished and dropped descendants still own: what work left
+    /// behind, as opposed to what running work holds. It visits every descendant.
+    pub fn retained(&self) -> usize {
+        self.snapshot_within(0, 0).retained
     }
 }
 
 impl Snapshot {
-    /// The snapshot of a tracker, unless it was dropped and nothing is left in it.
+    /// The snapshot of the tracker that has this `row`.
     ///
     /// # Safety
     /// The node is kept in place meanwhile (T3).
     unsafe fn of<P: Platform, S: Storage>(
         tree: &Tree<P, S>,
         node: NodeRef<'_, S>,
+        row: &Row,
         levels: usize,
-    ) -> Option<Self> {
-        // SAFETY: the caller keeps the node in place.
-        let row = unsafe { Row::of(tree, node) }?;
-        let walk = tree.descendants(node, levels.min(1));
-        // SAFETY: the walk keeps each child in place until it yields the next.
-        let mut children: Vec<Self> =
-            walk.filter_map(|child| unsafe { Self::of(tree, child, levels - 1) }).collect();
-        if row.dropped && row.used == 0 && children.is_empty() && levels > 0 {
-            return None;
+        allowance: &mut Allowance,
+    ) -> Self {
+        let (mut children, mut small) = (Vec::<Self>::new(), None::<Self>);
+        let (mut in_children, mut left) = (0_usize, 0_usize);
+        for child in tree.descendants(node, 1) {
+            // SAFETY: the walk keeps each child in place until it yields the next.
+            let Some(row) = (unsafe { Row::of(tree, child) }) else { continue };
+            let is_copied: bool = levels > 0 && allowance.admits(row.used);
+            let deeper: usize = if is_copied { levels - 1 } else { 0 };
+            // SAFETY: the walk has not moved on.
+            let child = unsafe { Self::of(tree, child, &row, deeper, allowance) };
+            in_children = in_children.saturating_add(child.used);
+            left = left.saturating_add(child.left_behind);
+            let is_empty = child.dropped && child.used == 0 && child.children.is_empty();
+            if is_copied && !(is_empty && deeper > 0) {
+                children.push(child);
+            } else if !is_copied && levels > 0 {
+                small = Some(child.merge_with(small));
+            }
         }
+        children.extend(
+            small.map(|small| Self { name: format!("({} small trackers)", small.merged), ..small }),
+        );
+        let in_unnamed: usize = node.unnamed.get().map_or(0, |it| reported(it.bytes.load(Relaxed)));
+        let is_finished: bool = row.cancelled == Some(Cause::Finished);
+        let in_ended_children: usize = if is_finished { in_children } else { left };
+        let retained: usize = in_ended_children.saturating_add(in_unnamed).min(row.used);
+        let own: usize = row.used.saturating_sub(in_children).saturating_sub(in_unnamed);
         let shared_lines = share_lines(&mut children);
         children.sort_unstable_by(|a, b| {
             (Reverse(a.used), &a.name, a.serial).cmp(&(Reverse(b.used), &b.name, b.serial))
         });
         let unnamed = node.unnamed.get().filter(|_| levels > 0);
-        Some(Self {
+        Self {
             name: row.name().into(),
             used: row.used,
+            retained,
+            left_behind: retained + if is_finished || row.dropped { own } else { 0 },
             on_disk: node.on_disk(),
             peak: row.peak,
             limit: row.limit,
@@ -136,7 +186,8 @@ impl Snapshot {
             totals: tree.totals(node),
             children,
             unnamed: unnamed.map_or(0, |unnamed| unnamed.count.load(Relaxed) as usize),
-            unnamed_bytes: unnamed.map_or(0, |unnamed| reported(unnamed.bytes.load(Relaxed))),
+            unnamed_bytes: unnamed.map_or(0, |_| in_unnamed),
+            merged: 0,
             serial: node.extras.full().map_or(0, |full| full.serial.load(Relaxed)),
             deferred: None,
             resident: None,
@@ -148,7 +199,21 @@ impl Snapshot {
             cached: None,
             shared_lines,
             is_on_shared_line: false,
-        })
+        }
+    }
+
+    /// This childless entry as the sum of itself and of `others`.
+    fn merge_with(mut self, others: Option<Self>) -> Self {
+        (self.merged, self.retained) = (1, self.left_behind);
+        if let Some(others) = others {
+            self.merged += others.merged;
+            self.used = self.used.saturating_add(others.used);
+            self.retained = self.retained.saturating_add(others.retained);
+            self.on_disk = self.on_disk.saturating_add(others.on_disk);
+            self.refusals = self.refusals.saturating_add(others.refusals);
+            self.totals += others.totals;
+        }
+        Self { peak: self.used, limit: None, dropped: false, cancelled: None, serial: 0, ..self }
     }
 
     /// The bytes that were charged to this tracker itself, and not to a descendant. The root's

@@ -9,7 +9,7 @@ use crate::platform::{Context, Countdown, Platform, ScopeState};
 use crate::scatter::scatter;
 use crate::sync::{Acquire, AtomicBool, AtomicPtr, Optional, Relaxed, Release, impl_empty};
 use crate::tracker::{Ledger, Storage, Tracker};
-use crate::tree::{NodeRef, ROOT};
+use crate::tree::{Extras, NodeRef, ROOT};
 
 /// What a ledger keeps for sampling.
 pub struct Sampling {
@@ -145,7 +145,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         // SAFETY: the handle keeps every node on its path in place (T3).
         let tracker = unsafe { self.tree().path_text(owner) };
         let weight: usize = size.max(sampler.interval as usize);
-        let sample = Sample { address, size, weight, tracker, draw };
+        let serial: usize = owner.extras.full().map_or(0, |full| full.serial.load(Relaxed));
+        let sample = Sample { address, size, weight, tracker, serial, draw };
         self.unobserved(|| sampler.observer.allocated(&sample));
     }
 

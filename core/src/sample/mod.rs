@@ -43,6 +43,8 @@ pub struct Sample {
     pub weight: usize,
     /// The tracker that was charged.
     pub tracker: Path,
+    /// That tracker's serial number, as its snapshot has it. Many requests may share one path.
+    pub serial: usize,
     /// See [`is_drawn`].
     draw: u32,
 }

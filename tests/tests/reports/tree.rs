@@ -111,11 +111,11 @@ fn json_has_the_documented_fields() {
     let expected = json!({
         "version": 1, "deferred": 0, "resident": null, "name": "root", "used": 12, "peak": 12,
         "limit": null, "refusals": 0, "dropped": false, "totals": totals,
-        "overhead": ledger.overhead(), "cached": 0, "held_threads": 0, "on_disk": 0,
+        "overhead": ledger.overhead(), "cached": 0, "held_threads": 0, "on_disk": 0, "retained": 0, "merged": 0,
         "cancelled": null, "unnamed": 0, "unnamed_bytes": 0,
         "children": [{
             "name": "a\"\n", "used": 12, "peak": 12, "limit": 10, "refusals": 1, "dropped": false,
-            "on_disk": 0,
+            "on_disk": 0, "retained": 0, "merged": 0,
             "totals": totals, "cancelled": null, "unnamed": 0, "unnamed_bytes": 0, "children": [],
         }],
     });
@@ -133,4 +133,49 @@ fn a_report_prints_in_a_full_tracker_with_a_threshold() {
     full.scope(|| write!(text, "{}\n{}", tenant.snapshot(), tenant.holders())).unwrap();
     assert!(text.contains("live") && text.contains("root/printed/"), "{text}");
     assert_eq!((full.peak(), full.refusals()), (0, 0));
+}
+
+#[test]
+fn retained_is_what_ended_work_still_owns() {
+    let tenant = crate::top("retaining");
+    let build = |parent: &heapledger::Tracker| parent.child("work").build().unwrap();
+    let block = |tracker: &heapledger::Tracker, kib| tracker.scope(|| vec![1u8; kib * KIB]);
+    let (running, finished, cancelled) = (build(&tenant), build(&tenant), build(&tenant));
+    let (part_of_finished, dropped) = (build(&finished), build(&tenant));
+    let outlives_its_parent = build(&dropped);
+    let _in_flight =
+        [&tenant, &running, &cancelled, &outlives_its_parent].map(|it| block(it, 1024));
+    let left = [
+        block(&finished, 16),
+        block(&part_of_finished, 32),
+        block(&dropped, 64),
+        block(&build(&running), 128),
+    ];
+    finished.finish();
+    cancelled.cancel();
+    drop(dropped);
+    assert_eq!([&tenant, &running, &finished].map(|it| it.retained() / KIB), [240, 128, 32]);
+    assert_eq!(tenant.snapshot().retained, 240 * KIB);
+    drop(left);
+    assert_eq!(tenant.retained(), 0);
+}
+
+#[test]
+fn a_tenant_that_leaks_through_many_requests_heads_the_holders() {
+    // The last count is more than keep their names.
+    for (requests, has_one_name) in [(600, true), (600, false), (5000, true)] {
+        let top = crate::top("leaks");
+        let [leaker, innocent] = ["leaker", "innocent"].map(|it| top.child(it).build().unwrap());
+        let request = |n: usize| {
+            let name = format!("request-{}", if has_one_name { 0 } else { n });
+            leaker.child(&name).build().unwrap().scope(|| vec![1u8; 16 * KIB])
+        };
+        let _kept = ((0..requests).map(request).collect::<Vec<_>>(), innocent.charge(MIB));
+        let holders = top.holders();
+        assert!(holders[0].path.starts_with("root/leaks/leaker/"), "{holders}");
+        let dropped = || holders.iter().filter(|holder| holder.dropped);
+        assert_eq!(dropped().map(|holder| holder.trackers).sum::<usize>(), requests);
+        assert_eq!(dropped().map(|holder| holder.bytes).sum::<usize>(), requests * 16 * KIB);
+        assert_eq!([leaker.retained(), top.retained()], [requests * 16 * KIB; 2]);
+    }
 }

@@ -32,7 +32,7 @@ fn a_dropped_owner_takes_at_most_32_bytes_and_is_credited_in_full() {
     let text = snapshot.to_string();
     assert!(text.contains(&format!("├─ ({} dropped)", snapshot.unnamed)), "{text}");
     assert!(text.contains(&format!("that own bytes: {OWNERS}, with 1.52 MiB")), "{text}");
-    assert_eq!(tenant.holders()[0].path, format!("root/tenant/({} trackers)", snapshot.unnamed));
+    assert_eq!(tenant.holders()[0].path, format!("root/tenant/({} trackers)", OWNERS - 10));
 
     freeing.run(|| ledger.root().scope(|| tags.iter().for_each(|tag| ledger.credit(*tag, 8))));
     let snapshot = tenant.snapshot();
