@@ -22,13 +22,15 @@
 //! waits for no lock of its own and uses no thread-local. Its tables are mapped once, and are
 //! charged to no tracker.
 
+mod budget;
 mod folded;
-#[cfg_attr(target_os = "linux", path = "linux_libraries.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "plain_libraries.rs")]
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "plain.rs")]
 mod libraries;
 mod pprof;
 mod recorder;
 mod stack;
+mod sums;
 mod symbols;
 mod table;
 
@@ -39,6 +41,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use self::recorder::RECORDER;
+pub use self::symbols::Call;
 use crate::process::LEDGER;
 
 /// What to sample. Write `Options { interval: 4096, ..Options::default() }`.
@@ -84,7 +87,9 @@ pub fn stop() {
 
 /// The blocks that are live now, or `None` unless it is recording.
 ///
-/// It reads the program's symbols, which is slow. The profile's own memory is the root's.
+/// It reads the program's symbols, which is slow. The profile's own memory is the root's, and is
+/// kept to a part of the room that the process has left. With little room the profile has a longer
+/// interval, and may have addresses in place of names.
 pub fn live() -> Option<Profile> {
     RECORDER.live()
 }
@@ -121,14 +126,18 @@ pub struct Stack {
     /// An estimate of their number.
     pub blocks: usize,
     /// Innermost first.
-    frames: Vec<Arc<symbols::Frame>>,
+    frames: Arc<[Arc<symbols::Frame>]>,
 }
 
 impl Stack {
-    /// The functions' names, from the one that allocated outwards. Code without a symbol is
-    /// named as `file+0xaddress`, and that of a library which is gone as `(unloaded)`.
+    /// The calls, from the one that allocated outwards. Inlined functions have one each.
+    pub fn calls(&self) -> impl DoubleEndedIterator<Item = &Call> {
+        self.frames.iter().flat_map(|frame| &frame.calls)
+    }
+
+    /// The [names](Call::function) of their functions.
     pub fn functions(&self) -> impl DoubleEndedIterator<Item = &str> {
-        self.frames.iter().flat_map(|frame| &frame.calls).map(|call| call.function.as_str())
+        self.calls().map(Call::function)
     }
 }
 

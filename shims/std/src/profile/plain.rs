@@ -1,6 +1,12 @@
-//! Shared libraries on other systems, where they are taken to stay loaded.
+//! Symbols on other systems, where libraries are taken to stay loaded.
 
-use super::symbols::{Call, Module, calls_by_backtrace};
+use std::ptr;
+
+use super::budget::Budget;
+use super::symbols::{Call, Module};
+
+/// `backtrace` parses whole files of debug information, and cannot be held to a budget.
+const ROOM_FOR_SYMBOLS: usize = 32 << 20;
 
 pub fn prepare() {}
 
@@ -15,12 +21,23 @@ impl Fingerprints {
     }
 }
 
-#[derive(Default)]
-pub struct Symbols {}
-
-impl Symbols {
-    /// The calls at an address in the module's file, innermost first.
-    pub fn calls(&mut self, module: &Module, address: usize) -> Vec<Call> {
-        calls_by_backtrace(module, address)
+/// The calls at each of the addresses in the module's file, innermost first.
+pub fn calls(module: &Module, addresses: &[usize], budget: &mut Budget) -> Vec<Vec<Call>> {
+    let mut all: Vec<Vec<Call>> = vec![Vec::new(); addresses.len()];
+    if budget.left() < ROOM_FOR_SYMBOLS {
+        return all;
     }
+    for (address, calls) in addresses.iter().zip(&mut all) {
+        // It takes a return address, and steps back into the call instruction itself.
+        let address = ptr::without_provenance_mut(address.wrapping_add(module.bias) + 1);
+        backtrace::resolve(address, |symbol| {
+            let function = symbol.name().and_then(|name| budget.name(&format!("{name:#}")));
+            let file = symbol.filename().and_then(|file| budget.name(&file.to_string_lossy()));
+            let line: u32 = symbol.lineno().unwrap_or(0);
+            calls.extend(function.map(|function| Call { function, file, line }));
+        });
+    }
+    // The parsed debug information may be larger than the heap that it describes.
+    backtrace::clear_symbol_cache();
+    all
 }

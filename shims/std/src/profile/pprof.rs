@@ -1,8 +1,9 @@
 //! The pprof format: a gzipped protocol buffer, of which these are the fields that a heap needs.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::io::{self, Write};
+use std::mem;
 use std::sync::Arc;
 
 use flate2::Compression;
@@ -11,6 +12,7 @@ use prost::Message;
 
 use super::symbols::{Call, Frame, Module};
 use super::{Profile, Stack};
+use crate::report::reporting;
 
 impl Profile {
     /// Writes the profile for `go tool pprof`, with the values `inuse_objects` and `inuse_space`,
@@ -19,29 +21,40 @@ impl Profile {
     /// # Errors
     /// Those of `out`.
     pub fn write_pprof(&self, out: impl Write) -> io::Result<()> {
+        reporting(|| self.encode(GzEncoder::new(out, Compression::default())))
+    }
+
+    fn encode(&self, mut gzip: GzEncoder<impl Write>) -> io::Result<()> {
+        let frames = || self.stacks.iter().flat_map(|stack| &*stack.frames);
         let mut encoder = Encoder::default();
+        let named = frames().filter(|frame| frame.has_symbol).flat_map(|frame| &frame.module);
+        named.for_each(|module| _ = encoder.with_symbols.insert(Arc::as_ptr(module)));
         encoder.string(""); // The format reserves the first string.
         // pprof takes the first mapping for the program.
-        let frames = self.stacks.iter().flat_map(|stack| &stack.frames);
-        let mut modules = frames.filter_map(|frame| frame.module.as_ref());
+        let mut modules = frames().filter_map(|frame| frame.module.as_ref());
         modules.find(|module| module.is_executable).map(|module| encoder.mapping(module));
         encoder.wire.sample_types = [("inuse_objects", "count"), ("inuse_space", "bytes")]
             .map(|(kind, unit)| encoder.value_type(kind, unit))
             .into();
         encoder.wire.period_type = Some(encoder.value_type("space", "bytes"));
         encoder.wire.period = self.interval as u64;
-        self.stacks.iter().for_each(|stack| encoder.sample(stack));
-
-        let mut gzip = GzEncoder::new(out, Compression::default());
+        // Messages that follow one another are read as one, so the whole is never in memory.
+        for stack in &self.stacks {
+            gzip.write_all(&mem::take(&mut encoder.wire).encode_to_vec())?;
+            encoder.sample(stack);
+        }
         gzip.write_all(&encoder.wire.encode_to_vec())?;
         gzip.finish().map(drop)
     }
 }
 
 #[derive(Default)]
-struct Encoder {
+struct Encoder<'p> {
+    /// What has yet to be written.
     wire: WireProfile,
-    strings: HashMap<String, u64>,
+    /// pprof looks for the symbols of the other modules itself, by their paths and build ids.
+    with_symbols: HashSet<*const Module>,
+    strings: HashMap<&'p str, u64>,
     mappings: HashMap<*const Module, u64>,
     functions: HashMap<(u64, u64), u64>,
     /// By mapping, address and number of calls, since an innermost frame has lost some.
@@ -55,22 +68,23 @@ fn intern<K: Eq + Hash, T>(
     key: K,
     new: impl FnOnce(u64) -> T,
 ) -> u64 {
+    let next: u64 = ids.len() as u64 + 1;
     *ids.entry(key).or_insert_with(|| {
-        entries.push(new(entries.len() as u64 + 1));
-        entries.len() as u64
+        entries.push(new(next));
+        next
     })
 }
 
-impl Encoder {
-    fn string(&mut self, text: &str) -> u64 {
-        intern(&mut self.strings, &mut self.wire.strings, text.into(), |_| text.into()) - 1
+impl<'p> Encoder<'p> {
+    fn string(&mut self, text: &'p str) -> u64 {
+        intern(&mut self.strings, &mut self.wire.strings, text, |_| text.into()) - 1
     }
 
-    fn value_type(&mut self, kind: &str, unit: &str) -> Pair {
+    fn value_type(&mut self, kind: &'p str, unit: &'p str) -> Pair {
         Pair { first: self.string(kind), second: self.string(unit) }
     }
 
-    fn sample(&mut self, stack: &Stack) {
+    fn sample(&mut self, stack: &'p Stack) {
         let sample = Sample {
             locations: stack.frames.iter().map(|frame| self.location(frame)).collect(),
             values: vec![stack.blocks as u64, stack.bytes as u64],
@@ -82,7 +96,7 @@ impl Encoder {
         self.wire.samples.push(sample);
     }
 
-    fn location(&mut self, frame: &Frame) -> u64 {
+    fn location(&mut self, frame: &'p Frame) -> u64 {
         let mapping = frame.module.as_ref().map_or(0, |module| self.mapping(module));
         let key = (mapping, frame.address, frame.calls.len());
         if let Some(&id) = self.locations.get(&key) {
@@ -94,17 +108,19 @@ impl Encoder {
         intern(&mut self.locations, &mut self.wire.locations, key, new)
     }
 
-    fn function(&mut self, call: &Call) -> u64 {
-        let (name, file) = (self.string(&call.function), self.string(&call.file));
+    fn function(&mut self, call: &'p Call) -> u64 {
+        let name: u64 = self.string(&call.function);
+        let file: u64 = self.string(call.file.as_deref().unwrap_or_default());
         let new = |id| Function { id, name, file };
         intern(&mut self.functions, &mut self.wire.functions, (name, file), new)
     }
 
-    fn mapping(&mut self, module: &Arc<Module>) -> u64 {
-        let file = self.string(&module.path.to_string_lossy());
+    fn mapping(&mut self, module: &'p Arc<Module>) -> u64 {
+        let file = self.string(module.path.to_str().unwrap_or_default());
         let build_id = self.string(&module.build_id);
+        let has_functions: bool = self.with_symbols.contains(&Arc::as_ptr(module));
         // A mapping of all memory tells pprof that the addresses are already the file's.
-        let new = |id| Mapping { id, limit: u64::MAX, file, build_id, has_functions: true };
+        let new = |id| Mapping { id, limit: u64::MAX, file, build_id, has_functions };
         intern(&mut self.mappings, &mut self.wire.mappings, Arc::as_ptr(module), new)
     }
 }

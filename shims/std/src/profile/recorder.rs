@@ -7,6 +7,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use heapledger_core::{Observer, Sample, Sampler};
 
+use super::budget::Budget;
 use super::stack::CallStack;
 use super::symbols::profile_of;
 use super::table::{Record, Table};
@@ -87,9 +88,9 @@ impl Recorder {
 
     fn read(&self, table: &OnceLock<&'static Table>) -> Option<Profile> {
         let table = table.get().filter(|_| self.is_recording.load(Acquire))?;
-        // Relaxed: the count only decides which moment is kept as the peak.
-        self.readers.fetch_add(1, Relaxed);
-        let profile = LEDGER.unobserved(|| profile_of(table));
+        // Relaxed: the count only decides which moment is kept as the peak, and a reader's budget.
+        let rivals: usize = self.readers.fetch_add(1, Relaxed);
+        let profile = LEDGER.unobserved(|| profile_of(table, Budget::beside(rivals)));
         self.readers.fetch_sub(1, Relaxed);
         Some(profile)
     }

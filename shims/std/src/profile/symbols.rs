@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::ptr;
 use std::sync::Arc;
 
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 
-use super::libraries::{Fingerprints, Symbols};
+use super::budget::Budget;
+use super::libraries::{self, Fingerprints};
 use super::stack::Return;
+use super::sums::Sums;
 use super::table::Table;
 use super::{Profile, Stack};
 
@@ -23,7 +24,7 @@ pub struct Module {
     /// What loading added to the addresses in the file.
     pub bias: usize,
     pub fingerprint: u32,
-    code: Vec<Range<usize>>,
+    pub code: Vec<Range<usize>>,
 }
 
 /// One return address.
@@ -34,44 +35,51 @@ pub struct Frame {
     pub address: usize,
     /// The functions that were inlined there, innermost first, and then the one that has the frame.
     pub calls: Vec<Call>,
+    /// False if the only call is named after the address.
+    pub has_symbol: bool,
 }
 
-#[derive(Clone, Debug)]
+/// A function on a stack, and the place in it that called the next or allocated.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call {
-    pub function: String,
-    pub file: String,
-    pub line: u32,
+    pub(super) function: Arc<str>,
+    pub(super) file: Option<Arc<str>>,
+    pub(super) line: u32,
 }
 
-pub fn profile_of(table: &Table) -> Profile {
-    let interval = table.interval();
-    let mut sums: BTreeMap<(String, Vec<Return>), (usize, f64)> = BTreeMap::new();
-    table.for_each(|record| {
-        let Some(weight) = record.sample.weight_at(interval) else { return };
-        let key = (record.sample.tracker.to_string(), record.stack.frames().collect());
-        let (bytes, blocks) = sums.entry(key).or_default();
-        *bytes += weight;
-        *blocks += weight as f64 / record.sample.size as f64;
-    });
-
+pub fn profile_of(table: &Table, mut budget: Budget) -> Profile {
+    let sums = Sums::of(table, &mut budget);
     let modules = loaded_modules();
     // A preloaded library may have no symbols, and all of it is the allocator.
     let preload = module_of(&modules, profile_of as *const () as usize)
         .filter(|module| cfg!(feature = "interposer") && !module.is_executable);
     let mut known: BTreeMap<Return, Arc<Frame>> = BTreeMap::new();
-    let mut symbols = Symbols::default();
-    let mut stacks = Vec::new();
-    for ((tracker, addresses), (bytes, blocks)) in sums {
-        let frame =
-            |at| known.entry(at).or_insert_with(|| resolve(at, &modules, &mut symbols)).clone();
-        let mut frames: Vec<Arc<Frame>> = addresses.into_iter().map(frame).collect();
-        trim_allocator(&mut frames, preload);
-        stacks.push(Stack { tracker, bytes, blocks: blocks.round() as usize, frames });
+    // The executable comes first, so its names are the last to be left out.
+    for module in &modules {
+        let is_inside = |(address, fingerprint): &&Return| {
+            module.has(address - 1) && *fingerprint == module.fingerprint
+        };
+        let returns: Vec<Return> = sums.addresses.iter().filter(is_inside).copied().collect();
+        if !returns.is_empty() {
+            known.extend(returns.iter().copied().zip(frames_in(module, &returns, &mut budget)));
+        }
     }
-    // The parsed debug information may be larger than the heap that it describes.
-    backtrace::clear_symbol_cache();
+
+    let mut stacks: Vec<Stack> = Vec::new();
+    for (returns, trackers) in sums.stacks {
+        let frame = |at: &Return| known.entry(*at).or_insert_with(|| frame_outside(*at)).clone();
+        let mut frames: Vec<Arc<Frame>> = returns.iter().map(frame).collect();
+        trim_allocator(&mut frames, preload);
+        let frames: Arc<[Arc<Frame>]> = frames.into();
+        stacks.extend(trackers.into_iter().map(|(tracker, sum)| Stack {
+            tracker,
+            bytes: sum.bytes,
+            blocks: sum.blocks.round() as usize,
+            frames: frames.clone(),
+        }));
+    }
     stacks.sort_by_key(|stack| Reverse(stack.bytes));
-    Profile { interval, stacks }
+    Profile { interval: sums.interval, stacks }
 }
 
 fn loaded_modules() -> Vec<Arc<Module>> {
@@ -96,44 +104,39 @@ fn loaded_modules() -> Vec<Arc<Module>> {
     modules
 }
 
+impl Module {
+    fn has(&self, address: usize) -> bool {
+        self.code.iter().any(|code| code.contains(&address))
+    }
+}
+
 fn module_of(modules: &[Arc<Module>], address: usize) -> Option<&Arc<Module>> {
-    modules.iter().find(|module| module.code.iter().any(|code| code.contains(&address)))
+    modules.iter().find(|module| module.has(address))
 }
 
-fn resolve(
-    (return_address, fingerprint): Return,
-    modules: &[Arc<Module>],
-    symbols: &mut Symbols,
-) -> Arc<Frame> {
-    let module = module_of(modules, return_address - 1).cloned();
-    if module.as_ref().map_or(0, |module| module.fingerprint) != fingerprint {
-        let calls = vec![Call::named("(unloaded)".into())];
-        return Arc::new(Frame { module: None, address: 0, calls });
-    }
-    let address = (return_address - 1).wrapping_sub(module.as_ref().map_or(0, |it| it.bias));
-    let mut calls = module.as_ref().map_or_else(Vec::new, |module| symbols.calls(module, address));
-    if calls.is_empty() {
-        let file = module.as_ref().and_then(|module| module.path.file_name()).unwrap_or_default();
-        calls.push(Call::named(format!("{}+{address:#x}", file.display())));
-    }
-    Arc::new(Frame { module, address, calls })
+/// The frames of sorted return addresses in one module.
+fn frames_in(module: &Arc<Module>, returns: &[Return], budget: &mut Budget) -> Vec<Arc<Frame>> {
+    let in_file = |(address, _): &Return| (address - 1).wrapping_sub(module.bias);
+    let addresses: Vec<usize> = returns.iter().map(in_file).collect();
+    let calls: Vec<Vec<Call>> = libraries::calls(module, &addresses, budget);
+    let file = module.path.file_name().unwrap_or_default().display();
+    let frame = |(address, mut calls): (usize, Vec<Call>)| {
+        let has_symbol: bool = !calls.is_empty();
+        if !has_symbol {
+            calls = vec![Call::named(&format!("{file}+{address:#x}"))];
+        }
+        Arc::new(Frame { module: Some(module.clone()), address, calls, has_symbol })
+    };
+    addresses.into_iter().zip(calls).map(frame).collect()
 }
 
-/// The calls at an address in the module's file, innermost first.
-pub fn calls_by_backtrace(module: &Module, address: usize) -> Vec<Call> {
-    let mut calls: Vec<Call> = Vec::new();
-    // It takes a return address, and steps back into the call instruction itself.
-    backtrace::resolve(
-        ptr::without_provenance_mut(address.wrapping_add(module.bias) + 1),
-        |symbol| {
-            calls.extend(symbol.name().map(|name| Call {
-                function: format!("{name:#}"),
-                file: symbol.filename().map(|file| file.display().to_string()).unwrap_or_default(),
-                line: symbol.lineno().unwrap_or(0),
-            }));
-        },
-    );
-    calls
+/// The frame of code that is in no module now: a library that is gone, or generated code.
+fn frame_outside((return_address, fingerprint): Return) -> Arc<Frame> {
+    let (address, name) = match fingerprint {
+        0 => (return_address - 1, format!("+{:#x}", return_address - 1)),
+        _ => (0, "(unloaded)".into()),
+    };
+    Arc::new(Frame { module: None, address, calls: vec![Call::named(&name)], has_symbol: false })
 }
 
 /// Takes the recorder and the allocator off the inner end of a stack, so that it ends in the code
@@ -147,19 +150,37 @@ fn trim_allocator(frames: &mut Vec<Arc<Frame>>, preload: Option<&Arc<Module>>) {
         Some((index, frame.calls.iter().rposition(Call::is_allocator)?))
     });
     let Some((index, call)) = outermost else { return };
-    let Frame { module, address, calls } = &*frames[index];
-    let rest = Frame { module: module.clone(), address: *address, calls: calls[call + 1..].into() };
+    let frame: &Frame = &frames[index];
+    let rest =
+        Frame { module: frame.module.clone(), calls: frame.calls[call + 1..].into(), ..*frame };
     frames.splice(..=index, (!rest.calls.is_empty()).then(|| Arc::new(rest)));
 }
 
 impl Call {
-    pub fn named(function: String) -> Self {
-        Self { function, file: String::new(), line: 0 }
+    /// The function's name. Code without a symbol is named as `file+0xaddress`, and that of a
+    /// library which is gone as `(unloaded)`.
+    pub fn function(&self) -> &str {
+        &self.function
+    }
+
+    /// The source file, if there is debug information.
+    pub fn file(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
+    /// The line in that file, if the compiler gave the code one.
+    pub fn line(&self) -> Option<u32> {
+        (self.line > 0).then_some(self.line)
+    }
+
+    fn named(function: &str) -> Self {
+        Self { function: function.into(), file: None, line: 0 }
     }
 
     /// A build has whole names, or bare names and their files, depending on its debug setting.
     fn is_allocator(&self) -> bool {
-        const MODULES: [&str; 6] = [
+        const MODULES: [&str; 7] = [
+            "heapledger_core::ledger::alloc::",
             "heapledger_core::alloc::",
             "heapledger::tracked::",
             "alloc::alloc::",
@@ -170,12 +191,12 @@ impl Call {
         const FILES: [&str; 5] = [
             "/alloc/src/alloc.rs",
             "/alloc/src/raw_vec",
-            "/src/alloc/sample.rs",
-            "/src/alloc/global.rs",
-            "/src/alloc/explicit.rs",
+            "/alloc/sample.rs",
+            "/alloc/global.rs",
+            "/alloc/explicit.rs",
         ];
         let name = self.function.trim_start_matches('<');
         MODULES.iter().any(|module| name.starts_with(module))
-            || FILES.iter().any(|file| self.file.contains(file))
+            || FILES.iter().any(|file| self.file.as_ref().is_some_and(|own| own.contains(file)))
     }
 }

@@ -12,11 +12,13 @@
 mod measure;
 #[cfg(feature = "prometheus")]
 mod prometheus;
+mod room;
 
 pub use heapledger_core::{Holder, Holders};
 pub use measure::{Measurement, measure};
 #[cfg(feature = "prometheus")]
 pub use prometheus::Collector;
+pub(crate) use room::room;
 
 use crate::Snapshot;
 
@@ -26,10 +28,15 @@ pub fn snapshot() -> Snapshot {
 }
 
 fn snapshot_to_depth(levels: usize) -> Snapshot {
-    let root = crate::root();
-    let mut snapshot = root.snapshot_to_depth(levels);
-    snapshot.resident = root.scope(|| crate::without_refusals(resident));
+    let mut snapshot = crate::root().snapshot_within(levels, room());
+    snapshot.resident = reporting(resident);
     snapshot
+}
+
+/// Runs `f` so that its memory is the root's and is never refused: a report is most wanted when
+/// its subject is full.
+pub(crate) fn reporting<R>(f: impl FnOnce() -> R) -> R {
+    crate::root().scope(|| crate::without_refusals(f))
 }
 
 #[cfg(target_os = "linux")]

@@ -99,7 +99,13 @@ const METRICS: [Metric; 10] = [
 ];
 
 impl prometheus_client::collector::Collector for Collector {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        super::reporting(|| self.scrape(encoder))
+    }
+}
+
+impl Collector {
+    fn scrape(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut all = self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let root = super::snapshot_to_depth(self.depth);
         // The series outlast the scrape, so they are not its scope's to pay for.

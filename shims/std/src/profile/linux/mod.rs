@@ -1,19 +1,18 @@
-//! Shared libraries on Linux, which may be unloaded and replaced while a profile is recorded.
-//!
-//! `backtrace` lists a process's libraries once, and would give a later one the names of the one
-//! that had its addresses then. So it names only the executable's code.
+//! Symbols on Linux, where libraries may be unloaded and replaced while a profile is recorded.
+
+mod dwarf;
+mod files;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
-use addr2line::{Loader, demangle_auto};
+use addr2line::demangle_auto;
 use heapledger_linux::Loaded;
+use object::{Object, ObjectSymbol, SymbolKind};
 
-use super::symbols::{Call, Module, calls_by_backtrace};
+use self::dwarf::Place;
+use self::files::Files;
+use super::budget::Budget;
+use super::symbols::{Call, Module};
 
 pub fn prepare() {
     Loaded::prepare();
@@ -38,50 +37,44 @@ impl Fingerprints {
     }
 }
 
-/// Reads each library's symbols when they are first needed.
-#[derive(Default)]
-pub struct Symbols {
-    files: BTreeMap<usize, Option<Loader>>,
-}
-
-impl Symbols {
-    /// The calls at an address in the module's file, innermost first.
-    pub fn calls(&mut self, module: &Module, address: usize) -> Vec<Call> {
-        if module.is_executable {
-            return calls_by_backtrace(module, address);
+/// The calls at each of the sorted addresses in the module's file, innermost first.
+pub fn calls(module: &Module, addresses: &[usize], budget: &mut Budget) -> Vec<Vec<Call>> {
+    let files = Files::of(module);
+    let mut symbols: Vec<Option<&str>> = vec![None; addresses.len()];
+    for file in files.objects() {
+        for symbol in file.dynamic_symbols().chain(file.symbols()) {
+            let range = symbol.address()..symbol.address().saturating_add(symbol.size());
+            for index in dwarf::within(addresses, range) {
+                let name = symbol.name().ok().filter(|_| symbol.kind() == SymbolKind::Text);
+                symbols[index] = symbols[index].or(name);
+            }
         }
-        let file = self.files.entry(module.bias).or_insert_with(|| open(module));
-        file.as_ref().map_or_else(Vec::new, |file| calls_in(file, address as u64))
     }
+    let mut places: Vec<Vec<Place>> = vec![Vec::new(); addresses.len()];
+    dwarf::find(&files, addresses, &mut places, budget);
+    let name_all = |(places, symbol)| named(places, symbol, budget).unwrap_or_default();
+    places.into_iter().zip(symbols).map(name_all).collect()
 }
 
-fn open(module: &Module) -> Option<Loader> {
-    let by_build_id = module.build_id.split_at_checked(2).and_then(|(folder, name)| {
-        Loader::new(PathBuf::from(format!("/usr/lib/debug/.build-id/{folder}/{name}.debug"))).ok()
-    });
-    by_build_id.or_else(|| {
-        // The file may have been rebuilt since it was loaded.
-        let mut head = [0; Loaded::HEAD];
-        File::open(&module.path).ok()?.read_exact(&mut head).ok()?;
-        let fingerprint = Loaded::fingerprint_of(module.path.as_os_str().as_bytes(), &head);
-        (fingerprint == module.fingerprint).then(|| Loader::new(&module.path).ok())?
-    })
-}
-
-fn calls_in(file: &Loader, address: u64) -> Vec<Call> {
-    let mut calls: Vec<Call> = Vec::new();
-    let mut frames = file.find_frames(address).ok();
-    while let Some(frame) = frames.as_mut().and_then(|frames| frames.next().ok()?) {
-        let Some(function) = frame.function.as_ref().and_then(|name| name.demangle().ok()) else {
-            continue;
-        };
-        let (file, line) = frame.location.map_or((None, None), |place| (place.file, place.line));
-        let file = file.unwrap_or_default().into();
-        calls.push(Call { function: function.into(), file, line: line.unwrap_or(0) });
+/// Joins what the debug information and the symbol table say of one address.
+fn named(mut places: Vec<Place>, symbol: Option<&str>, budget: &mut Budget) -> Option<Vec<Call>> {
+    if places.is_empty() {
+        places.push(Place::default());
     }
-    if calls.is_empty() {
-        let name = file.find_symbol(address).map(|name| demangle_auto(Cow::Borrowed(name), None));
-        calls.extend(name.map(|name| Call::named(name.into())));
+    if let Some(symbol) = symbol {
+        // With line tables only, the debug information has bare names and the symbol a whole one.
+        let (outermost, name) = (&mut places[0], demangle_auto(Cow::Borrowed(symbol), None));
+        if outermost.function.is_none() || name != symbol {
+            outermost.function = budget.name(&name);
+        }
     }
-    calls
+    let call = |Place { function, is_async, file, line }| {
+        let mut function = function?;
+        // The body of an `async fn` is a closure in that function.
+        if is_async && let Some((outer, _)) = function.rsplit_once("::{") {
+            function = budget.name(outer)?;
+        }
+        Some(Call { function, file, line })
+    };
+    Some(places.into_iter().rev().filter_map(call).collect())
 }
