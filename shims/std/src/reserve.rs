@@ -4,20 +4,28 @@ use std::collections::{BinaryHeap, HashMap, HashSet, TryReserveError, VecDeque};
 use std::hash::{BuildHasher, Hash};
 
 use crate::Error;
+use crate::pressure::make_room;
 use crate::process::LEDGER;
 
 /// Makes room for `additional` more elements, if that fits under the limits of the current scope.
 ///
 /// It first asks for what the collection's own `try_reserve` would, which is often double. If that
-/// is refused, a collection that is not a hash table asks for just what is needed.
+/// is refused, a collection that is not a hash table asks for just what is needed. If that is
+/// refused too, the tracker's caches [make room](crate::pressure::make_room) where they can.
 ///
 /// # Errors
-/// [`Error::Refused`], [`Error::TooLarge`] or [`Error::OutOfMemory`]. The collection and every
-/// usage and peak are then as they were.
+/// [`Error::Refused`], [`Error::TooLarge`] or [`Error::OutOfMemory`]. The collection is then as it
+/// was, and nothing has been charged for it.
 pub fn try_reserve(collection: &mut impl TryReserve, additional: usize) -> Result<(), Error> {
     let Some(size) = collection.least_request(additional) else { return Ok(()) };
-    match LEDGER.refusable(size, || collection.try_reserve(additional)) {
+    let outcome = match LEDGER.refusable(size, || collection.try_reserve(additional)) {
         Err(_) if collection.can_ask_for_less(additional) => {
+            LEDGER.refusable(size, || collection.try_reserve_exact(additional))
+        }
+        outcome => outcome,
+    };
+    match outcome {
+        Err(Error::Refused { requested, .. }) if make_room(&LEDGER.current(), requested) => {
             LEDGER.refusable(size, || collection.try_reserve_exact(additional))
         }
         outcome => outcome,

@@ -24,6 +24,7 @@ mod monitor;
 mod passes;
 mod reclaiming;
 mod registry;
+mod room;
 mod service;
 mod source;
 mod waiting;
@@ -36,6 +37,7 @@ pub(crate) use passes::await_pass;
 pub use registry::{
     Cache, Registration, Spill, add_cache, add_cache_for, add_spillable, add_spillable_for, listen,
 };
+pub use room::make_room;
 pub use source::Source;
 pub(crate) use waiting::wake_soon;
 pub use waiting::{charge_async, charge_blocking};
