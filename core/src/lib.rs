@@ -123,7 +123,7 @@ pub use platform::{Backend, Context, Driver, Pages, Plain, Platform, Task};
 #[cfg(not(loom))]
 pub use platform::{CheckedTags, Padded};
 #[cfg(feature = "intercept")]
-pub use platform::{OverflowHeap, Overrun, Remedy};
+pub use platform::{Overflow, Overrun, Remedy};
 pub use report::*;
 #[cfg(feature = "sample")]
 pub use sample::{Observer, Sample, Sampler};
@@ -131,6 +131,8 @@ pub use storage::{Batched, Fixed, Growing, Owners};
 pub use text::{Bytes, MAX_NAME, Path};
 #[cfg(not(loom))]
 pub use tracker::Fork;
+#[cfg(feature = "intercept")]
+pub use tracker::OnDisk;
 pub use tracker::{
     Builder, Cancelled, Charge, Children, LazyError, Ledger, Run, RunStrict, Scope, Scoped,
     Storage, Tag, Tracker,

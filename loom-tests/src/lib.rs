@@ -1,7 +1,5 @@
 //! A platform for loom. Built with `--cfg loom`, the shipped core uses loom's atomics and locks.
 
-#[path = "../../tests/src/disk.rs"]
-pub mod disk;
 #[path = "../../tests/src/pages.rs"]
 mod pages;
 
@@ -9,7 +7,7 @@ use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
 
-use heapledger_core::{Batched, Context, Ledger, OverflowHeap, Overrun, Platform, Remedy};
+use heapledger_core::{Batched, Context, Ledger, Overflow, Overrun, Platform, Remedy};
 use heapledger_core::{Storage, Tracker};
 use loom::thread::JoinHandle;
 pub use pages::SystemPages;
@@ -49,13 +47,19 @@ unsafe impl Platform for Loom {
         running().map(|state| state.cpu.get())
     }
 
-    fn overrun(&self, _: &Overrun<'_>) -> Remedy {
-        Remedy::Overflow
+    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
+        OVERFLOW.with(|note| note.set(overrun.overflow));
+        Remedy::Null
     }
 
-    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
-        Some(&disk::Disk)
+    fn can_overflow(&self) -> bool {
+        true
     }
+}
+
+loom::thread_local! {
+    /// What [`Platform::overrun`] last saw on this thread.
+    pub static OVERFLOW: Cell<Option<Overflow>> = Cell::new(None);
 }
 
 /// A context. It is set up on the model's main thread, so that loom explores only the race.

@@ -2,35 +2,41 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use heapledger_core::{Error, Growing, Ledger, Plain, Tracked};
-use heapledger_loom_tests::disk::Disk;
-use heapledger_loom_tests::{Loom, ModelTracker, SystemPages, Thread, model};
+use heapledger_core::{Error, Growing, Ledger, OnDisk, Plain, Tracked};
+use heapledger_loom_tests::{Loom, ModelTracker, OVERFLOW, SystemPages, Thread, model};
 
-/// Only this storage has tags that are wide enough to say that a block is on disk.
 type Wide = Growing<SystemPages>;
 
 const LIMIT: usize = 1000;
 /// With its tag, 600 bytes.
 const LAYOUT: Layout = Layout::new::<[u8; 596]>();
 
-struct Block(Tracked<'static, Plain<System>, Ledger<Loom, Wide>>, *mut u8);
+/// A block in memory, or a null and the count of a block on disk.
+struct Block(
+    Tracked<'static, Plain<System>, Ledger<Loom, Wide>>,
+    *mut u8,
+    Option<OnDisk<'static, Loom, Wide>>,
+);
 
 // SAFETY: the block has one holder, and any thread may free it.
 unsafe impl Send for Block {}
 
 impl Block {
     fn new(ledger: &'static Ledger<Loom, Wide>, tracker: &ModelTracker<Wide>) -> Self {
-        let heap = Tracked::with(ledger, Plain(System));
+        let heap = Tracked::with(ledger, Plain(System)).overflowing();
         // SAFETY: the size is not 0.
         let start = tracker.scope(|| unsafe { heap.alloc(LAYOUT) });
-        Self(heap, start)
+        let overflow = OVERFLOW.with(|note| note.take());
+        Self(heap, start, overflow.map(|overflow| tracker.count_on_disk(overflow, 600)))
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        // SAFETY: the block is live, and has this layout.
-        unsafe { self.0.dealloc(self.1, LAYOUT) }
+        if self.2.is_none() {
+            // SAFETY: the block is live, and has this layout.
+            unsafe { self.0.dealloc(self.1, LAYOUT) }
+        }
     }
 }
 
@@ -81,7 +87,7 @@ fn a_free_from_disk_never_reaches_the_next_tracker_in_the_slot() {
         drop(first);
         let second = query(ledger, 0);
         let _owner = racer.join();
-        assert_eq!((second.on_disk(), ledger.root().on_disk(), Disk::live_bytes()), (0, 0, 0));
+        assert_eq!((second.on_disk(), ledger.root().on_disk()), (0, 0));
         assert_eq!(Thread::on(1).run(|| second.scope(|| ledger.checkpoint())), Ok(()));
     });
 }

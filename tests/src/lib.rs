@@ -1,7 +1,6 @@
 //! What heapledger's tests share.
 
 pub mod cached;
-pub mod disk;
 #[cfg(feature = "fuzz")]
 pub mod fuzz_containers;
 #[cfg(feature = "fuzz")]

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::ptr;
 
-use heapledger_core::{Context, Growing, Ledger, OverflowHeap, Overrun, Platform, Remedy};
+use heapledger_core::{Context, Growing, Ledger, Overrun, Platform, Remedy};
 use heapledger_core::{Storage, Tracker};
 
 pub use crate::pages::SystemPages;
@@ -79,8 +79,8 @@ unsafe impl Platform for Sim {
         crate::overruns::ask_hook(overrun)
     }
 
-    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
-        Some(&crate::disk::Disk)
+    fn can_overflow(&self) -> bool {
+        true
     }
 
     fn cached_bytes(&self) -> usize {

@@ -167,10 +167,6 @@ pub trait Blocks<B: Backend, P: Platform, S: Storage> {
         // SAFETY: the contracts are the same.
         unsafe {
             let written: u32 = self.owner(block, class);
-            #[cfg(feature = "intercept")]
-            if self.ledger().free_if_on_disk(block, class, written) {
-                return;
-            }
             let (owner, is_marked) = Self::unmarked(written);
             self.ledger().note_freed(block, class.size(), is_marked);
             self.ledger().uncharge(owner, bytes::<B>(class));

@@ -26,9 +26,9 @@ use crate::tree::{Change, ROOT};
 pub struct Tracked<'l, B, L, const TAGGED: bool = true> {
     pub(super) ledger: &'l L,
     pub(super) backend: B,
-    /// Whether it serves an `Unsized`, which asks the backend about every block that it frees.
+    /// Whether a wrapper serves its nulls from disk. See [`Self::overflowing`].
     #[cfg(feature = "intercept")]
-    pub(super) is_unsized: bool,
+    pub(super) can_overflow: bool,
 }
 
 impl<'l, B, P: Platform, S: Storage> Tracked<'l, B, Ledger<P, S>> {
@@ -38,7 +38,7 @@ impl<'l, B, P: Platform, S: Storage> Tracked<'l, B, Ledger<P, S>> {
             ledger,
             backend,
             #[cfg(feature = "intercept")]
-            is_unsized: false,
+            can_overflow: false,
         }
     }
 }
@@ -50,7 +50,7 @@ impl<'l, B, P: Platform, S: Storage> Tracked<'l, B, Ledger<P, S>, false> {
             ledger,
             backend,
             #[cfg(feature = "intercept")]
-            is_unsized: false,
+            can_overflow: false,
         }
     }
 }
@@ -350,10 +350,6 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
             let old = self.class_of_live(layout);
             if old.size() == new.size() {
                 return block;
-            }
-            #[cfg(feature = "intercept")]
-            if let Some(resized) = self.resize_if_on_disk(new_size, block, (old, new)) {
-                return resized;
             }
             let resize = || self.backend.resize(block, old, new.size());
             self.resize_block(new_size, block, (old, new), resize)

@@ -5,17 +5,22 @@
 //! chooses a [`Remedy`].
 
 use core::alloc::Layout;
-use core::ptr::{self, NonNull};
+use core::ptr;
 
 use super::Tracked;
 use super::blocks::{Answer, Blocks};
-use super::overflow::DiskTag;
 use crate::platform::{Backend, Platform, Remedy};
 use crate::tracker::{Ledger, Storage};
 use crate::tree::Refusal;
-use crate::tree::interception::OptIn;
 
 impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Ledger<P, S>, TAGGED> {
+    /// Says that a wrapper serves this allocator's nulls from disk, and frees those blocks itself.
+    /// Only then does an [`Overrun`](crate::Overrun) offer its `overflow`.
+    pub const fn overflowing(mut self) -> Self {
+        self.can_overflow = true;
+        self
+    }
+
     /// The answer to a request for a new block that the ledger has refused.
     #[cold]
     #[inline(never)]
@@ -28,7 +33,7 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         let Some(class) = self.class_like(layout, layout.size()) else { return ptr::null_mut() };
         // SAFETY: the class is the backend's.
         let retry = || unsafe { self.allocate_block(layout.size(), class, zeroed) };
-        self.remedy(refusal, &retry, &|tag| self.allocate_on_disk(tag, class, zeroed))
+        self.remedy(refusal, &retry)
     }
 
     /// The answer to a request that the ledger has refused, for a block in memory to grow.
@@ -49,41 +54,18 @@ impl<B: Backend, P: Platform, S: Storage, const TAGGED: bool> Tracked<'_, B, Led
         unsafe {
             let resize = || self.backend.resize(block, old, new.size());
             let retry = || self.resize_block(requested, block, (old, new), resize);
-            let overflow = |tag: DiskTag| {
-                let moved: NonNull<u8> = self.allocate_on_disk(tag, new, false)?;
-                self.move_block(block, old, moved.as_ptr(), requested);
-                Some(moved)
-            };
-            self.remedy(refusal, &retry, &overflow)
+            self.remedy(refusal, &retry)
         }
     }
 
     /// Asks the port until the request is served or failed. A request that was refusable in its own
     /// right just gets null.
-    pub(super) fn remedy(
-        &self,
-        mut refusal: Refusal,
-        retry: &dyn Fn() -> Answer,
-        overflow: &dyn Fn(DiskTag) -> Option<NonNull<u8>>,
-    ) -> *mut u8 {
-        let (ledger, tree) = (self.ledger, self.ledger.tree());
+    fn remedy(&self, mut refusal: Refusal, retry: &dyn Fn() -> Answer) -> *mut u8 {
         // The task's scope keeps the tracker `id` in place, and the refuser is on its path (T3).
-        while let Some(id) = ledger.take_overrun() {
-            let can_overflow: bool = self.can_overflow() && tree.node_of(id).has(OptIn::Overflow);
-            let mut remedy: Remedy = ledger.ask_port(id, refusal, can_overflow, self.is_unsized);
-            if remedy == Remedy::Overflow && can_overflow {
-                let tag: DiskTag = DiskTag { id, full_depth: tree.node(refusal.id).depth };
-                let deferred = ledger.defer_kills();
-                if let Some(block) = ledger.forcing(|| overflow(tag)) {
-                    ledger.mark_overflowed(tag, refusal);
-                    return block.as_ptr();
-                }
-                drop(deferred);
-                remedy = ledger.ask_port(id, refusal, false, self.is_unsized);
-            }
-            let answer: Answer = match remedy {
+        while let Some(id) = self.ledger.take_overrun() {
+            let answer: Answer = match self.ledger.ask_port(id, refusal, self.can_overflow) {
                 Remedy::Retry => retry(),
-                Remedy::Force | Remedy::Overflow => ledger.forcing(retry),
+                Remedy::Force => self.ledger.forcing(retry),
                 Remedy::Null => break,
             };
             match answer {

@@ -7,8 +7,6 @@ mod explicit;
 mod global;
 #[cfg(feature = "intercept")]
 mod intercept;
-#[cfg(feature = "intercept")]
-mod overflow;
 mod owner_map;
 mod tags;
 #[cfg(not(loom))]

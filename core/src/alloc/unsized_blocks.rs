@@ -52,7 +52,7 @@ impl<'l, B: Backend, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
             ledger,
             backend,
             #[cfg(feature = "intercept")]
-            is_unsized: true,
+            can_overflow: false,
         };
         Self { tracked }
     }

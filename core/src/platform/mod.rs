@@ -20,7 +20,7 @@ pub use context::{Context, Request, ScopeState};
 #[cfg(feature = "sample")]
 pub use countdown::Countdown;
 #[cfg(feature = "intercept")]
-pub use overrun::{OverflowHeap, Overrun, Remedy};
+pub use overrun::{Overflow, Overrun, Remedy};
 pub use task::{StackedHandle, Task};
 
 /// What reclaims memory. See [`Platform::await_pass`].
@@ -36,8 +36,7 @@ pub enum Driver {
 ///
 /// # Safety
 /// [`with_context`](Self::with_context) and [`running_task`](Self::running_task) must keep the rules
-/// stated there, and [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds. An
-/// overflow heap must never be changed or withdrawn.
+/// stated there, and [`IS_EXCLUSIVE`](Self::IS_EXCLUSIVE) must not be set unless it holds.
 pub unsafe trait Platform: Sync + Sized {
     /// The platform of a new ledger, which stores it.
     const NEW: Self;
@@ -105,17 +104,10 @@ pub unsafe trait Platform: Sync + Sized {
         Remedy::Force
     }
 
-    /// The heap that serves [`Remedy::Overflow`]. Once there is one, it is always the same.
+    /// Whether the port has a disk, so that a tracker may [opt in](crate::Builder::overflow) to it.
     #[cfg(feature = "intercept")]
-    #[inline]
-    fn overflow_heap(&self) -> Option<&dyn OverflowHeap> {
-        None
-    }
-
-    /// How many threads [`overrun`](Self::overrun) is holding back, for reports.
-    #[cfg(feature = "intercept")]
-    fn held_threads(&self) -> usize {
-        0
+    fn can_overflow(&self) -> bool {
+        false
     }
 
     /// Has a driver make a pass now, waits a bounded time for it, and returns whether it was made.

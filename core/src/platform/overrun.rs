@@ -1,8 +1,6 @@
 //! What a port sees of a forced request that does not fit, and what it can do about one.
 
-use core::alloc::Layout;
 use core::fmt;
-use core::ptr::NonNull;
 
 use crate::error::Error;
 
@@ -16,10 +14,10 @@ pub struct Overrun<'r> {
     /// request leaves the choice of a victim to the next checkpoint. It is false for cancelled
     /// work, and once the ancestor would be over by 1/16 of its limit, or by 1/4 for small work.
     pub may_be_innocent: bool,
-    /// Whether [`Remedy::Overflow`] could serve the request.
-    pub can_overflow: bool,
-    /// Whether it was made of an [`Unsized`](crate::Unsized) allocator, which never overflows.
-    pub is_unsized: bool,
+    /// Present if the scope has [opted in](crate::Builder::overflow) to overflow, and the allocator
+    /// is [`overflowing`](crate::Tracked::overflowing). To use the disk, the hook keeps this value
+    /// for the allocator's wrapper, and answers [`Remedy::Null`].
+    pub overflow: Option<Overflow>,
     pub(crate) error: &'r dyn Fn() -> Error,
 }
 
@@ -47,31 +45,14 @@ pub enum Remedy {
     Force,
     /// Fail the request. Rust's infallible collections then call `handle_alloc_error`.
     Null,
-    /// Serve the request from the [`OverflowHeap`], and fail the work's next checkpoint. If that
-    /// heap is full, the port is asked again. Without `can_overflow`, this is [`Self::Force`].
-    Overflow,
 }
 
-/// Memory that counts against no limit, such as a mapped file.
-///
-/// The ledger calls it with no lock held, and never with a size of 0.
-///
-/// # Safety
-/// The methods must keep the contract of their namesakes in [`GlobalAlloc`](core::alloc::GlobalAlloc),
-/// and must not unwind. The blocks must not lie inside a block that the ledger counts.
-pub unsafe trait OverflowHeap {
-    /// A new block, or `None` if the heap is full.
-    fn allocate(&self, layout: Layout, zeroed: bool) -> Option<NonNull<u8>>;
-
-    /// Frees a block.
-    ///
-    /// # Safety
-    /// `block` is a live block of this heap, with this layout.
-    unsafe fn free(&self, block: NonNull<u8>, layout: Layout);
-
-    /// Resizes a block without moving it, or returns false and leaves it as it was.
-    ///
-    /// # Safety
-    /// As for [`free`](Self::free).
-    unsafe fn resize_in_place(&self, block: NonNull<u8>, layout: Layout, size: usize) -> bool;
+/// Which limit had no room for a request that may go to disk.
+/// See [`Tracker::count_on_disk`](crate::Tracker::count_on_disk).
+#[derive(Clone, Copy, Debug)]
+pub struct Overflow {
+    /// The depth of the tracker that had no room.
+    pub(crate) full_depth: u32,
+    /// What that tracker would hold with the request, disk included.
+    pub(crate) wanted: usize,
 }

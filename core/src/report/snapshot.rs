@@ -61,7 +61,7 @@ pub struct Snapshot {
     pub resident: Option<usize>,
     /// The ledger's [own memory](Ledger::overhead). Only the root has it.
     pub overhead: Option<usize>,
-    /// How many threads are held at a request that does not fit. Only the root has them.
+    /// Always 0, since no thread is ever held. Version 1 of the JSON has the field.
     pub held_threads: usize,
     /// The most that threads' caches of freed blocks hold, which is no tracker's. Only the root has it.
     pub cached: Option<usize>,
@@ -192,9 +192,6 @@ impl Snapshot {
             deferred: None,
             resident: None,
             overhead: None,
-            #[cfg(feature = "intercept")]
-            held_threads: if node.depth == 0 { tree.platform.held_threads() } else { 0 },
-            #[cfg(not(feature = "intercept"))]
             held_threads: 0,
             cached: None,
             shared_lines,

@@ -42,9 +42,6 @@ impl Display for Snapshot {
         if trackers > 0 {
             write!(f, "\ndropped trackers that own bytes: {trackers}, with {}", Bytes(bytes))?;
         }
-        if self.held_threads > 0 {
-            write!(f, "\nthreads held at a request that does not fit: {}", self.held_threads)?;
-        }
         if let Some(deferred) = self.deferred.filter(|&bytes| bytes != 0) {
             let sign = if deferred < 0 { '-' } else { '+' };
             let bytes = Bytes(deferred.unsigned_abs());

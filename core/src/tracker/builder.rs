@@ -68,7 +68,7 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
         }
         #[cfg(feature = "intercept")]
         if self.settings.opt_in == crate::tree::interception::OptIn::Overflow
-            && ledger.platform().overflow_heap().is_none()
+            && !ledger.platform().can_overflow()
         {
             return Err(Error::OverflowNotEnabled);
         }
@@ -87,7 +87,12 @@ impl<'l, P: Platform, S: Storage> Builder<'l, '_, P, S> {
                 ledger.tree().build(slots, parent, self.name, &self.settings)
             });
             match id {
-                Some(id) => return Ok(Tracker { ledger, id }),
+                Some(id) => {
+                    let tracker = Tracker { ledger, id };
+                    #[cfg(feature = "intercept")]
+                    tracker.check_leftovers();
+                    return Ok(tracker);
+                }
                 None if reviews >= most_reviews => return Err(Error::TableFull),
                 None => reviews += 1,
             }

@@ -118,8 +118,8 @@ pin_project! {
     pub struct RunStrict<'l, P: Platform, S: Storage, F> {
         #[pin]
         run: Run<'l, P, S, F>,
-        // The tracker's peak and its bytes forced past the limit, before the first poll.
-        before: Option<(usize, usize)>,
+        // The tracker's peak, its bytes forced past the limit and its overflows, before the first poll.
+        before: Option<(usize, usize, u32)>,
     }
 }
 
@@ -129,14 +129,16 @@ impl<P: Platform, S: Storage, F: Future> Future for RunStrict<'_, P, S, F> {
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let counts = |tracker: &Tracker<'_, P, S>| {
-            (tracker.node().peak(), tracker.totals().forced_past_limit)
+            let node = tracker.node();
+            (node.peak(), tracker.totals().forced_past_limit, node.overflows())
         };
         let before = *this.before.get_or_insert_with(|| counts(&this.run.scoped.tracker));
         let output = ready!(this.run.as_mut().poll(context))?;
         let tracker = &this.run.scoped.tracker;
         let verdict = tracker.checkpoint().and_then(|()| {
             // An earlier peak may hide this one, but the forced bytes then tell.
-            let after @ (peak, _) = counts(tracker);
+            let after @ (peak, _, overflows) = counts(tracker);
+            let peak = if overflows == before.2 { peak } else { tracker.node().wanted() };
             let has_passed = after != before && tracker.limit().is_some_and(|limit| peak > limit);
             if has_passed { Err(tracker.over_limit(tracker.node(), peak)) } else { Ok(()) }
         });

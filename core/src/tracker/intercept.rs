@@ -2,8 +2,7 @@
 
 use super::{Builder, Ledger, Storage, Tracker};
 use crate::error::Error;
-use crate::platform::{Overrun, Platform, Remedy, ScopeState};
-use crate::sync::Relaxed;
+use crate::platform::{Overflow, Overrun, Platform, Remedy, ScopeState};
 use crate::tree::interception::{Interception, OptIn};
 use crate::tree::work::Work;
 use crate::tree::{Full, NodeRef, Refusal, reported};
@@ -21,8 +20,8 @@ impl<P: Platform, S: Storage<Extras = Full>> Builder<'_, '_, P, S> {
     /// forced request that does not fit is served from disk, and the work's next checkpoint fails.
     /// **That writes the heap's contents to disk.**
     ///
-    /// Under an OS, call `heapledger::overflow::enable` first. A port supplies a
-    /// [`Platform::overflow_heap`].
+    /// Under an OS, call `heapledger::overflow::enable` first. A port wraps its allocator: see
+    /// [`Overrun::overflow`].
     pub fn overflow(mut self) -> Self {
         self.settings.opt_in = OptIn::Overflow;
         self
@@ -61,22 +60,19 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 
     /// Asks the port about a forced request in the scope of the tracker `id`.
-    pub(crate) fn ask_port(
-        &self,
-        id: u32,
-        refusal: Refusal,
-        can_overflow: bool,
-        is_unsized: bool,
-    ) -> Remedy {
+    pub(crate) fn ask_port(&self, id: u32, refusal: Refusal, can_overflow: bool) -> Remedy {
         // Real memory was short, or the ledger can count no more. No tracker's limit was in the way.
         let limit: Option<usize> = self.tree().node(refusal.id).stated_limit();
         let wanted: usize = reported(refusal.used).saturating_add(reported(refusal.requested));
         let Some(limit) = limit.filter(|limit| wanted > *limit) else { return Remedy::Force };
+        let full: NodeRef<'_, S> = self.tree().node(refusal.id);
+        let excess: usize = full.interception().map_or(0, Interception::excess);
+        let overflow = Overflow { full_depth: full.depth, wanted: wanted.saturating_add(excess) };
+        let can_overflow: bool = can_overflow && self.tree().node(id).has(OptIn::Overflow);
         let overrun: Overrun<'_> = Overrun {
             requested: reported(refusal.requested),
             may_be_innocent: self.may_be_innocent(id, refusal, wanted - limit, limit),
-            can_overflow,
-            is_unsized,
+            overflow: can_overflow.then_some(overflow),
             error: &|| self.refusal_error(refusal),
         };
         self.forcing(|| self.platform().overrun(&overrun))
@@ -104,7 +100,71 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 }
 
-impl<P: Platform, S: Storage> Tracker<'_, P, S> {
+/// One block on disk, which counts in [`Tracker::on_disk`] until this is dropped.
+pub struct OnDisk<'l, P: Platform, S: Storage> {
+    ledger: &'l Ledger<P, S>,
+    /// The block's tracker, on which this holds a handle.
+    id: u32,
+    full_depth: u32,
+    bytes: usize,
+}
+
+impl<P: Platform, S: Storage> OnDisk<'_, P, S> {
+    /// Changes the size that the block counts as.
+    pub fn resize(&mut self, bytes: usize) {
+        let change: usize = bytes.wrapping_sub(core::mem::replace(&mut self.bytes, bytes));
+        self.ledger.tree().count_on_disk(self.id, self.full_depth, change as isize);
+    }
+}
+
+impl<P: Platform, S: Storage> Drop for OnDisk<'_, P, S> {
+    fn drop(&mut self) {
+        self.resize(0);
+        self.ledger.tree().node(self.id).count_blocks_on_disk(-1);
+        self.ledger.release(self.id);
+    }
+}
+
+impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
+    /// Counts a block that a port has served from disk, for a request in this tracker's scope.
+    /// The tracker's next checkpoint fails.
+    pub fn count_on_disk(&self, overflow: Overflow, bytes: usize) -> OnDisk<'l, P, S> {
+        let Overflow { full_depth, wanted } = overflow;
+        self.ledger.retain(self.id);
+        self.node().count_blocks_on_disk(1);
+        let mut block = OnDisk { ledger: self.ledger, id: self.id, full_depth, bytes: 0 };
+        block.resize(bytes);
+        if let Some(full) = self.tree().path(self.id).find(|node| node.depth == full_depth) {
+            full.count_overflow();
+            self.node().mark(full, wanted);
+        }
+        block
+    }
+
+    /// Fails a new tracker's first checkpoint, if the nearest limit above it has no room for the
+    /// blocks that dropped trackers have left on disk. Live work's blocks are about to be freed.
+    pub(super) fn check_leftovers(&self) {
+        let mut ancestors = self.tree().path(self.id).skip(1);
+        let Some(group) = ancestors.find(|node| node.stated_limit().is_some()) else { return };
+        let (on_disk, limit) = (group.on_disk(), reported(group.limit()));
+        if on_disk == 0 || group.usage_with(0).saturating_add(on_disk) <= limit {
+            return;
+        }
+        let (mut seen, mut left) = (0, 0);
+        for node in self.tree().subtree(group) {
+            let own: usize = node.own_on_disk();
+            seen += own;
+            left += if node.depth > group.depth && node.is_kept_only_by_disk() { own } else { 0 };
+            if seen >= on_disk {
+                break;
+            }
+        }
+        let wanted: usize = group.usage_with(0).saturating_add(left);
+        if left > 0 && wanted > limit {
+            self.node().mark(group, wanted);
+        }
+    }
+
     /// The bytes that this tracker and its descendants have on disk through
     /// [overflow](Builder::overflow). They are no part of [`used`](Self::used).
     pub fn on_disk(&self) -> usize {
@@ -126,7 +186,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
                 (has_disk && excess > 0 && is_over(reported(node.held())).is_some())
                     .then(|| is_over(self.ledger.handle(node.id()).used_exact()))
                     .flatten();
-            let then = || (mark == Some(node.depth)).then(|| state.wanted.load(Relaxed));
+            let then = || (mark == Some(node.depth)).then(|| node.wanted());
             if let Some(used) = now.or_else(then) {
                 return Err(self.over_limit(node, used));
             }

@@ -26,6 +26,8 @@ pub use charge::{Charge, Tag};
 pub use fork::Fork;
 pub use future::{Cancelled, Run, RunStrict, Scoped};
 pub use handle::{Children, Tracker};
+#[cfg(feature = "intercept")]
+pub use intercept::OnDisk;
 pub use lazy_error::LazyError;
 pub use ledger::{Ledger, OwnerMap, Sealed, Storage};
 pub use payer::{CurrentScope, NamedTracker, Payer};

@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(feature = "intercept"), allow(dead_code))]
 
-use super::{Extras, Node, Tables, Tree};
+use super::{Extras, Node, NodeRef, Tables, Tree};
 use crate::platform::Platform;
 use crate::sync::{Acquire, AtomicU32, AtomicUsize, AtomicWord, Relaxed, Release, impl_empty};
 
@@ -32,22 +32,20 @@ pub struct Interception {
     excess: AtomicUsize,
     /// The bytes on disk of this tracker and its descendants.
     on_disk: AtomicUsize,
-    /// Its usage and its excess together, when that last grew.
-    pub wanted: AtomicWord,
+    /// The part of `on_disk` that was asked for in its own scope.
+    own_on_disk: AtomicUsize,
+    /// How many blocks that is, which is how many of its handles they hold. The count wraps.
+    own_blocks: AtomicU32,
+    /// How many requests have gone to disk because of its limit. The count wraps.
+    overflows: AtomicU32,
+    /// What it would have held, disk included, when its limit last caused a mark.
+    wanted: AtomicWord,
 }
-impl_empty!([] Interception { opt_in, full_depth, excess, on_disk, wanted });
+impl_empty!([] Interception { opt_in, full_depth, excess, on_disk, own_on_disk, own_blocks, overflows, wanted });
 
 impl Interception {
     pub fn excess(&self) -> usize {
         self.excess.load(Relaxed) & !UNREPORTED
-    }
-
-    /// Has the tracker's next checkpoint fail, for the limit at `full_depth`.
-    pub fn mark(&self, full_depth: u32) {
-        self.full_depth.store(full_depth, Relaxed);
-        // Release: partner of the Acquire in `take_mark`, which then sees this depth, and the
-        // `wanted` that was stored before it.
-        self.excess.fetch_or(UNREPORTED, Release);
     }
 
     /// Takes the mark, if there is one, and returns its depth.
@@ -90,12 +88,48 @@ impl<S: Tables> Node<S> {
     pub fn on_disk(&self) -> usize {
         self.interception().map_or(0, |it| it.on_disk.load(Relaxed))
     }
+
+    pub fn own_on_disk(&self) -> usize {
+        self.interception().map_or(0, |it| it.own_on_disk.load(Relaxed))
+    }
+
+    pub fn count_blocks_on_disk(&self, change: i32) {
+        self.interception().map(|it| it.own_blocks.fetch_add(change as u32, Relaxed));
+    }
+
+    /// Whether the tracker has been dropped, but for the handles that its blocks on disk hold.
+    pub fn is_kept_only_by_disk(&self) -> bool {
+        let handles: u32 = self.counters.handles.load(Relaxed) as u32;
+        self.interception().is_some_and(|it| it.own_blocks.load(Relaxed) == handles)
+    }
+
+    pub fn overflows(&self) -> u32 {
+        self.interception().map_or(0, |it| it.overflows.load(Relaxed))
+    }
+
+    pub fn count_overflow(&self) {
+        self.interception().map(|it| it.overflows.fetch_add(1, Relaxed));
+    }
+
+    pub fn wanted(&self) -> usize {
+        self.interception().map_or(0, |it| it.wanted.load(Relaxed))
+    }
+
+    /// Has the tracker's next checkpoint fail, because `full` had no room for `wanted` bytes.
+    pub fn mark(&self, full: NodeRef<'_, S>, wanted: usize) {
+        let Some((own, fulls)) = self.interception().zip(full.interception()) else { return };
+        fulls.wanted.store(wanted, Relaxed);
+        own.full_depth.store(full.depth, Relaxed);
+        // Release: partner of the Acquire in `take_mark`, which then sees both stores.
+        own.excess.fetch_or(UNREPORTED, Release);
+    }
 }
 
 impl<P: Platform, S: Tables> Tree<P, S> {
     /// Adds `bytes`, which may be negative, to what the tracker `id` has on disk because its
     /// ancestor at `full_depth`, or it itself, had no room.
     pub fn count_on_disk(&self, id: u32, full_depth: u32, bytes: isize) {
+        self.node(id).interception().map(|it| it.own_on_disk.fetch_add(bytes as usize, Relaxed));
         for node in self.path(id) {
             let Some(state): Option<&Interception> = node.node.interception() else { continue };
             state.on_disk.fetch_add(bytes as usize, Relaxed);

@@ -15,7 +15,7 @@ mod stay_loaded;
 mod threads;
 
 #[cfg(feature = "file-heap")]
-pub use file_heap::FileHeap;
+pub use file_heap::{FileHeap, HeapFork};
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use loaded::Loaded;

@@ -38,7 +38,7 @@ impl<'h> Block<'h> {
     fn zeroed(heap: &'h FileHeap, size: usize, align: usize) -> Option<Self> {
         let layout = Layout::from_size_align(size, align).unwrap();
         let start = heap.allocate(layout, true)?;
-        assert!(heap.contains(start) && start.addr().get() % align == 0);
+        assert!(heap.addresses().contains(&start.addr().get()) && start.addr().get() % align == 0);
         Some(Self { heap, start, layout })
     }
 

@@ -95,13 +95,8 @@ unsafe impl Platform for Process {
     }
 
     #[cfg(feature = "overflow")]
-    fn overflow_heap(&self) -> Option<&dyn heapledger_core::OverflowHeap> {
-        crate::overflow::heap()
-    }
-
-    #[cfg(feature = "overflow")]
-    fn held_threads(&self) -> usize {
-        crate::isolate::held_threads()
+    fn can_overflow(&self) -> bool {
+        crate::overflow::is_enabled()
     }
 
     fn await_pass(&self, which: Driver) -> bool {

@@ -51,7 +51,10 @@ impl Tracked {
 impl<B: Backend> Tracked<B> {
     /// Counts `backend`.
     pub const fn new(backend: B) -> Self {
-        Self(heapledger_core::Tracked::with(&LEDGER, CountedOnce(backend)))
+        let heap = heapledger_core::Tracked::with(&LEDGER, CountedOnce(backend));
+        #[cfg(all(feature = "overflow", target_os = "linux"))]
+        let heap = heap.overflowing();
+        Self(heap)
     }
 }
 
@@ -80,12 +83,23 @@ impl<B: Backend, const TAGGED: bool> Tracked<B, TAGGED> {
     }
 }
 
-// SAFETY: each method is the core's.
+impl<B: Backend, const TAGGED: bool> Tracked<B, TAGGED> {
+    /// The core's allocator, inside the wrapper that adds the disk where there can be one.
+    #[inline(always)]
+    fn heap(&self) -> &impl GlobalAlloc {
+        #[cfg(all(feature = "overflow", target_os = "linux"))]
+        return crate::overflow::Overflowing::wrap(&self.0);
+        #[cfg(not(all(feature = "overflow", target_os = "linux")))]
+        &self.0
+    }
+}
+
+// SAFETY: each method is that of one allocator.
 unsafe impl<B: Backend, const TAGGED: bool> GlobalAlloc for Tracked<B, TAGGED> {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the contracts are the same.
-        unsafe { self.0.alloc(layout) }
+        unsafe { self.heap().alloc(layout) }
     }
 
     #[inline]
@@ -94,18 +108,18 @@ unsafe impl<B: Backend, const TAGGED: bool> GlobalAlloc for Tracked<B, TAGGED> {
             self.0.backend().purge();
         }
         // SAFETY: the contracts are the same.
-        unsafe { self.0.alloc_zeroed(layout) }
+        unsafe { self.heap().alloc_zeroed(layout) }
     }
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the contracts are the same.
-        unsafe { self.0.dealloc(block, layout) }
+        unsafe { self.heap().dealloc(block, layout) }
     }
 
     #[inline]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the contracts are the same.
-        unsafe { self.0.realloc(block, layout, new_size) }
+        unsafe { self.heap().realloc(block, layout, new_size) }
     }
 }

@@ -2,13 +2,12 @@
 //! the model knows exactly which requests reach the port, and where each block lives.
 
 use std::alloc::{GlobalAlloc, Layout};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
-use heapledger_core::{Error, Overrun, Remedy, Tracked};
+use heapledger_core::{Error, Overflow, Overrun, Remedy, Tracked};
 
 use super::ops::STEP_BYTES;
 use super::reference::{Holding, Model, Node, Refused};
-use crate::disk::Disk;
 use crate::heap::CheckedHeap;
 use crate::overruns::with_hook;
 use crate::sim::{SimLedger, SimTracker, Thread};
@@ -17,15 +16,20 @@ use crate::sim::{SimLedger, SimTracker, Thread};
 const TREE: [(usize, Option<usize>); 5] =
     [(0, Some(200_000)), (1, Some(90_000)), (1, None), (2, Some(3000)), (2, None)];
 
-struct Block {
+trait Counted {}
+impl<T> Counted for T {}
+
+struct Block<'l> {
     start: *mut u8,
     layout: Layout,
     holding: Holding,
     /// If it is on disk, the tracker that had no room for it.
     sent_by: Option<usize>,
+    /// The ledger's count of a block on disk. Such a block has no bytes here, and a null `start`.
+    _on_disk: Option<Box<dyn Counted + 'l>>,
 }
 
-impl Block {
+impl Block<'_> {
     fn in_memory(&self) -> Holding {
         if self.sent_by.is_some() { Holding::NOTHING } else { self.holding }
     }
@@ -40,7 +44,7 @@ struct World<'l> {
     heap: Tracked<'l, CheckedHeap, SimLedger>,
     trackers: Vec<SimTracker<'l>>,
     model: Model,
-    blocks: Vec<Block>,
+    blocks: Vec<Block<'l>>,
     /// For each tracker, whether its work has overflowed since its last checkpoint.
     is_marked: [bool; TREE.len() + 1],
 }
@@ -88,7 +92,7 @@ impl<'l> World<'l> {
             trackers[nodes.len()].set_limit(limit);
             nodes.push(Node { parent: Some(parent), limit, ..Node::default() });
         }
-        let heap = Tracked::with(ledger, CheckedHeap::with_step(16));
+        let heap = Tracked::with(ledger, CheckedHeap::with_step(16)).overflowing();
         Self {
             heap,
             trackers,
@@ -98,9 +102,10 @@ impl<'l> World<'l> {
         }
     }
 
-    /// Allocates or resizes. The port overflows, and fails the request if the disk is full.
+    /// Allocates, or resizes a block in memory. The port overflows unless the disk is full.
     fn request(&mut self, scope: usize, old: Option<usize>, size: usize, is_disk_full: bool) {
-        let old: Option<Block> = old.map(|at| self.blocks.swap_remove(at));
+        let old: Option<usize> = old.filter(|at| self.blocks[*at].sent_by.is_none());
+        let old: Option<Block<'l>> = old.map(|at| self.blocks.swap_remove(at));
         let layout: Layout = Layout::from_size_align(size, 8).unwrap();
         let tagged: usize = (size + 4).next_multiple_of(16);
         let bytes: usize = if tagged < 4096 { tagged } else { size.max(4096).next_multiple_of(16) };
@@ -109,15 +114,14 @@ impl<'l> World<'l> {
         let was: Holding = old.as_ref().map_or(Holding::NOTHING, Block::in_memory);
         let refused: Option<Refused> =
             kept.is_none().then(|| self.model.admit(was, holding).err()).flatten();
-        let sent_by: Option<usize> =
-            kept.map_or(refused.as_ref().map(|it| it.by), |old| old.sent_by);
 
-        let asked: RefCell<Vec<(usize, bool)>> = RefCell::default();
+        let asked: RefCell<Vec<usize>> = RefCell::default();
+        let overflow: Cell<Option<Overflow>> = Cell::new(None);
         let hook = |overrun: &Overrun<'_>| {
-            asked.borrow_mut().push((overrun.requested, overrun.can_overflow));
-            if overrun.can_overflow { Remedy::Overflow } else { Remedy::Null }
+            asked.borrow_mut().push(overrun.requested);
+            overflow.set(overrun.overflow);
+            Remedy::Null
         };
-        Disk::set_full(is_disk_full && kept.is_none());
         // SAFETY: the size is not 0, and the old block is live and has its layout.
         let start: *mut u8 = with_hook(hook, || unsafe {
             match &old {
@@ -125,27 +129,34 @@ impl<'l> World<'l> {
                 None => self.heap.alloc_zeroed(layout),
             }
         });
-        let offers: &[bool] = if is_disk_full { &[true, false] } else { &[true] };
-        let expected = refused.iter().flat_map(|it| offers.iter().map(|can| (it.requested, *can)));
-        assert_eq!(asked.into_inner(), expected.collect::<Vec<_>>());
-        assert_eq!(start.is_null(), refused.is_some() && is_disk_full);
-        if start.is_null() {
-            return self.blocks.extend(old);
+        assert_eq!(asked.into_inner(), Vec::from_iter(refused.as_ref().map(|it| it.requested)));
+        assert_eq!(start.is_null(), refused.is_some());
+        if let Some(refused) = refused {
+            self.blocks.extend(old);
+            if !is_disk_full {
+                let count = self.trackers[scope].count_on_disk(overflow.get().unwrap(), bytes);
+                let sent_by: Option<usize> = Some(refused.by);
+                let _on_disk: Option<Box<dyn Counted>> = Some(Box::new(count));
+                self.blocks.push(Block { start, layout, holding, sent_by, _on_disk });
+                self.is_marked[scope] = true;
+            }
+            return;
         }
-        let mut block: Block = Block { start, layout, holding, sent_by };
+        let mut block = Block { start, layout, holding, sent_by: None, _on_disk: None };
         let (len, byte) = old.map_or((size, 0), |old| (size.min(old.layout.size()), 7));
         assert!(block.bytes()[..len].iter().all(|found| *found == byte));
         // SAFETY: the block has this size.
         unsafe { start.write_bytes(7, size) };
-        self.is_marked[scope] |= refused.is_some();
         self.model.replace(was, block.in_memory());
         self.blocks.push(block);
     }
 
     fn free(&mut self, at: usize) {
         let block: Block = self.blocks.swap_remove(at);
-        // SAFETY: the block is live, and has this layout.
-        unsafe { self.heap.dealloc(block.start, block.layout) };
+        if block.sent_by.is_none() {
+            // SAFETY: the block is live, and has this layout.
+            unsafe { self.heap.dealloc(block.start, block.layout) };
+        }
         self.model.replace(block.in_memory(), Holding::NOTHING);
     }
 
@@ -177,7 +188,6 @@ impl<'l> World<'l> {
             assert_eq!((tracker.used_exact(), tracker.on_disk()), (node.used, self.on_disk(index)));
             assert_eq!(tracker.refusals(), node.refusals);
         }
-        assert_eq!(Disk::live_bytes(), self.on_disk(0));
         assert_eq!(self.heap.backend().live_bytes(), self.model.0[0].used);
     }
 }

@@ -5,7 +5,7 @@ use std::thread;
 
 use heapledger::{Error, KIB, MIB, overflow};
 
-use crate::{QUOTA, filled, in_child, query, turn};
+use crate::{QUOTA, block_on, filled, query, turn};
 
 #[test]
 fn work_within_its_limit_never_touches_the_disk() {
@@ -134,24 +134,66 @@ fn with_the_quota_spent_a_request_is_forced_and_the_thread_goes_on() {
 }
 
 #[test]
-fn a_child_of_fork_cannot_reach_the_parents_blocks_and_has_a_file_of_its_own() {
+fn a_temporary_keeps_its_disk_space_for_the_next() {
     let _turn = turn();
     let query = query(0);
-    let mut blocks = query.scope(|| [filled(100), filled(2 * MIB)]);
-    for block in &mut blocks {
-        let status = in_child(|| {
-            let _own = query.scope(|| filled(2 * MIB));
-            black_box(&mut *block).fill(0);
-        });
-        assert!(libc::WIFSIGNALED(status) && libc::WTERMSIG(status) == libc::SIGSEGV);
-    }
-    let status = in_child(|| {
-        drop(std::mem::take(&mut blocks[1]));
-        assert_eq!(overflow::file_size(), 0);
-        let _own = query.scope(|| [vec![1u8; 100], vec![1; 8 * MIB]].map(black_box));
-        assert_eq!((query.used_exact(), overflow::file_size()), (0, 10 * MIB));
+    let page_faults = || {
+        // SAFETY: the call only fills `usage`, for which zeros are valid.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+            usage.ru_minflt + usage.ru_majflt
+        }
+    };
+    let before = page_faults();
+    query.scope(|| (0..5000).for_each(|_| drop(filled(100))));
+    assert!(page_faults() - before < 500);
+    let _all = query.scope(|| filled(QUOTA));
+    assert_eq!(query.on_disk(), QUOTA);
+}
+
+#[test]
+fn a_block_whose_record_makes_it_large_keeps_its_contents() {
+    let _turn = turn();
+    let query = query(0);
+    query.scope(|| {
+        let mut block = filled(MIB - 1);
+        for len in [MIB, MIB - 8, 2 * MIB - 1, 2 * MIB, 2 * MIB + 1, MIB - 24, MIB - 25, 1] {
+            block.reserve_exact(len.saturating_sub(block.len()));
+            block.resize(len, 7);
+            block.shrink_to_fit();
+            assert!(query.on_disk() == len && block.iter().all(|byte| *byte == 7));
+        }
     });
-    assert_eq!((status, blocks), (0, [filled(100), filled(2 * MIB)]));
+    assert_eq!((query.on_disk(), overflow::file_size()), (0, 0));
+}
+
+#[test]
+fn an_allocator_with_no_wrapper_is_forced_and_never_gets_null() {
+    use std::alloc::{GlobalAlloc, Layout, System};
+    let _turn = turn();
+    let (query, layout) = (query(MIB), Layout::new::<[u8; 2 * MIB]>());
+    let bare = heapledger_core::Tracked::with(heapledger::ledger(), heapledger::Plain(System));
+    // SAFETY: the size is not 0.
+    let block = query.scope(|| unsafe { bare.alloc(layout) });
+    assert!(!block.is_null() && query.used_exact() == 2 * MIB);
+    // SAFETY: the block is live, and has this layout.
+    unsafe { bare.dealloc(block, layout) };
+}
+
+#[test]
+fn a_strict_run_fails_if_its_own_limit_sent_a_childs_block_to_disk() {
+    let _turn = turn();
+    let outcome = |childs_limit| {
+        let query = query(4 * MIB);
+        let child = query.child("parse").limit(childs_limit).build().unwrap();
+        block_on(query.run_strict(async { child.scope(|| drop(filled(16 * MIB))) }))
+    };
+    assert_eq!(
+        outcome(32 * MIB).unwrap_err().to_string(),
+        "root/query is over its limit: it holds 16 MiB and its limit is 4 MiB"
+    );
+    assert_eq!(outcome(MIB), Ok(()));
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn a_folder_that_will_not_do_is_named_with_the_cause() {
     assert_refused("", GIB, Some(ErrorKind::NotFound), "No such file");
     assert_refused("/dev/null", GIB, Some(ErrorKind::NotADirectory), "Not a directory");
     assert_refused("/dev/shm", GIB, Some(ErrorKind::Unsupported), "tmpfs");
-    assert_refused("/proc", GIB, None, "no unnamed file can be made");
+    assert_refused("/proc", GIB, None, "no file can be made");
     assert_refused(FOLDER, 8, Some(ErrorKind::InvalidInput), "the quota is 8 B");
     assert_refused(FOLDER, GIB, Some(ErrorKind::AlreadyExists), "already enabled");
     assert_refused(FOLDER, usize::MAX, Some(ErrorKind::AlreadyExists), "already enabled");

@@ -5,27 +5,15 @@ use std::sync::mpsc::{self, RecvError};
 use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
-use heapledger::{Error, KIB, MIB, Tracker, isolate, overflow};
+use heapledger::{Error, KIB, MIB, Owned, Tracker, isolate, overflow};
 
-use crate::{QUOTA, eventually, filled, in_child, query, turn};
-
-fn plain(limit: usize) -> Tracker {
-    heapledger::root().child("plain").limit(limit).build().unwrap()
-}
-
-fn held_threads() -> usize {
-    heapledger::root().snapshot().held_threads
-}
+use crate::{QUOTA, block_on, eventually, filled, in_child, plain, query, turn};
 
 /// Isolates a call that must fail, and waits until its result has been dropped.
 fn run_away<R: Send + 'static>(query: &Tracker, f: impl FnOnce() -> R + Send + 'static) {
     let (finishing, finished) = mpsc::channel::<()>();
     assert!(matches!(isolate(query, || (f(), finishing)).join(), Err(Error::Refused { .. })));
     assert_eq!(finished.recv(), Err(RecvError));
-}
-
-fn block_on<F: Future>(future: F) -> F::Output {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
 #[test]
@@ -114,7 +102,6 @@ fn a_runaway_never_keeps_a_mutex_that_it_takes_for_each_item() {
         let (query, its_log) = (query(64 * KIB), log.clone());
         run_away(&query, move || (0..1000).for_each(|_| its_log.lock().unwrap().push(filled(200))));
         assert_eq!(std::mem::take(&mut *log.try_lock().unwrap()).len(), 1000);
-        assert_eq!(held_threads(), 0);
     }
     assert_eq!(overflow::file_size(), 0);
 }
@@ -128,31 +115,31 @@ fn a_tracker_serves_its_next_call_once_a_runaway_has_ended() {
 }
 
 #[test]
-fn with_the_quota_spent_a_thread_is_held_until_there_is_disk() {
+fn a_call_that_wants_more_than_the_quota_or_has_no_disk_still_ends() {
     let _turn = turn();
-    let (hog, query) = (query(MIB), query(MIB));
-    let all = hog.scope(|| filled(QUOTA));
-    assert_eq!(hog.on_disk(), QUOTA);
-    assert!(isolate(&query, || filled(2 * MIB)).join().is_err());
-    eventually(|| held_threads() == 1);
-    assert_eq!((query.used_exact(), query.on_disk()), (0, 0));
-    drop(all);
-    eventually(|| held_threads() == 0);
-    assert_eq!((query.peak(), query.on_disk()), (0, 0));
+    for query in (0..20).flat_map(|_| [query(MIB), plain(MIB)]) {
+        run_away(&query, || std::hint::black_box(Vec::<u8>::with_capacity(2 * QUOTA)));
+        assert_eq!((query.peak(), query.on_disk()), (2 * QUOTA, 0));
+    }
 }
 
 #[test]
-fn without_the_opt_in_nothing_goes_to_disk_and_at_most_sixteen_threads_are_held() {
+fn a_full_shared_cache_neither_fails_a_call_nor_stays_locked() {
     let _turn = turn();
-    let queries = [(); 17].map(|()| plain(MIB));
-    for (count, query) in queries.iter().enumerate() {
-        assert!(matches!(isolate(query, || filled(2 * MIB)).join(), Err(Error::Refused { .. })));
-        eventually(|| held_threads() == 16.min(count + 1));
+    let cache = Arc::new(Owned::new(&plain(2 * MIB), || Mutex::new(Vec::new())));
+    for _ in 0..4 {
+        let cache = cache.clone();
+        let insert = move || cache.with(|pages| pages.lock().unwrap().push(filled(MIB)));
+        assert_eq!(isolate(&query(8 * MIB), insert).join(), Ok(()));
     }
-    eventually(|| queries[16].peak() == 2 * MIB);
-    assert!(queries[..16].iter().all(|query| query.peak() == 0) && overflow::file_size() == 0);
-    queries.iter().for_each(|query| query.set_limit(None));
-    eventually(|| held_threads() == 0);
+    assert_eq!(cache.unscoped().try_lock().unwrap().len(), 4);
+}
+
+#[test]
+fn a_call_is_stopped_by_the_limit_of_a_child_that_it_makes() {
+    let _turn = turn();
+    let child = || heapledger::current().child("parse").limit(MIB).build().unwrap();
+    run_away(&query(8 * MIB), move || child().scope(|| filled(2 * MIB)));
 }
 
 #[test]

@@ -4,7 +4,9 @@
 
 mod blocks;
 mod enabling;
+mod forks;
 mod isolated;
+mod pool;
 mod reports;
 mod runaways;
 mod tenants;
@@ -36,6 +38,15 @@ fn turn() -> MutexGuard<'static, ()> {
 
 fn query(limit: usize) -> Tracker {
     heapledger::root().child("query").limit(limit).overflow().build().unwrap()
+}
+
+/// A tracker that has not opted in to overflow.
+fn plain(limit: usize) -> Tracker {
+    heapledger::root().child("plain").limit(limit).build().unwrap()
+}
+
+fn block_on<F: Future>(future: F) -> F::Output {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
 }
 
 fn filled(len: usize) -> Vec<u8> {

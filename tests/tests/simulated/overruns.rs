@@ -20,7 +20,7 @@ fn the_port_can_reclaim_and_retry_as_often_as_it_takes() {
     let (heap, task) = (Tracked::with(ledger, Plain(System)), intercepted(ledger, 64 * KIB));
     let cache = RefCell::new(Vec::from([(); 8].map(|()| task.try_charge(8 * KIB).unwrap())));
     let reclaim = |overrun: &Overrun| {
-        assert!(!overrun.may_be_innocent && !overrun.can_overflow);
+        assert!(!overrun.may_be_innocent && overrun.overflow.is_none());
         // Nothing is reserved or locked.
         assert_eq!(task.used_exact(), cache.borrow().len() * 8 * KIB);
         ledger.audit().check().unwrap();
@@ -44,7 +44,7 @@ fn a_request_is_forced_or_failed_as_the_port_says_and_the_hooks_own_are_forced()
                 let text = "root/task refused 8 KiB: it holds 0 B and its limit is 4 KiB";
                 assert_eq!(overrun.error().to_string(), text);
                 assert!(Block::new(&heap, 16 * KIB).is_some());
-                Remedy::Overflow
+                Remedy::Force
             };
             let _block = with_hook(force, || Block::new(&heap, 8 * KIB)).unwrap();
             assert_eq!((figures(&task), task.on_disk()), ((8 * KIB, 16 * KIB), 0));
@@ -127,8 +127,8 @@ fn an_allocator_that_frees_by_address_never_overflows() {
     let malloc = unsafe { Unsized::with(ledger, CheckedHeap::with_step(16)) };
     let query = ledger.root().child("query").limit(0).overflow().build().unwrap();
     let hook = |overrun: &Overrun| {
-        assert!(overrun.is_unsized && !overrun.can_overflow);
-        Remedy::Overflow
+        assert!(overrun.overflow.is_none());
+        Remedy::Force
     };
     let new = || with_hook(hook, || malloc.allocate(8 * KIB, 1, false));
     let block = Thread::on(ledger, 0).run(|| query.scope(new));
@@ -140,11 +140,17 @@ fn an_allocator_that_frees_by_address_never_overflows() {
 #[test]
 fn bytes_that_a_thread_defers_count_towards_the_limit_beside_those_on_disk() {
     let ledger: &SimLedger = &SimLedger::default();
-    let heap = Tracked::with(ledger, Plain(System));
+    let heap = Tracked::with(ledger, Plain(System)).overflowing();
     let task = ledger.root().child("task").limit(200 * KIB).overflow().build().unwrap();
     let filler = task.charge(190 * KIB);
-    let new = || task.scope(|| Block::new(&heap, 20 * KIB).unwrap());
-    let _on_disk = Thread::on(ledger, 0).run(|| with_hook(|_| Remedy::Overflow, new));
+    let overflow = Cell::new(None);
+    let hook = |overrun: &Overrun| {
+        overflow.set(overrun.overflow);
+        Remedy::Null
+    };
+    let new = || task.scope(|| Block::new(&heap, 20 * KIB));
+    assert!(Thread::on(ledger, 0).run(|| with_hook(hook, new)).is_none());
+    let _on_disk = task.count_on_disk(overflow.get().unwrap(), 20 * KIB);
     drop(filler);
     assert!(task.checkpoint().is_err() && task.checkpoint().is_ok());
     let _flushed = task.charge(178 * KIB);

@@ -2,15 +2,16 @@
 
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, BorrowedFd};
-use std::ptr::{self, NonNull};
+use std::os::fd::BorrowedFd;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock};
 
 use heapledger_core::{Bytes, MIB};
 
-use super::file::SparseFile;
+use super::file::{Folder, SparseFile};
+use super::mapping::Mapping;
 
 /// What extents are made of. A write to one page needs disk space for its whole folio, and with
 /// pages of 4 KiB no folio is larger than this.
@@ -21,10 +22,10 @@ const SPAN_PER_QUOTA: usize = 4;
 
 /// Hands out runs of units. Each has its disk space, and the rest of the file is a hole.
 pub struct Extents {
-    file: SparseFile,
-    base: NonNull<u8>,
-    /// The length of the mapping.
-    span: usize,
+    folder: Folder,
+    /// A child of `fork` has none if its copy is in memory. It can then reserve nothing.
+    file: RwLock<Option<SparseFile>>,
+    mapping: Mapping,
     quota: usize,
     /// Whether each unit is in an extent. The lock is never held over a system call.
     taken: Mutex<Box<[bool]>>,
@@ -32,10 +33,11 @@ pub struct Extents {
     reserved: AtomicUsize,
 }
 
-// SAFETY: `base` is the mapping's, which is no thread's own.
-unsafe impl Send for Extents {}
-// SAFETY: the lock gives each unit to one holder at a time.
-unsafe impl Sync for Extents {}
+/// The extents as they were at a `fork`, at other addresses.
+pub struct ChildsCopy {
+    file: Option<SparseFile>,
+    mapping: Mapping,
+}
 
 impl Extents {
     pub fn new(folder: BorrowedFd<'_>, quota: usize) -> io::Result<Self> {
@@ -53,47 +55,23 @@ impl Extents {
             let (quota, longest) = (Bytes(quota), Bytes(longest));
             return refuse(format!("the quota is {quota}, and `ulimit -f` allows {longest}"));
         }
-        let file: SparseFile = SparseFile::create(folder)?;
+        let folder: Folder = Folder::new(folder)?;
+        let file: SparseFile = folder.create()?;
         let quota: usize = quota.min(file.disk_size()?.max(UNIT));
         let units: usize = quota.saturating_mul(SPAN_PER_QUOTA).min(longest) / UNIT;
-        let span: usize = units * UNIT;
-        // SAFETY: the kernel picks an unused address.
-        let base: *mut libc::c_void = unsafe {
-            let access: libc::c_int = libc::PROT_READ | libc::PROT_WRITE;
-            libc::mmap(ptr::null_mut(), span, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        let Some(base) = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED) else {
-            let error: io::Error = io::Error::last_os_error();
-            let why: String = format!("{} cannot be mapped: {error}", Bytes(span));
-            return Err(io::Error::new(error.kind(), why));
-        };
+        let mapping: Mapping = Mapping::new(Some(&file), units * UNIT)?;
+        mapping.keep_to_this_process()?;
         let taken: Mutex<Box<[bool]>> = Mutex::new(vec![false; units].into());
-        let extents: Self = Self { file, base, span, quota, taken, reserved: AtomicUsize::new(0) };
-        // A child would share the parent's blocks, and a core dump would hold the whole span.
-        extents.advise(libc::MADV_DONTFORK)?;
-        extents.advise(libc::MADV_DONTDUMP)?;
-        // SAFETY: the call has no preconditions.
-        if unsafe { libc::sysconf(libc::_SC_PAGESIZE) } > 4096 {
-            // Reading ahead could make a folio that is larger than a unit.
-            extents.advise(libc::MADV_RANDOM)?;
-        }
-        Ok(extents)
-    }
-
-    fn advise(&self, advice: libc::c_int) -> io::Result<()> {
-        // SAFETY: the mapping is ours, and no advice that is given changes its contents.
-        match unsafe { libc::madvise(self.base.as_ptr().cast(), self.span, advice) } {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
+        let file: RwLock<Option<SparseFile>> = RwLock::new(Some(file));
+        Ok(Self { folder, file, mapping, quota, taken, reserved: AtomicUsize::new(0) })
     }
 
     pub fn reserved(&self) -> usize {
         self.reserved.load(Relaxed)
     }
 
-    pub fn contains(&self, block: NonNull<u8>) -> bool {
-        self.offset(block) < self.span
+    pub fn addresses(&self) -> Range<usize> {
+        self.mapping.addresses()
     }
 
     /// A new extent of zeros, with room for `size` bytes.
@@ -107,8 +85,7 @@ impl Extents {
             })?;
             Some(last + 1 - count)
         })?;
-        // SAFETY: the unit is in the mapping.
-        Some(unsafe { self.base.add(first * UNIT) })
+        Some(self.mapping.at(first * UNIT))
     }
 
     /// Gives an extent's disk space back.
@@ -139,15 +116,47 @@ impl Extents {
         true
     }
 
-    /// # Safety
-    /// As for [`FileHeap::abandon`](super::FileHeap::abandon).
-    pub unsafe fn abandon(&self) {
-        let kind: libc::c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
-        // SAFETY: the new mapping replaces nothing, and the descriptor is never closed again.
-        unsafe {
-            libc::mmap(self.base.as_ptr().cast(), self.span, libc::PROT_NONE, kind, -1, 0);
-            libc::close(self.file.as_raw_fd());
+    /// Copies the extents, which must not change meanwhile. It fails only for want of addresses.
+    pub fn copy(&self) -> Option<ChildsCopy> {
+        let runs: Vec<Range<usize>> = self.taken_bytes();
+        let has_space = |file: &SparseFile| {
+            file.disk_has_room(self.reserved())
+                && runs.iter().all(|run| file.reserve(run.start, run.len()).is_ok())
+        };
+        let file: Option<SparseFile> = self.folder.create().ok().filter(has_space);
+        let mapping: Mapping = Mapping::new(file.as_ref(), self.addresses().len()).ok()?;
+        for run in runs {
+            let (from, to) = (self.mapping.at(run.start), mapping.at(run.start));
+            // SAFETY: the run has its space in both mappings. As in `fork` itself, other threads
+            // may be writing to their blocks, so the bytes are copied and never interpreted.
+            unsafe { libc::memcpy(to.as_ptr().cast(), from.as_ptr().cast(), run.len()) };
         }
+        Some(ChildsCopy { file, mapping })
+    }
+
+    /// # Safety
+    /// This process is a child of `fork`, and `copy` was made just before that.
+    pub unsafe fn adopt(&self, copy: Option<ChildsCopy>) {
+        let (file, mapping) = copy.map_or((None, None), |copy| (copy.file, Some(copy.mapping)));
+        // SAFETY: the child has no mapping at the parent's addresses.
+        unsafe { self.mapping.replace(mapping) };
+        *self.file.write().unwrap_or_else(PoisonError::into_inner) = file;
+    }
+
+    /// The offsets of each run of taken units.
+    fn taken_bytes(&self) -> Vec<Range<usize>> {
+        let mut end: usize = 0;
+        let offsets = |run: &[bool]| {
+            let start: usize = end;
+            end += run.len() * UNIT;
+            run[0].then_some(start..end)
+        };
+        self.taken().chunk_by(|one, next| one == next).filter_map(offsets).collect()
+    }
+
+    /// Whether there is a file, and `operation` succeeds on it.
+    fn with_file(&self, operation: impl FnOnce(&SparseFile) -> bool) -> bool {
+        self.file.read().unwrap_or_else(PoisonError::into_inner).as_ref().is_some_and(operation)
     }
 
     /// Takes `count` free units from where `find` says, with their disk space. Returns the first.
@@ -155,7 +164,7 @@ impl Extents {
         let bytes: usize = count.checked_mul(UNIT)?;
         let is_within_quota = || bytes <= self.quota - self.reserved();
         // A reservation that fails would first fill the disk, for every other user of it too.
-        if !is_within_quota() || !self.file.disk_has_room(bytes) {
+        if !is_within_quota() || !self.with_file(|file| file.disk_has_room(bytes)) {
             return None;
         }
         let mut taken: MutexGuard<'_, Box<[bool]>> = self.taken();
@@ -163,9 +172,9 @@ impl Extents {
         taken[first..first + count].fill(true);
         self.reserved.fetch_add(bytes, Relaxed);
         drop(taken);
-        if self.file.reserve(first * UNIT, bytes).is_err() {
+        if !self.with_file(|file| file.reserve(first * UNIT, bytes).is_ok()) {
             // Nothing was written, so the units are zeros even if this fails too.
-            _ = self.file.punch(first * UNIT, bytes);
+            self.with_file(|file| file.punch(first * UNIT, bytes).is_ok());
             self.mark_free(first..first + count);
             return None;
         }
@@ -177,9 +186,9 @@ impl Extents {
     unsafe fn release_units(&self, units: Range<usize>) {
         let (start, bytes) = (units.start * UNIT, units.len() * UNIT);
         // Making a hole can itself need space. The next holder must still find zeros.
-        if self.file.punch(start, bytes).is_err() {
+        if !self.with_file(|file| file.punch(start, bytes).is_ok()) {
             // SAFETY: the bytes are the caller's, and still have their disk space.
-            unsafe { self.base.add(start).write_bytes(0, bytes) };
+            unsafe { self.mapping.at(start).write_bytes(0, bytes) };
         }
         self.mark_free(units);
     }
@@ -194,19 +203,8 @@ impl Extents {
         self.taken.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn offset(&self, block: NonNull<u8>) -> usize {
-        block.addr().get().wrapping_sub(self.base.addr().get())
-    }
-
     fn units(&self, extent: NonNull<u8>, size: usize) -> Range<usize> {
-        let first: usize = self.offset(extent) / UNIT;
+        let first: usize = (extent.addr().get() - self.addresses().start) / UNIT;
         first..first + size.div_ceil(UNIT)
-    }
-}
-
-impl Drop for Extents {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and a block may not outlive its heap.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), self.span) };
     }
 }

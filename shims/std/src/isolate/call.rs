@@ -5,17 +5,23 @@ use std::sync::{Mutex, OnceLock};
 use std::task::Waker;
 
 use super::lock;
-use crate::Error;
+use crate::{Error, Tracker};
 
 /// A call is settled once, by whichever comes first: its end, a request that does not fit, its
 /// deadline, or a stop of its tracker.
-#[derive(Default)]
 pub struct Call {
+    pub tracker: Tracker,
+    /// Whether another isolated call made it, and may be waiting for it with a thread of the pool.
+    pub is_nested: bool,
     verdict: OnceLock<Result<(), Error>>,
     waker: Mutex<Option<Waker>>,
 }
 
 impl Call {
+    pub const fn new(tracker: Tracker, is_nested: bool) -> Self {
+        Self { tracker, is_nested, verdict: OnceLock::new(), waker: Mutex::new(None) }
+    }
+
     /// Returns whether this was the first verdict. It neither allocates nor wakes the caller.
     pub fn settle(&self, verdict: Result<(), Error>) -> bool {
         self.verdict.set(verdict).is_ok()

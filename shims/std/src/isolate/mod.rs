@@ -2,6 +2,7 @@
 
 mod call;
 mod pool;
+mod shares;
 mod watcher;
 
 use std::convert::Infallible;
@@ -14,8 +15,8 @@ use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use self::call::Call;
+pub(crate) use self::pool::stop_this_call;
 use self::pool::{Pool, SPIN};
-pub(crate) use self::pool::{held_threads, hold_this_thread, stop_this_call};
 use crate::{Error, Run, Tracker};
 
 /// Starts `f` on a pooled thread, in the scope of `tracker`. The caller has its error at the first
@@ -23,7 +24,7 @@ use crate::{Error, Run, Tracker};
 ///
 /// `f` itself is not interrupted. Beneath a tracker that has opted in to
 /// [overflow](crate::overflow), it finishes on disk, and its result is dropped. With no disk for
-/// it, its thread is held at that request, with whatever locks it has, until there is room.
+/// it, its requests are forced, as in a plain scope.
 ///
 /// ```
 /// use heapledger::{Error, MIB, Tracked};
@@ -43,11 +44,11 @@ pub fn isolate<R: Send + 'static>(
     f: impl FnOnce() -> R + Send + 'static,
 ) -> Isolated<R> {
     as_root(|| {
-        let call: Arc<Call> = Arc::default();
+        let call: Arc<Call> = Arc::new(Call::new(tracker.clone(), pool::is_in_call()));
         let output: Arc<Output<R>> = Arc::default();
-        let (its_tracker, its_call, its_output) = (tracker.clone(), call.clone(), output.clone());
-        Pool::get().submit(&call, Box::new(move || run(&its_tracker, &its_call, &its_output, f)));
-        Isolated { call, output, tracker: tracker.clone(), deadline: None, checkpoints: None }
+        let (its_call, its_output) = (call.clone(), output.clone());
+        Pool::get().submit(&call, Box::new(move || run(&its_call, &its_output, f)));
+        Isolated { call, output, deadline: None, checkpoints: None }
     })
 }
 
@@ -56,14 +57,14 @@ type Output<R> = Mutex<Option<thread::Result<R>>>;
 
 /// The pooled thread's part. It stores an output or settles the call, and does that before it
 /// drops anything of the user's, which could panic.
-fn run<R>(tracker: &Tracker, call: &Call, output: &Output<R>, f: impl FnOnce() -> R) {
+fn run<R>(call: &Call, output: &Output<R>, f: impl FnOnce() -> R) {
     let is_stopped = || {
         if let Err(error) = crate::checkpoint() {
             call.settle(Err(error));
         }
         call.is_settled()
     };
-    tracker.scope(|| {
+    call.tracker.scope(|| {
         if is_stopped() {
             return;
         }
@@ -85,7 +86,6 @@ fn run<R>(tracker: &Tracker, call: &Call, output: &Output<R>, f: impl FnOnce() -
 pub struct Isolated<R> {
     call: Arc<Call>,
     output: Arc<Output<R>>,
-    tracker: Tracker,
     deadline: Option<Instant>,
     /// Ends when the tracker is stopped. A call that is quick never needs it.
     checkpoints: Option<Pin<Box<Run<Pending<Infallible>>>>>,
@@ -159,7 +159,7 @@ impl<R> Future for Isolated<R> {
         }
         if !this.call.is_settled() {
             this.call.set_waker(context.waker());
-            let watch = || as_root(|| Box::pin(this.tracker.run(pending())));
+            let watch = || as_root(|| Box::pin(this.call.tracker.run(pending())));
             if let Poll::Ready(Err(error)) =
                 this.checkpoints.get_or_insert_with(watch).as_mut().poll(context)
             {
@@ -184,10 +184,15 @@ impl Wake for Unpark {
     }
 }
 
-/// Runs this library's own code, whose memory is no work's. With refusals off, an isolated call
-/// that starts another is never held with a lock of the pool.
+/// Runs this library's own code, whose memory is no work's. With refusals off, that memory never
+/// goes to disk, and never stops an isolated call.
 pub(crate) fn as_root<R>(f: impl FnOnce() -> R) -> R {
     crate::root().scope(|| crate::without_refusals(f))
+}
+
+/// A tracker and then its ancestors.
+fn path(tracker: &Tracker) -> impl Iterator<Item = Tracker> {
+    std::iter::successors(Some(tracker.clone()), Tracker::parent)
 }
 
 /// No user's code runs under these locks, so a poisoned one still guards whole data.

@@ -4,24 +4,19 @@ use std::cell::Cell;
 use std::collections::{HashMap, VecDeque};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 use std::{hint, io, ptr};
 
 use super::call::Call;
-use super::lock;
+use super::shares::Shares;
 use super::watcher::Watcher;
+use super::{lock, path};
 use crate::Error;
 use crate::os;
 
-/// Further calls wait for a thread.
-const MOST_THREADS: usize = 512;
-/// Further threads are not held, and their requests are forced.
-const MOST_HELD: usize = 16;
-/// How long a held thread sleeps before its request is tried again.
-const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// A thread that has had no call for this long ends.
 const KEEP_IDLE: Duration = Duration::from_secs(10);
 /// About what it costs to sleep and be woken, and so how long it can pay to spin instead.
@@ -30,11 +25,9 @@ pub const SPIN: Duration = Duration::from_micros(30);
 static POOL: AtomicPtr<Pool> = AtomicPtr::new(ptr::null_mut());
 
 thread_local! {
-    // The allocator reads these, so they have constant starts and no destructors.
+    // The allocator reads this, so it has a constant start and no destructor.
     /// The call that this thread is running, which `serve` keeps alive.
     static CALL: Cell<*const Call> = const { Cell::new(ptr::null()) };
-    /// Whether that call counts in [`Pool::held`].
-    static IS_HELD: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Runs the closure of a call. Unless it settles the call, it leaves an output for the caller.
@@ -51,14 +44,17 @@ pub struct Pool {
     queued: Condvar,
     /// A hint for spinning threads, which then look under the lock.
     has_queued: AtomicBool,
-    /// Calls that have been held and have not ended. It publishes nothing.
-    held: AtomicUsize,
     watcher: Watcher,
 }
 
 #[derive(Default)]
 struct State {
+    /// Calls that have their share of the pool, and go to the next idle thread.
     queue: VecDeque<(Arc<Call>, Work)>,
+    /// Calls whose trackers have all the threads that they may have.
+    waiting: VecDeque<(Arc<Call>, Work)>,
+    /// Counts the calls that are queued or running.
+    shares: Shares,
     running: HashMap<ThreadId, Arc<Call>>,
     threads: usize,
     /// Of the threads that are not running a call, those that wait on [`Pool::queued`].
@@ -97,24 +93,51 @@ impl Pool {
     /// Queues a call, or settles it if there is no thread that could ever run it.
     pub fn submit(&'static self, call: &Arc<Call>, work: Work) {
         let mut state: MutexGuard<'_, State> = lock(&self.state);
-        let idle: usize = state.threads - state.running.len();
-        if state.queue.len() >= idle && state.threads < MOST_THREADS {
-            if self.spawn().is_ok() {
-                state.threads += 1;
-            } else if state.threads <= self.held.load(Relaxed) {
-                call.settle(Err(Error::NoThread));
-                // The closure's destructors must not run under the lock.
-                return drop(state);
-            }
-        }
         state.caller_cpu = os::cpu_id();
-        state.queue.push_back((call.clone(), work));
-        let awake: usize = state.threads - state.running.len() - state.asleep;
-        let needs_sleeper: bool = state.queue.len() > awake;
-        self.has_queued.store(true, Relaxed);
+        if !state.shares.has_room_for(call) {
+            return state.waiting.push_back((call.clone(), work));
+        }
+        if !self.provide_thread(&mut state) {
+            call.settle(Err(Error::NoThread));
+            // The closure's destructors must not run under the lock.
+            return drop(state);
+        }
+        let needs_sleeper: bool = self.enqueue(&mut state, call.clone(), work);
         drop(state);
         if needs_sleeper {
             self.queued.notify_one();
+        }
+    }
+
+    /// Starts a thread for one more call, if none is idle. Returns whether the pool has any.
+    fn provide_thread(&'static self, state: &mut State) -> bool {
+        let idle: usize = state.threads - state.running.len();
+        if state.queue.len() >= idle && self.spawn().is_ok() {
+            state.threads += 1;
+        }
+        state.threads > 0
+    }
+
+    /// Returns whether a sleeping thread must be woken for the call.
+    fn enqueue(&self, state: &mut State, call: Arc<Call>, work: Work) -> bool {
+        state.shares.add(&call);
+        state.queue.push_back((call, work));
+        self.has_queued.store(true, Relaxed);
+        state.queue.len() > state.threads - state.running.len() - state.asleep
+    }
+
+    /// Makes this thread idle, and queues the oldest waiting call that now has room.
+    fn end_call(&'static self, this_thread: ThreadId, call: &Call) {
+        let state: &mut State = &mut lock(&self.state);
+        state.running.remove(&this_thread);
+        state.shares.remove(call);
+        let next: Option<usize> =
+            state.waiting.iter().position(|(next, _)| state.shares.has_room_for(next));
+        if let Some((next, work)) = next.and_then(|index| state.waiting.remove(index)) {
+            self.provide_thread(state);
+            if self.enqueue(state, next, work) {
+                self.queued.notify_one();
+            }
         }
     }
 
@@ -136,18 +159,15 @@ impl Pool {
         thread::Builder::new().name("isolate".into()).spawn(|| self.serve()).map(drop)
     }
 
-    fn serve(&self) {
+    fn serve(&'static self) {
         let this_thread: ThreadId = thread::current().id();
         while let Some((call, work)) = self.next_call(this_thread) {
             CALL.set(Arc::as_ptr(&call));
             // The closure's own panic is in its output. This is one from dropping what was left.
             _ = panic::catch_unwind(AssertUnwindSafe(work));
             CALL.set(ptr::null());
-            if IS_HELD.replace(false) {
-                self.held.fetch_sub(1, Relaxed);
-            }
             // The thread is idle before the caller goes on, or its next call would start another.
-            lock(&self.state).running.remove(&this_thread);
+            self.end_call(this_thread, &call);
             call.settle(Ok(()));
             call.wake();
             self.spin_until(SPIN, || self.has_queued.load(Relaxed));
@@ -174,34 +194,21 @@ impl Pool {
     }
 }
 
-/// Gives `error` to the caller of the call that this thread is running, if it is running one.
+/// Whether this thread is running an isolated call.
+pub fn is_in_call() -> bool {
+    !CALL.get().is_null()
+}
+
+/// Gives `error` to the caller of the call that this thread is running, if the request is that
+/// call's own. One in another's scope, such as a shared cache's, is no reason to fail the call.
 pub fn stop_this_call(error: impl FnOnce() -> Error) {
     // SAFETY: `serve` keeps the call alive for as long as the pointer is set.
     if let Some(call) = unsafe { CALL.get().as_ref() }
         && !call.is_settled()
+        && path(&crate::current()).any(|tracker| tracker == call.tracker)
         && call.settle(Err(error()))
         && let Some(pool) = Pool::existing()
     {
         pool.watcher.alert();
     }
-}
-
-/// Sleeps for a while, if this thread is the pool's and may be held. Returns whether it slept.
-pub fn hold_this_thread() -> bool {
-    if CALL.get().is_null() {
-        return false;
-    }
-    let one_more = |held: usize| (held < MOST_HELD).then_some(held + 1);
-    let is_held: bool = IS_HELD.get()
-        || Pool::existing()
-            .is_some_and(|pool| pool.held.fetch_update(Relaxed, Relaxed, one_more).is_ok());
-    if is_held {
-        IS_HELD.set(true);
-        thread::sleep(RETRY_AFTER);
-    }
-    is_held
-}
-
-pub fn held_threads() -> usize {
-    Pool::existing().map_or(0, |pool| pool.held.load(Relaxed))
 }

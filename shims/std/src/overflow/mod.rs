@@ -28,22 +28,33 @@
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "plain.rs")]
 mod disk;
+#[cfg(target_os = "linux")]
+mod wrapper;
 
+use std::cell::Cell;
 use std::io;
 use std::path::Path;
 
-use heapledger_core::{Overrun, Remedy};
+use heapledger_core::{Overflow, Overrun, Remedy};
 
-pub(crate) use self::disk::heap;
-use crate::isolate::{as_root, hold_this_thread, stop_this_call};
+pub(crate) use self::disk::is_enabled;
+#[cfg(target_os = "linux")]
+pub(crate) use self::wrapper::Overflowing;
+use crate::isolate::{as_root, stop_this_call};
+
+thread_local! {
+    /// Left by [`remedy`] for the allocator's wrapper, which takes it when it sees the null.
+    /// The allocator reads it, so it has a constant start and no destructor.
+    static REFUSED: Cell<Option<Overflow>> = const { Cell::new(None) };
+}
 
 /// Makes the process's overflow file in `folder`. The file has no name, only this process can
 /// reach it, and it takes disk space only while blocks are in it, up to `quota` bytes.
 ///
 /// # Errors
 /// The error names the folder and the cause. The folder may be missing or read-only, or on a file
-/// system that is memory, such as tmpfs, or that cannot reserve space. The quota may be under
-/// 2 MiB. Overflow may be enabled already, or the system may not be Linux.
+/// system that is memory, such as tmpfs, or that cannot reserve space, such as btrfs. The quota may
+/// be under 2 MiB. Overflow may be enabled already, or the system may not be Linux.
 pub fn enable(folder: impl AsRef<Path>, quota: usize) -> io::Result<()> {
     let folder: &Path = folder.as_ref();
     as_root(|| {
@@ -66,12 +77,6 @@ pub(crate) fn remedy(overrun: &Overrun<'_>) -> Remedy {
         return Remedy::Force;
     }
     stop_this_call(|| overrun.error());
-    if overrun.can_overflow {
-        Remedy::Overflow
-    } else if !overrun.is_unsized && hold_this_thread() {
-        // C's `malloc` is never held, since it could not have used the disk.
-        Remedy::Retry
-    } else {
-        Remedy::Force
-    }
+    REFUSED.set(overrun.overflow);
+    if overrun.overflow.is_some() { Remedy::Null } else { Remedy::Force }
 }

@@ -3,14 +3,12 @@
 use std::io;
 use std::path::Path;
 
-use heapledger_core::OverflowHeap;
-
 pub fn enable(_folder: &Path, _quota: usize) -> io::Result<()> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "overflow needs Linux"))
 }
 
-pub fn heap() -> Option<&'static dyn OverflowHeap> {
-    None
+pub fn is_enabled() -> bool {
+    false
 }
 
 pub fn file_size() -> usize {
