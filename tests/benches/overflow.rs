@@ -1,4 +1,4 @@
-//! What overflow, `isolate` and `checked` cost work that stays within its limit.
+//! What overflow, `isolate` and `checked` cost work that stays within its limit, and work that is at it.
 
 use std::hint::black_box;
 use std::io::{BufReader, Read};
@@ -65,6 +65,17 @@ fn opting_in(json: &str) {
     compare("a tracker for each small request", || request(&tenants[0]), || request(&tenants[1]));
 }
 
+fn overflowing() {
+    let query: Tracker = heapledger::root().child("query").limit(MIB).overflow().build().unwrap();
+    let _full: Vec<u8> = query.scope(|| black_box(Vec::with_capacity(MIB)));
+    println!("\nA temporary that goes to disk, in work that is at its limit");
+    for (name, size) in [("100 B", 100), ("64 KiB", 64 * KIB)] {
+        let pair = || drop(black_box(Vec::<u8>::with_capacity(black_box(size))));
+        let times: Vec<f64> = (0..ROUNDS).map(|_| query.scope(|| time(1000, &pair))).collect();
+        println!("{name:44}{:10.1} ns", median(times));
+    }
+}
+
 fn isolating() {
     let query: Tracker = heapledger::root().child("query").limit(MIB).overflow().build().unwrap();
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
@@ -124,6 +135,7 @@ fn main() {
         |id: usize| format!(r#"{{"id":{id},"name":"row {id}","tags":["a","bc"],"at":[1.5,2]}}"#);
     let json: String = format!("[{}]", (0..200).map(row).collect::<Vec<_>>().join(","));
     opting_in(&json);
+    overflowing();
     isolating();
     checking(&json);
 }

@@ -1,5 +1,6 @@
 //! Runs a call that never checks beneath a limit, and fails unless it was held to that limit.
 
+mod full_disk;
 mod neighbour;
 mod workloads;
 
@@ -16,11 +17,19 @@ use self::neighbour::{MOST_ANONYMOUS, Seen, anonymous, beside};
 use self::workloads::{Held, Workload};
 
 const USAGE: &str = "usage: runaway FOLDER WORKLOAD WAY [LIMIT_MIB [QUOTA_MIB [ROUNDS]]]
+       runaway FOLDER full-disk
 WORKLOAD is gzip, json, boxes, vec, vectors or map, and wants 8 times the limit.
-WAY is scope, run or isolate, or plain for a scope without overflow.";
+WAY is scope, run or isolate, or plain for a scope without overflow.
+full-disk fills the disk that FOLDER is on, so it is for a guest.";
 
 pub fn main() {
     let args: Vec<String> = env::args().skip(1).collect();
+    if let [folder, name] = &args[..]
+        && name == "full-disk"
+    {
+        enable(folder, 64 * MIB);
+        return full_disk::check(folder.as_ref());
+    }
     let number = |at: usize, default: usize| args.get(at).map_or(Some(default), |n| n.parse().ok());
     let ([folder, name, way, ..], Some(limit), Some(quota), Some(rounds)) =
         (&args[..], number(3, 64), number(4, 4096), number(5, 1))
@@ -30,10 +39,7 @@ pub fn main() {
     let Some((_, workload)) = workloads::ALL.into_iter().find(|(known, _)| known == name) else {
         usage()
     };
-    if let Err(error) = overflow::enable(folder, quota * MIB) {
-        eprintln!("{error}");
-        process::exit(1);
-    }
+    enable(folder, quota * MIB);
     let trial: Trial = Trial::new(workload, way, limit * MIB);
     let (before, started) = (anonymous(), Instant::now());
     let (error, seen) = beside(&trial.tenant, || trial.round());
@@ -51,6 +57,13 @@ pub fn main() {
     assert_eq!(failures, 0, "a neighbour suffered");
     if rounds > 1 {
         trial.repeat(rounds - 1);
+    }
+}
+
+fn enable(folder: &str, quota: usize) {
+    if let Err(error) = overflow::enable(folder, quota) {
+        eprintln!("{error}");
+        process::exit(1);
     }
 }
 
