@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::io::{BufReader, Read};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use heapledger::{GIB, Jemalloc, KIB, MIB, Tracked, Tracker, checked, isolate};
@@ -73,6 +74,13 @@ fn overflowing() {
         let pair = || drop(black_box(Vec::<u8>::with_capacity(black_box(size))));
         let times: Vec<f64> = (0..ROUNDS).map(|_| query.scope(|| time(1000, &pair))).collect();
         println!("{name:44}{:10.1} ns", median(times));
+    }
+    println!("\nA `Command` that forks, as it does with a new PATH");
+    for mebibytes in [0, 256] {
+        let _on_disk: Vec<u8> = query.scope(|| black_box(vec![7; mebibytes * MIB]));
+        let run = || assert!(Command::new("true").env("PATH", "/bin").status().unwrap().success());
+        let nanoseconds: f64 = median((0..5).map(|_| time(1, &run)).collect());
+        println!("{:44}{:10.1} ms", format!("{mebibytes} MiB on disk"), nanoseconds / 1e6);
     }
 }
 
