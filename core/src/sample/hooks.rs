@@ -69,7 +69,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     fn observe(&self, f: impl FnOnce()) {
         if self.may_observe() {
-            self.unobserved(f);
+            self.unobserved(|| abort_on_unwind(f));
         }
     }
 
@@ -147,7 +147,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         let weight: usize = size.max(sampler.interval as usize);
         let serial: usize = owner.extras.full().map_or(0, |full| full.serial.load(Relaxed));
         let sample = Sample { address, size, weight, tracker, serial, draw };
-        self.unobserved(|| sampler.observer.allocated(&sample));
+        self.unobserved(|| abort_on_unwind(|| sampler.observer.allocated(&sample)));
     }
 
     /// The caller has a handle on `owner`, or is in its scope.
@@ -185,6 +185,13 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
             self.observe(|| sampler.observer.freed(address));
         }
     }
+}
+
+/// Calls an observer. Unwinding out of a resize would leave its caller with a freed block, so the C
+/// ABI turns a panic into an abort.
+#[inline(always)]
+extern "C" fn abort_on_unwind(observer: impl FnOnce()) {
+    observer();
 }
 
 /// A draw for a block whose tag can be marked, or `None` if the countdown lets it pass.

@@ -14,8 +14,8 @@ use crate::text::Path;
 
 /// Hears of the blocks that a [`Sampler`] picks.
 ///
-/// It is called from inside the allocator, with no lock of the ledger held, and must not unwind.
-/// It may allocate: its own blocks are the root's, are never refused and are not sampled.
+/// It is called from inside the allocator, with no lock of the ledger held, so a panic in it aborts
+/// the process. It may allocate: its own blocks are the root's, are never refused and are not sampled.
 pub trait Observer: Sync {
     /// A block was picked. A resize is a free and then an allocation.
     fn allocated(&self, sample: &Sample);

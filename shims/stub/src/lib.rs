@@ -36,7 +36,7 @@ use heapledger_core::{Context, Platform};
     note = "if no handler allocates, use `Stub<NoHandlers>`"
 )]
 pub trait Interrupts {
-    /// See [`Platform::interrupt_level`].
+    /// See [`Platform::interrupt_level`]. It is called inside the allocator, so a panic aborts.
     fn level() -> u8;
 }
 
@@ -111,6 +111,12 @@ unsafe impl<I: Interrupts> Platform for Stub<I> {
 
     #[inline]
     fn interrupt_level(&self) -> u8 {
-        I::level()
+        level_or_abort::<I>()
     }
+}
+
+/// An allocator must not unwind, so the C ABI turns a panic into an abort.
+#[inline(always)]
+extern "C" fn level_or_abort<I: Interrupts>() -> u8 {
+    I::level()
 }
