@@ -89,6 +89,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     #[inline(never)]
     fn count_and_sample(&self, owner: u32, address: usize, size: usize, can_mark: bool) -> bool {
+        // Threads may share an exclusive platform's scope, so the scope may have ended already.
+        let heir: Option<Tracker<'_, P, S>> = P::IS_EXCLUSIVE.then(|| self.heir_handle(owner));
+        let owner: u32 = heir.as_ref().map_or(owner, Tracker::id);
         for watch in self.tree().path(owner).filter_map(|at| at.node.watch()) {
             if watch.is_counting.load(Relaxed) {
                 watch.allocations.fetch_add(1, Relaxed);
@@ -112,15 +115,19 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     ) -> bool {
         let Some(sampler) = self.sampler() else { return false };
         let Some(draw) = self.pick(sampler, block.addr(), size, can_mark) else { return false };
+        self.report(sampler, self.heir_handle(owner).node(), block.addr(), size, draw);
+        true
+    }
+
+    /// A handle on the tracker that holds the blocks of `owner`, on which there may be none.
+    fn heir_handle(&self, owner: u32) -> Tracker<'_, P, S> {
         // Under the ledger's lock no tracker shrinks or leaves its slot (T3). After a wrong credit
         // the id may be a spare slot's, and the node's lock waits for a build there.
-        let heir = self.locked(|_| {
+        self.locked(|_| {
             let id: u32 = self.tree().known_owner(self.tree().heir_of(owner));
             let _whole = self.tree().lock(self.tree().node(id));
             self.handle(id)
-        });
-        self.report(sampler, heir.node(), block.addr(), size, draw);
-        true
+        })
     }
 
     /// The draw of a block, if the sampler picks it and may hear of it.

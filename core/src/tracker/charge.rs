@@ -137,11 +137,8 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// # Errors
     /// [`Error::Refused`] or [`Error::TooLarge`].
     pub fn try_charge(&self, bytes: usize) -> Result<Tag, Error> {
-        let charged = self.charge_raw(RawCharge { is_refusable: true }, bytes);
-        charged.map_err(|failure| {
-            let _deferred = self.defer_kills();
-            Error::from(LazyError { keeper: self.current(), failure })
-        })
+        let _deferred = self.defer_kills();
+        self.try_charge_lazily(bytes).map_err(Error::from)
     }
 
     /// [`try_charge`](Self::try_charge) for a small stack: a refusal builds no path until it is printed.
@@ -150,8 +147,12 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// As for `try_charge`.
     #[inline]
     pub fn try_charge_lazily(&self, bytes: usize) -> Result<Tag, LazyError<'_, P, S>> {
-        let charged = self.charge_raw(RawCharge { is_refusable: true }, bytes);
-        charged.map_err(|failure| LazyError { keeper: self.current(), failure })
+        let charge = || {
+            let charged = self.charge_raw(RawCharge { is_refusable: true }, bytes);
+            charged.map_err(|failure| LazyError { keeper: self.current(), failure })
+        };
+        // Threads may share an exclusive platform's scope, and another could leave it in between.
+        if P::IS_EXCLUSIVE { self.with_context(|_| charge()) } else { charge() }
     }
 
     /// Charges the current scope whatever the limits are, and returns the tag to

@@ -54,7 +54,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         });
         let result: R = f();
         self.with_context(|context| {
-            context.zip(task).map(|(context, task)| context.scope.set(task))
+            // The id stays, since threads that share a scope may have passed its handle on.
+            let (scope, mut task) = (&context?.scope, task?);
+            task.id_and_asking = scope.get().asking(task.is_asking()).id_and_asking;
+            Some(scope.replace(task))
         });
         result
     }

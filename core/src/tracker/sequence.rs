@@ -87,6 +87,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 self.admit(context, payer, growth, |change| self.charging.reserve(context, change))
             {
                 *refusal = Some(facts);
+            } else if P::IS_EXCLUSIVE {
+                // Threads may share its scope, and another could leave it while the backend runs.
+                self.retain(growth.change.id);
             }
         });
     }
@@ -101,6 +104,9 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
                 self.charging.cancel(context, &growth.change);
             }
         });
+        if P::IS_EXCLUSIVE {
+            self.release(growth.change.id);
+        }
     }
 
     /// Credits `bytes` to `owner`, on which there need be no handle.
