@@ -83,8 +83,8 @@ pub unsafe trait Platform: Sync + Sized {
         None
     }
 
-    /// Whether the running task is panicking. Its message is allocated by code that cannot take a
-    /// refusal, so [thresholds](crate::Builder::refuse_from) do not apply meanwhile. It must not
+    /// Whether the running task is panicking. A global allocator then refuses nothing, and charges
+    /// the root for what its fast path does not take, such as a backtrace's symbols. It must not
     /// allocate or block.
     #[inline]
     fn is_panicking(&self) -> bool {

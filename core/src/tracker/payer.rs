@@ -81,19 +81,21 @@ impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
         size: usize,
     ) -> Terms {
         let scope = ledger.visible_scope(context);
-        let id = if IS_TAGGED { scope.id() } else { ROOT };
+        // A panic cannot take a refusal, and the symbols for its backtrace are kept for good.
+        let is_panicking: bool = ledger.platform().is_panicking();
+        let id = if IS_TAGGED && !is_panicking { scope.id() } else { ROOT };
         let is_asked_about =
             scope.is_asking() && context.is_some_and(|it| size >= it.request.get().size);
         let is_refusable = !scope.has(ScopeState::REFUSALS_OFF)
-            && (is_asked_about
-                || ledger.tree().reaches_threshold(id, size) && !ledger.platform().is_panicking());
+            && !is_panicking
+            && (is_asked_about || ledger.tree().reaches_threshold(id, size));
         let is_intercepted = cfg!(feature = "intercept")
             && (scope.has(ScopeState::INTERCEPTED)
                 || ledger.tree().node_of(id).has(OptIn::Intercept))
             && !is_refusable
             && !scope.has(ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED)
             && ledger.platform().interrupt_level() == 0
-            && !ledger.platform().is_panicking();
+            && !is_panicking;
         Terms { id, is_refusable, is_asked_about, is_intercepted }
     }
 }
