@@ -181,4 +181,8 @@ unsafe impl<B: Backend> Backend for CheckedTags<B> {
         // SAFETY: the backend gave the block for this layout, and the new size is one of its own.
         unsafe { self.backend.resize(block, with_trailer(layout), new_size + size_of::<Trailer>()) }
     }
+
+    fn purge(&self) {
+        self.backend.purge();
+    }
 }

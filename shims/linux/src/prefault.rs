@@ -43,6 +43,7 @@ fn populate(start: *mut u8, len: usize) {
 unsafe impl<B: Backend> Backend for Prefault<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
     const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
+    const KEEPS_OWNERS: bool = B::KEEPS_OWNERS;
     const HAS_CACHE: bool = B::HAS_CACHE;
 
     #[inline]
@@ -59,6 +60,18 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
     unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
         // SAFETY: the contracts are the same.
         unsafe { self.0.usable_size_of(block) }
+    }
+
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.set_owner(block, layout, owner) }
+    }
+
+    #[inline(always)]
+    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.owner(block, layout) }
     }
 
     #[inline(always)]

@@ -69,6 +69,7 @@ impl<B: Backend> CountedOnce<B> {
 // SAFETY: each method is the inner backend's.
 unsafe impl<B: Backend> Backend for CountedOnce<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
+    const KEEPS_OWNERS: bool = B::KEEPS_OWNERS;
     const HAS_CACHE: bool = B::HAS_CACHE;
 
     #[inline(always)]
@@ -79,6 +80,18 @@ unsafe impl<B: Backend> Backend for CountedOnce<B> {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         self.0.usable_size_inline(size, align)
+    }
+
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.set_owner(block, layout, owner) }
+    }
+
+    #[inline(always)]
+    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.0.owner(block, layout) }
     }
 
     #[inline(always)]
