@@ -35,7 +35,15 @@ pub fn check_task<P: Platform, S: Storage>(
         })?;
         require(platform.now() >= started, "the clock never goes back")?;
     }
-    require(tracker.used_exact() == before, "no update is lost")
+    require(tracker.used_exact() == before, "no update is lost")?;
+    require(!shares_context(platform, &P::NEW), "a context serves one ledger")
+}
+
+/// Whether the platform of a `second` ledger would be given the running context of the `first`.
+fn shares_context<P: Platform>(first: &P, second: &P) -> bool {
+    first.with_context(|ours| {
+        second.with_context(|theirs| ours.zip(theirs).is_some_and(|(a, b)| ptr::eq(a, b)))
+    })
 }
 
 /// Checks that an interrupt handler is told from the task that it interrupted, and that it never

@@ -10,15 +10,20 @@ use heapledger_core::{Overrun, Remedy};
 use crate::heap::Heap;
 use crate::machine::{HARTS, without_interrupts};
 
-pub struct Kernel;
+pub struct Kernel {
+    /// Gives each ledger's platform an address of its own.
+    _identity: u8,
+}
 
 // SAFETY: each hart has its own context, and is neither interrupted nor switched while it uses it.
+// Only `LEDGER` is given the contexts.
 unsafe impl Platform for Kernel {
-    const NEW: Self = Self;
+    const NEW: Self = Self { _identity: 0 };
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        without_interrupts(|| f(this_hart().map(|hart| &hart.context)))
+        let is_ours: bool = core::ptr::eq(self, LEDGER.platform());
+        without_interrupts(|| f(this_hart().filter(|_| is_ours).map(|hart| &hart.context)))
     }
 
     #[inline]

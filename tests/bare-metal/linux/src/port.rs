@@ -41,19 +41,23 @@ macro_rules! this_cpu_read {
     }};
 }
 
-pub struct Linux;
+pub struct Linux {
+    /// Gives each ledger's platform an address of its own.
+    _identity: u8,
+}
 
 // SAFETY: each CPU has its own context, and is neither interrupted nor switched while it uses it.
-// The module's hooks ignore NMIs.
+// The module's hooks ignore NMIs. Only `LEDGER` is given the contexts.
 unsafe impl Platform for Linux {
-    const NEW: Self = Self;
+    const NEW: Self = Self { _identity: 0 };
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
         let flags: usize;
         // SAFETY: masking interrupts breaks nothing. Without `nomem`, it is a compiler fence too.
         unsafe { asm!("pushfq", "pop {}", "cli", out(reg) flags) };
-        let result: R = f(PER_CPU.get(this_cpu_read!(cpu_number) as usize).map(|cpu| &cpu.0));
+        let cpu: Option<&Cpu> = PER_CPU.get(this_cpu_read!(cpu_number) as usize);
+        let result: R = f(cpu.filter(|_| core::ptr::eq(self, LEDGER.platform())).map(|cpu| &cpu.0));
         // SAFETY: this enables them only if they were enabled before.
         unsafe { asm!("push {}", "popfq", in(reg) flags) };
         result
