@@ -11,7 +11,7 @@ use core::ops::Deref;
 ///
 /// # Safety
 /// The methods must keep the contract of their namesakes in [`GlobalAlloc`], and must not unwind.
-/// The blocks must not lie inside a block that the same ledger already counts.
+/// A block that the same ledger already counts, as when one `Tracked` wraps another, counts twice.
 pub unsafe trait Backend {
     /// Whether its blocks may come from `malloc`, which `heapledger-malloc` would count again.
     const MAY_CALL_MALLOC: bool = true;

@@ -3,6 +3,7 @@
 //! With `heapledger-malloc` in the program, a backend such as `System` takes its blocks from a
 //! `malloc` that charges the same ledger. So a thread marks the time that it spends in a backend,
 //! and that `malloc` then charges nothing. The mark needs no set-up, and works for any backend.
+//! It also keeps a `Tracked` that is another's backend from overflowing to disk.
 
 use std::alloc::Layout;
 use std::sync::atomic::Ordering::SeqCst;
@@ -51,7 +52,7 @@ pub struct CountedOnce<B>(pub(crate) B);
 impl<B: Backend> CountedOnce<B> {
     #[inline(always)]
     fn marked(make: impl FnOnce() -> *mut u8) -> *mut u8 {
-        if !(cfg!(feature = "interposer") && B::MAY_CALL_MALLOC) {
+        if !(cfg!(any(feature = "interposer", feature = "overflow")) && B::MAY_CALL_MALLOC) {
             return make();
         }
         Thread::with(|thread| {

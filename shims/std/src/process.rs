@@ -91,6 +91,10 @@ unsafe impl Platform for Process {
 
     #[cfg(feature = "overflow")]
     fn overrun(&self, overrun: &heapledger_core::Overrun<'_>) -> heapledger_core::Remedy {
+        // An outer `Tracked` would take a block on disk for its own, and free it with its own layout.
+        if Thread::with(|thread| thread.in_backend.get()) {
+            return heapledger_core::Remedy::Force;
+        }
         crate::overflow::remedy(overrun)
     }
 
