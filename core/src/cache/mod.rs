@@ -45,6 +45,10 @@ pub unsafe trait Cached: 'static {
     /// The size classes that are cached, in rising order: at most 48 multiples of 8, up to 14 KiB.
     const CLASSES: &'static [u16];
 
+    /// Whether a free block's link to the next takes only its last 4 bytes, where its tag was. That
+    /// is a little slower, but a C program that writes to a block after `free` cannot break the list.
+    const HAS_SHORT_LINKS: bool = false;
+
     /// The backend behind the cache.
     fn source() -> &'static Self::Source;
 
@@ -121,7 +125,7 @@ unsafe impl<C: Cached> Backend for C {
         // SAFETY: the class is cached, so it has a list, and that list has blocks of its size.
         C::with_cache(
             #[inline(always)]
-            |cache| unsafe { cache.take(list_of::<C>(class.size()), class.size(), admit) },
+            |cache| unsafe { cache.take::<C>(list_of::<C>(class.size()), class.size(), admit) },
         )
     }
 

@@ -4,7 +4,8 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr;
 
-use super::Cached;
+use super::{Cached, STEP};
+use crate::batch::SMALL_BELOW;
 use crate::hint::{opaque, unlikely};
 use crate::platform::Backend;
 use crate::sync::compiler_fence;
@@ -27,7 +28,7 @@ const MOST_GRANT: usize = 64 << 10;
 pub struct ThreadCache {
     /// What it may still take.
     room: Cell<isize>,
-    /// The newest block of each class. Each ends in a pointer to the next, over its dead tag.
+    /// The newest block of each class. Each ends in a link to the next, over its dead tag.
     lists: [Cell<*mut u8>; LISTS],
     /// How many bytes of misses may pass before it asks for another grant.
     until_next_grant: Cell<isize>,
@@ -40,14 +41,61 @@ pub struct ThreadCache {
     give_back: Cell<Option<fn(&Self)>>,
 }
 
-/// Where a free block holds the address of the next.
+/// Where a free block holds its link to the next: an address, or a distance in steps of [`STEP`].
 ///
 /// # Safety
 /// `block` has `size` bytes, which is a cached class.
 #[inline(always)]
-unsafe fn link(block: *mut u8, size: usize) -> *mut *mut u8 {
+unsafe fn link<T>(block: *mut u8, size: usize) -> *mut T {
     // SAFETY: a cached class is a multiple of 8, and its blocks are aligned for a pointer.
-    unsafe { block.add(size - size_of::<*mut u8>()).cast() }
+    unsafe { block.add(size - size_of::<T>()).cast() }
+}
+
+/// The block after `block` on its list, or null.
+///
+/// # Safety
+/// `block` is on the list of the class `size`, in a cache for `C`.
+#[inline(always)]
+unsafe fn next<C: Cached>(block: *mut u8, size: usize) -> *mut u8 {
+    // SAFETY: `set_next` has written the link.
+    unsafe {
+        if !C::HAS_SHORT_LINKS {
+            return link::<*mut u8>(block, size).read();
+        }
+        let steps: i32 = link::<i32>(block, size).read();
+        // Ending the list at a damaged link leaks the rest of it, which is the lesser harm.
+        if size >= SMALL_BELOW && link::<i32>(block, size).sub(1).read() != !steps {
+            return ptr::null_mut();
+        }
+        match steps as isize * STEP as isize {
+            0 => ptr::null_mut(),
+            bytes => ptr::with_exposed_provenance_mut(block.addr().wrapping_add_signed(bytes)),
+        }
+    }
+}
+
+/// Links `block` to `next`, or returns false if a short link cannot reach that far.
+///
+/// # Safety
+/// `block` is free, and has the cached class `size`. `next` is null or another such block.
+#[inline(always)]
+unsafe fn set_next<C: Cached>(block: *mut u8, size: usize, next: *mut u8) -> bool {
+    // SAFETY: the block is ours, and has this size.
+    unsafe {
+        if !C::HAS_SHORT_LINKS {
+            link::<*mut u8>(block, size).write(next);
+            return true;
+        }
+        let bytes: usize = next.expose_provenance().wrapping_sub(block.addr());
+        let steps: isize = if next.is_null() { 0 } else { bytes as isize >> STEP.ilog2() };
+        let Ok(steps) = i32::try_from(steps) else { return false };
+        link::<i32>(block, size).write(steps);
+        // A block of this size had no tag, so the program can reach the link. A copy checks it.
+        if size >= SMALL_BELOW {
+            link::<i32>(block, size).sub(1).write(!steps);
+        }
+        true
+    }
 }
 
 /// The room that a block takes. Each allocation and free updates the room, so that update limits
@@ -91,9 +139,9 @@ impl ThreadCache {
     /// The newest block on a list, if there is one and `admit` then agrees, and else null.
     ///
     /// # Safety
-    /// The list is that of the class `size`, and `admit` does not use this cache.
+    /// This is a cache for `C`. The list is that of the class `size`, and `admit` does not use this cache.
     #[inline(always)]
-    pub(super) unsafe fn take(
+    pub(super) unsafe fn take<C: Cached>(
         &self,
         list: usize,
         size: usize,
@@ -104,7 +152,7 @@ impl ThreadCache {
             return ptr::null_mut();
         }
         // SAFETY: a block on the list is free, has this size and ends in a link.
-        self.lists[list].set(unsafe { link(block, size).read() });
+        self.lists[list].set(unsafe { next::<C>(block, size) });
         self.room.set(cost(size) + self.room.get());
         block
     }
@@ -119,12 +167,13 @@ impl ThreadCache {
         let room = self.room.get() - cost(size);
         // SAFETY: the block is ours, and has this size.
         unsafe {
-            if room < C::budget().least_room() {
+            if room < C::budget().least_room()
+                || !set_next::<C>(block, size, self.lists[list].get())
+            {
                 unlikely();
                 return Self::overflow::<C>(block, size);
             }
             self.room.set(room);
-            link(block, size).write(self.lists[list].get());
             // A signal handler that leaves by `longjmp` must not find the block without its link.
             compiler_fence();
             self.lists[list].set(block);
@@ -198,7 +247,7 @@ impl ThreadCache {
             while !block.is_null() {
                 // SAFETY: a block on a list is the source's, is free, and has the list's class.
                 unsafe {
-                    let next = link(block, size).read();
+                    let next = next::<C>(block, size);
                     C::source().free(block, class_of(size));
                     block = next;
                 }
