@@ -8,7 +8,8 @@ use heapledger_linux::Mmap;
 
 type Source = PageClasses<heapledger_linux::Jemalloc, Mmap>;
 
-// SAFETY: jemalloc gives a page to one slab, which has one class, or to one large block.
+// SAFETY: jemalloc gives a page to one slab, whose blocks have one class and lie end to end,
+// or to one large block.
 pub static SOURCE: Source = unsafe { Source::new(heapledger_linux::Jemalloc) };
 
 /// It cannot share [`Jemalloc`]'s cache, whose blocks have no class noted.
@@ -19,6 +20,7 @@ unsafe impl Cached for CachedJemalloc {
     type Source = Source;
 
     const CLASSES: &'static [u16] = Jemalloc::CLASSES;
+    const HAS_SHORT_LINKS: bool = true;
 
     #[inline(always)]
     fn source() -> &'static Source {

@@ -7,6 +7,8 @@ use std::ptr;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::stderr::complain;
+
 pub type NewHandler = unsafe extern "C-unwind" fn();
 type GetNewHandler = extern "C" fn() -> Option<NewHandler>;
 type Throw = extern "C-unwind" fn() -> !;
@@ -55,7 +57,7 @@ pub fn throw_bad_alloc() -> ! {
         if let Some(throw) = LINKED.throw_bad_alloc.or_else(loaded) {
             throw()
         }
-        eprintln!("heapledger: operator new failed, and no C++ runtime was found to throw with");
+        complain(format_args!("operator new failed, and no C++ runtime was found to throw with"));
     });
     std::process::abort()
 }

@@ -7,7 +7,7 @@ use heapledger::Ledger;
 use heapledger_core::Unsized;
 
 use crate::cache::{CachedJemalloc, SOURCE};
-use crate::{emergency, reentry, start};
+use crate::{emergency, misuse, reentry, start};
 
 pub type Heap = Unsized<'static, CachedJemalloc, Ledger>;
 
@@ -30,7 +30,8 @@ pub fn allocate_cached(size: usize) -> *mut c_void {
         #[inline(always)]
         || if heapledger::is_in_backend() { ptr::null_mut() } else { heap().allocate_cached(size) },
     );
-    block.unwrap_or(ptr::null_mut()).cast()
+    // SAFETY: the block is null or new.
+    unsafe { misuse::unstamped(block.unwrap_or(ptr::null_mut()), size, Heap::ALIGN).cast() }
 }
 
 /// A new block, or null. It is counted here unless a `Tracked` is about to count it.
@@ -40,16 +41,34 @@ pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut c_void {
     if reentry::is_nested() {
         allocate_nested(size, align, zeroed)
     } else if heapledger::is_in_backend() {
-        reentry::marked(|| HEAP.allocate_uncounted(size, align, zeroed)).cast()
+        reentry::marked(|| allocate_uncounted(size, align, zeroed))
     } else {
-        noting_failure(reentry::marked(|| HEAP.allocate(size, align, zeroed)))
+        let block: *mut u8 = reentry::marked(|| HEAP.allocate(size, align, zeroed));
+        #[cfg(preload)]
+        crate::preload::on_growth(block, size);
+        // SAFETY: the block is null or new.
+        unsafe { noting_failure(ready(block, size, align, zeroed)) }
     }
+}
+
+/// A new block that is never charged or refused, or null.
+pub fn allocate_uncounted(size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    // SAFETY: the block is null or new.
+    unsafe { ready(HEAP.allocate_uncounted(size, align, zeroed), size, align, zeroed).cast() }
+}
+
+/// # Safety
+/// `block` is null, or has just been allocated with these arguments.
+#[inline(always)]
+unsafe fn ready(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+    // SAFETY: the contracts are the same.
+    if zeroed { block } else { unsafe { misuse::unstamped(block, size, align) } }
 }
 
 #[cold]
 fn allocate_nested(size: usize, align: usize, zeroed: bool) -> *mut c_void {
     let block = emergency::allocate(size, align.max(Heap::ALIGN));
-    block.unwrap_or_else(|| HEAP.allocate_uncounted(size, align, zeroed)).cast()
+    block.map_or_else(|| allocate_uncounted(size, align, zeroed), <*mut u8>::cast)
 }
 
 /// Whether the block may be given back to [`HEAP`] now.
@@ -66,6 +85,10 @@ pub unsafe fn release(block: *mut c_void) {
     let class: usize = SOURCE.class_at(block.cast());
     // SAFETY: a block with a class is live.
     unsafe {
+        if class == 0 {
+            return release_unnoted(block);
+        }
+        misuse::stamp(block.cast(), class);
         let is_freed: Option<bool> = reentry::marked_unless_nested(
             #[inline(always)]
             || heap().free_small(block.cast(), class),
@@ -79,8 +102,19 @@ pub unsafe fn release(block: *mut c_void) {
 /// # Safety
 /// As for [`release`].
 #[inline(never)]
+unsafe extern "C" fn release_unnoted(block: *mut c_void) {
+    if !block.is_null() {
+        misuse::check_address(block.cast());
+        // SAFETY: the block is live.
+        unsafe { release_slowly(block) };
+    }
+}
+
+/// # Safety
+/// `block` is a live block from [`allocate`].
+#[inline(never)]
 unsafe extern "C" fn release_slowly(block: *mut c_void) {
-    if !block.is_null() && can_return(block) {
+    if can_return(block) {
         // SAFETY: the block is live.
         reentry::marked(|| unsafe { HEAP.free(block.cast()) });
     }
@@ -97,7 +131,11 @@ pub unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
         if !can_return(block) {
             return copy_of(block, size);
         }
-        noting_failure(reentry::marked(|| HEAP.resize(block.cast(), size)))
+        // The copy makes the new pages resident, so any purge must come first.
+        #[cfg(preload)]
+        crate::preload::on_growth(block.cast(), size);
+        let resize = || reentry::marked(|| HEAP.resize(block.cast(), size));
+        noting_failure(misuse::resizing(block.cast(), size, resize))
     }
 }
 
@@ -139,6 +177,14 @@ fn noting_failure(block: *mut u8) -> *mut c_void {
 pub fn set_errno(value: c_int) {
     // SAFETY: the location is this thread's.
     unsafe { *libc::__errno_location() = value };
+}
+
+/// Runs `f`, and puts `errno` back.
+pub fn keeping_errno<R>(f: impl FnOnce() -> R) -> R {
+    let saved: c_int = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
+    let result: R = f();
+    set_errno(saved);
+    result
 }
 
 /// Fails as C does: with null, and the cause in `errno`.

@@ -27,14 +27,17 @@
 mod api;
 mod cache;
 mod cpp_runtime;
+mod descriptor;
 mod emergency;
 #[cfg(target_env = "gnu")]
 mod glibc;
 mod heap;
 mod malloc;
+mod misuse;
 mod new;
 #[cfg(preload)]
 mod preload;
 mod reentry;
 mod start;
 mod statistics;
+mod stderr;

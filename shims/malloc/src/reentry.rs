@@ -34,6 +34,16 @@ pub fn marked_unless_nested<R>(f: impl FnOnce() -> R) -> Option<R> {
     Some(marked_at(here, f))
 }
 
+/// Runs `f` so that its calls of the heap are all nested, or start out as not nested, on any stack.
+#[cfg(target_env = "gnu")]
+pub fn as_if_nested<R>(is_nested: bool, f: impl FnOnce() -> R) -> R {
+    let outer: usize =
+        with_malloc_frame(|frame| frame.replace(if is_nested { usize::MAX } else { 0 }));
+    let result: R = f();
+    with_malloc_frame(|frame| frame.set(outer));
+    result
+}
+
 /// Being cold, it has the compiler lay the fast paths out for calls that are not nested.
 #[cold]
 fn nested<R>() -> Option<R> {
@@ -58,7 +68,7 @@ fn marked_at<R>(here: usize, f: impl FnOnce() -> R) -> R {
 
 /// Stacks grow downwards on both architectures.
 #[inline(always)]
-pub fn stack_pointer() -> usize {
+fn stack_pointer() -> usize {
     let pointer: usize;
     // SAFETY: it only copies a register.
     unsafe {

@@ -24,6 +24,7 @@ static CONSTRUCTOR: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     ensure();
+    crate::stderr::remember();
     #[cfg(target_env = "gnu")]
     crate::glibc::rebind_unwinder();
 }

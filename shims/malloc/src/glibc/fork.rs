@@ -1,12 +1,13 @@
 //! Keeping `fork` from hanging. `start.rs` says why the heap must start before these calls.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{c_char, c_int, c_void};
 use std::mem::transmute;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use libc::pthread_key_t;
+use heapledger_linux::without_cancellation;
+use libc::{FILE, pthread_key_t};
 
 use crate::{reentry, start};
 
@@ -28,6 +29,8 @@ static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 unsafe extern "C" {
     /// glibc's other name for `pthread_key_create`.
     fn __pthread_key_create(key: *mut pthread_key_t, destructor: Destructor) -> c_int;
+    /// glibc's other name for `popen`.
+    fn _IO_popen(command: *const c_char, mode: *const c_char) -> *mut FILE;
     fn _IO_list_lock();
     fn _IO_list_unlock();
     fn _IO_list_resetlock();
@@ -40,7 +43,24 @@ unsafe extern "C" fn pthread_key_create(key: *mut pthread_key_t, destructor: Des
     unsafe { __pthread_key_create(key, destructor) }
 }
 
+/// `popen` allocates under the lock of its list of pipes. A recent `fork` takes that lock
+/// after [`prepare`] has locked the heap. Both lock the list of streams first, and so take turns.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn popen(command: *const c_char, mode: *const c_char) -> *mut FILE {
+    let mut pipe: *mut FILE = std::ptr::null_mut();
+    // SAFETY: the contracts are the same. The lock is recursive, and `popen` takes it too.
+    without_cancellation(|| unsafe {
+        _IO_list_lock();
+        pipe = _IO_popen(command, mode);
+        _IO_list_unlock();
+    });
+    pipe
+}
+
 /// Each library has its own copy of `pthread_atfork`, which calls this.
+///
+/// glibc grows its list of handlers under a lock that `fork` takes again after [`prepare`]. So that
+/// list gets emergency blocks, which need none of the heap's locks.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn __register_atfork(
     prepare: Handler,
@@ -59,7 +79,8 @@ unsafe extern "C" fn __register_atfork(
     unsafe {
         let find = || libc::dlsym(libc::RTLD_NEXT, c"__register_atfork".as_ptr());
         let next = NEXT.get_or_init(|| transmute::<*mut c_void, Option<Register>>(find()));
-        next.map_or(libc::ENOMEM, |register| register(prepare, parent, child, library))
+        let Some(register) = next else { return libc::ENOMEM };
+        reentry::as_if_nested(true, || register(prepare, parent, child, library))
     }
 }
 

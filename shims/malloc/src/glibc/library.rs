@@ -32,7 +32,7 @@ struct Relocation {
     addend: i64,
 }
 
-/// A library that stays loaded.
+/// The executable, or a library that stays loaded.
 #[derive(Clone, Copy)]
 pub struct Library {
     map: *const LinkMap,
@@ -40,17 +40,49 @@ pub struct Library {
 }
 
 impl Library {
-    /// The library that has this address, unless the executable has it.
+    /// The library or executable that has this address.
     ///
     /// # Safety
     /// That library is never unloaded.
     pub unsafe fn containing(address: *const c_void) -> Option<Self> {
         let (mut found, mut map) = (MaybeUninit::uninit(), ptr::null_mut());
-        // SAFETY: unless it returns 0, the call fills both. The executable's name is empty.
+        // SAFETY: unless it returns 0, the call fills both.
         unsafe {
             (libc::dladdr1(address, found.as_mut_ptr(), &mut map, RTLD_DL_LINKMAP) != 0)
                 .then(|| Self { map: map.cast(), header: found.assume_init().dli_fbase.cast() })
-                .filter(|library| *(*library.map).name != 0)
+        }
+    }
+
+    /// Whether it is a shared library, and not the executable.
+    pub fn is_shared(&self) -> bool {
+        // SAFETY: the library is loaded. The executable's name is an empty C string.
+        unsafe { *(*self.map).name != 0 }
+    }
+
+    /// Overwrites the first place in the library's data that holds the words `old`, if there is one.
+    ///
+    /// # Safety
+    /// Any such place may have the words `new`, and no other thread is running.
+    #[cfg(preload)]
+    pub unsafe fn replace_words<const N: usize>(self, old: [usize; N], new: [usize; N]) {
+        const WORD: usize = size_of::<usize>();
+        let is_readable = |segment: &&Elf64_Phdr| {
+            segment.p_type == libc::PT_LOAD && segment.p_flags & libc::PF_R != 0
+        };
+        // Data comes after code, so going backwards reads the least.
+        let mut places = self.segments().iter().rev().filter(is_readable).flat_map(|segment| {
+            let start: usize = self.bias() + segment.p_vaddr as usize;
+            let end: usize = start + segment.p_filesz as usize;
+            (start.next_multiple_of(WORD)..=end - N * WORD).step_by(WORD)
+        });
+        // SAFETY: each place is aligned, and lies in a segment that can be read.
+        unsafe {
+            let holds_old =
+                |place: &usize| *ptr::with_exposed_provenance::<[usize; N]>(*place) == old;
+            let Some(place) = places.find(holds_old) else { return };
+            for (index, word) in new.into_iter().enumerate() {
+                self.write(place + index * WORD, word);
+            }
         }
     }
 
@@ -155,15 +187,18 @@ impl Library {
         }
     }
 
-    /// How the loader left the page that has `address`.
-    fn protection(self, address: usize) -> c_int {
+    fn segments(self) -> &'static [Elf64_Phdr] {
         // SAFETY: the first page of a library has its header and the list of its segments.
-        let segments: &[Elf64_Phdr] = unsafe {
+        unsafe {
             let Elf64_Ehdr { e_phoff, e_phnum, .. } = *self.header;
             slice::from_raw_parts(self.header.byte_add(e_phoff as usize).cast(), e_phnum.into())
-        };
+        }
+    }
+
+    /// How the loader left the page that has `address`.
+    fn protection(self, address: usize) -> c_int {
         let (offset, page_size) = ((address - self.bias()) as u64, crate::malloc::page_size());
-        segments.iter().fold(PROT_READ, |protection, segment| {
+        self.segments().iter().fold(PROT_READ, |protection, segment| {
             let (start, end) = (segment.p_vaddr, segment.p_vaddr + segment.p_memsz);
             let allows = |flag, access| if segment.p_flags & flag == 0 { 0 } else { access };
             match segment.p_type {

@@ -6,5 +6,7 @@ mod rebind;
 
 pub use fork::register_fork_handlers;
 #[cfg(preload)]
+pub use library::Library;
+#[cfg(preload)]
 pub use rebind::rebind_libc;
 pub use rebind::rebind_unwinder;

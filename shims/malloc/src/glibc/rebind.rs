@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::library::Library;
-use crate::heap::{HEAP, Heap};
+use crate::heap::{self, Heap};
 
 unsafe extern "C" {
     fn _Unwind_Backtrace(step: *const c_void, argument: *mut c_void) -> c_int;
@@ -13,7 +13,7 @@ unsafe extern "C" {
 /// has registered, where a sample would unwind and take that lock again. Nor can it take a refusal.
 pub fn rebind_unwinder() {
     extern "C" fn uncounted(size: usize) -> *mut c_void {
-        HEAP.allocate_uncounted(size, Heap::ALIGN, false).cast()
+        heap::allocate_uncounted(size, Heap::ALIGN, false)
     }
     // A plug-in that links this crate has a heap of its own, which the host's `free` does not know.
     if !crate::malloc::is_in_use() {
@@ -21,7 +21,9 @@ pub fn rebind_unwinder() {
     }
     // SAFETY: this code depends on the unwinder, and stays loaded. `free` takes uncounted blocks.
     unsafe {
-        if let Some(unwinder) = Library::containing(_Unwind_Backtrace as _) {
+        if let Some(unwinder) =
+            Library::containing(_Unwind_Backtrace as _).filter(Library::is_shared)
+        {
             unwinder.set_import(c"malloc", uncounted as _);
         }
     }
@@ -35,7 +37,9 @@ pub fn rebind_unwinder() {
 pub fn rebind_libc() {
     // SAFETY: glibc is never unloaded. Each of ours keeps the contract of the function of its name.
     unsafe {
-        let Some(glibc) = Library::containing(libc::gnu_get_libc_version as _) else { return };
+        let glibc = Library::containing(libc::gnu_get_libc_version as _);
+        let Some(glibc) = glibc.filter(Library::is_shared) else { return };
+        glibc.set_export(c"popen", super::fork::popen as _);
         for &(function, name) in crate::malloc::ALL {
             glibc.set_export(crate::new::c_name(name), function);
         }

@@ -1,23 +1,30 @@
 //! What the shared library does when it is loaded.
 
 mod environment;
+mod opened;
 mod output;
+mod profile;
+mod purge;
 mod python;
 mod report;
 mod resident;
 mod run;
 mod size;
+mod stacks;
+mod stream;
 mod undisturbed;
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 
-use heapledger::{KIB, profile, root};
+use heapledger::{KIB, root};
+pub use purge::on_growth;
 pub use run::on_failure;
 
 use self::environment::Variable;
 use self::output::Output;
 use self::run::Run;
+use crate::stderr::complain;
 
 const LIMIT: &str = "HEAPLEDGER_LIMIT";
 const REPORT: &str = "HEAPLEDGER_REPORT";
@@ -45,6 +52,7 @@ unsafe extern "C" fn heapledger_preload_start(count: c_int, arguments: *const *c
 
 fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
     crate::new::prepare_nothrow();
+    stacks::next_create();
     if is_in_use {
         crate::glibc::rebind_libc();
     }
@@ -55,8 +63,7 @@ fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
         return;
     }
     let has_profile = profile.is_some();
-    let run = Run { command: command.collect(), limit, report, profile, blank: root().snapshot() };
-    run.clear_files();
+    let run = Run::new(command.collect(), limit, report, profile);
     if !is_in_use {
         return complain(format_args!(
             "this program has its own malloc, so the HEAPLEDGER_ variables have no effect"
@@ -67,17 +74,12 @@ fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
         root().set_cap(Some(PEAK_PRECISION));
     }
     if has_profile {
-        // A profiled run is for finding a fault, so it samples more closely than a server would.
-        let options = profile::Options {
-            interval: 32 << 10,
-            peak_step: PEAK_PRECISION,
-            ..profile::Options::default()
-        };
-        profile::start(options).unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
+        profile::start().unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
     }
     run.begin();
-    if limit.is_some() {
-        root().set_limit(limit);
+    if let Some(limit) = limit {
+        purge::begin(limit);
+        root().set_limit(Some(limit));
         root().set_refuse_from(Some(0));
     }
 }
@@ -96,11 +98,4 @@ fn stop(message: fmt::Arguments<'_>) -> ! {
     complain(message);
     // SAFETY: the call has no preconditions. `exit` would run the program's destructors.
     unsafe { libc::_exit(BAD_VALUE) }
-}
-
-/// Unlike `eprintln!`, this takes no lock, and does not panic if standard error is closed.
-fn complain(message: fmt::Arguments<'_>) {
-    let line = format!("heapledger: {message}\n");
-    // SAFETY: the line has this length.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }

@@ -5,11 +5,16 @@
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, io, process};
 
 use super::environment::Variable;
+use super::opened::Opened;
+use super::stream::Stream;
+use crate::descriptor::{Descriptor, Identity, identity};
 
 /// In front of an absolute path, it changes nothing of its meaning.
 const BEGUN: &[u8] = b"/./";
@@ -19,6 +24,13 @@ pub struct Output {
     /// An absolute path, in which `%p` stands for the process id and `%%` for `%`.
     pattern: Vec<u8>,
     is_first: bool,
+    /// The descriptor that the path names, if it names one.
+    stream: Option<Stream>,
+    /// The root folder at the start. After `chroot`, the path leads somewhere else.
+    root: Option<Identity>,
+    /// A shared file, opened at the start, for when the path no longer serves. The program may
+    /// become another user, move the folder or use up its descriptors.
+    spare: Option<Descriptor>,
 }
 
 impl Output {
@@ -39,13 +51,25 @@ impl Output {
                 directory.as_os_str().as_bytes().split(|&b| b == b'%').collect();
             [&parts.join(&b"%%"[..]), &b"/"[..], name].concat()
         };
-        let output = Self { variable: variable.name, pattern, is_first };
+        let (stream, root) = (Stream::named(&pattern), root());
+        let output = Self { variable: variable.name, pattern, is_first, stream, root, spare: None };
         // A descendant may have become another user, and must still run.
         if is_first {
-            check_writable(&output.path()).map_err(|error| format!("cannot write it: {error}"))?;
-            variable.set(OsStr::from_bytes(&[BEGUN, &output.pattern[1..]].concat()));
+            let suffix: io::Result<String> = match &output.stream {
+                Some(stream) => stream.suffix(),
+                None => check_writable(&output.path()).map(|()| String::new()),
+            };
+            let suffix: String = suffix.map_err(|error| format!("cannot write it: {error}"))?;
+            let value: Vec<u8> = [BEGUN, &output.pattern[1..], suffix.as_bytes()].concat();
+            variable.set(OsStr::from_bytes(&value));
         }
         Ok(output)
+    }
+
+    /// The file whose name is this one's and then `ending`.
+    pub fn beside(&self, ending: &str) -> Self {
+        let pattern: Vec<u8> = [&self.pattern, ending.as_bytes()].concat();
+        Self { pattern, stream: None, spare: None, ..*self }
     }
 
     /// The path for this process, which may be a child of the one that read the variable.
@@ -73,21 +97,57 @@ impl Output {
 
     /// Whether all of the run's processes compete for one file.
     pub fn is_shared(&self) -> bool {
-        self.path_for(0) == self.path_for(1) && !is_stream(&self.path())
+        self.path_for(0) == self.path_for(1) && !self.is_stream()
     }
 
-    /// Empties what an earlier run left at `path`, since this one may be killed before it writes.
-    pub fn clear(&self, path: &Path) {
-        if self.is_first && !is_stream(path) {
-            _ = File::options().write(true).truncate(true).open(path);
+    /// Whether it is a pipe, a device or one of the process's descriptors, which can only be added to.
+    pub fn is_stream(&self) -> bool {
+        let path: PathBuf = self.path();
+        self.stream.is_some()
+            || path.starts_with("/proc")
+            || path.metadata().is_ok_and(|file| !file.is_file())
+    }
+
+    /// Empties what an earlier run left, since this one may be killed before it writes. Opens the
+    /// spare.
+    pub fn prepared(self) -> Self {
+        if self.is_stream() {
+            return self;
         }
+        let is_shared: bool = self.is_shared();
+        let mut options = File::options();
+        options.read(true).write(true).create(self.is_first && is_shared).truncate(self.is_first);
+        let file: Option<File> = options.open(self.path()).ok().filter(|_| is_shared);
+        let spare = file.and_then(|file| Descriptor::new(file.as_raw_fd())?.duplicate());
+        Self { spare, ..self }
+    }
+
+    /// Call it in a child of `fork`.
+    pub fn note_fork(&self) {
+        self.stream.iter().for_each(Stream::let_go);
+    }
+
+    /// `None` if the file is a descriptor that the program has closed or put to another use.
+    pub fn open(&self) -> io::Result<Option<Opened>> {
+        if let Some(stream) = &self.stream {
+            return Ok(stream.file().map(|file| Opened::lent(file, true)));
+        }
+        let is_stream: bool = self.is_stream();
+        let mut options = File::options();
+        options.write(true).append(is_stream).read(!is_stream).create(!is_stream);
+        let by_path: io::Result<File> = if root() == self.root {
+            options.custom_flags(libc::O_NOCTTY).open(self.path())
+        } else {
+            Err(io::Error::other("the program has changed its root folder"))
+        };
+        let spare = || self.spare?.file().map(|file| Opened::lent(file, false));
+        let by_path: io::Result<Opened> = by_path.map(|file| Opened::owned(file, is_stream));
+        by_path.or_else(|error| spare().ok_or(error)).map(Some)
     }
 }
 
-/// Whether it is a pipe, a device or one of the process's descriptors, which can only be added to.
-pub fn is_stream(path: &Path) -> bool {
-    ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start))
-        || path.metadata().is_ok_and(|file| !file.is_file())
+fn root() -> Option<Identity> {
+    Path::new("/").metadata().ok().as_ref().map(identity)
 }
 
 /// It creates nothing, since a process that is killed, or calls `exec`, would leave an empty file.

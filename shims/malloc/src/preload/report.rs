@@ -1,16 +1,12 @@
 //! The report: the root's snapshot, and which process it is of.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::process;
+use std::{io, process};
 
 use heapledger::Snapshot;
 use serde::{Deserialize, Serialize};
 
-use super::output::is_stream;
+use super::opened::Opened;
+use super::output::Output;
 use super::resident;
 
 /// When a report is written.
@@ -46,37 +42,20 @@ impl<'c> Report<'c> {
 
     /// Writes the report, unless the file is shared and has one with a higher peak. If it has
     /// written it, it returns the file. Other processes wait until that is closed.
-    pub fn save(&self, path: &Path, is_shared: bool) -> io::Result<Option<File>> {
-        self.write(path, is_shared)
-            .map_err(|error| io::Error::other(format!("cannot write the report {path:?}: {error}")))
+    pub fn save(&self, output: &Output) -> io::Result<Option<Opened>> {
+        self.write(output).map_err(|error| {
+            io::Error::other(format!("cannot write the report {:?}: {error}", output.path()))
+        })
     }
 
-    fn write(&self, path: &Path, is_shared: bool) -> io::Result<Option<File>> {
-        let text = serde_json::to_string(self)? + "\n";
-        if is_stream(path) {
-            let mut stream = File::options().append(true).open(path)?;
-            return stream.write_all(text.as_bytes()).map(|()| Some(stream));
-        }
-        let mut file =
-            File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        lock(&file);
-        let mut present: Vec<u8> = Vec::new();
-        file.read_to_end(&mut present)?;
+    fn write(&self, output: &Output) -> io::Result<Option<Opened>> {
+        let text: String = serde_json::to_string(self)? + "\n";
+        let Some(file) = output.open()? else { return Ok(None) };
+        let present: Vec<u8> = file.read(|start| start.starts_with(b"{\"pid\":"))?;
         let is_higher = |rival: Rival| rival.peak > self.snapshot.peak;
-        if is_shared && serde_json::from_slice(&present).is_ok_and(is_higher) {
+        if output.is_shared() && serde_json::from_slice(&present).is_ok_and(is_higher) {
             return Ok(None);
         }
-        // One write replaces all of the old text, so that a kill leaves one report or the other.
-        let padding = " ".repeat(present.len().saturating_sub(text.len()));
-        file.write_all_at((text.clone() + &padding).as_bytes(), 0)?;
-        file.set_len(text.len() as u64)?;
-        Ok(Some(file))
+        file.write(text.as_bytes()).map(|()| Some(file))
     }
-}
-
-/// Waits for other processes to finish with the file, if its file system has locks. Unlike the
-/// lock of `flock`, this one does not pass to a child that another thread forks meanwhile.
-fn lock(file: &File) {
-    // SAFETY: the descriptor is open.
-    unsafe { libc::lockf(file.as_raw_fd(), libc::F_LOCK, 0) };
 }

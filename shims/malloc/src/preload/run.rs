@@ -2,30 +2,28 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::path::PathBuf;
 use std::process;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
-use heapledger::{KIB, MIB, Snapshot, profile, root};
+use heapledger::{Snapshot, root};
 
-use super::output::{Output, is_stream};
+use super::output::Output;
 use super::report::{Occasion, Report};
-use super::{complain, resident, undisturbed};
+use super::{profile, resident, undisturbed};
 use crate::reentry;
-
-/// The stack that each kind of work may need.
-const STACK_FOR_REPORT: usize = 24 * KIB;
-const STACK_FOR_PROFILE: usize = MIB;
+use crate::stderr::complain;
 
 pub struct Run {
-    pub command: Vec<String>,
-    pub limit: Option<usize>,
-    pub report: Option<Output>,
-    pub profile: Option<Output>,
+    command: Vec<String>,
+    limit: Option<usize>,
+    report: Option<Output>,
+    profile: Option<Output>,
+    /// Where the report of a shared profile's process is kept. It decides whose profile stays.
+    companion: Option<Output>,
     /// A snapshot from the start, for when no other can be taken.
-    pub blank: Snapshot,
+    blank: Snapshot,
 }
 
 static RUN: OnceLock<Run> = OnceLock::new();
@@ -35,7 +33,7 @@ static RUN: OnceLock<Run> = OnceLock::new();
 /// The process that has yet to end. A child of `vfork` runs in its memory, and has another id.
 static RUNNING: AtomicU32 = AtomicU32::new(0);
 static FAILURES: AtomicUsize = AtomicUsize::new(0);
-/// The root's usage at the last failure that was reported.
+/// One more than the root's highest usage at a failure that was reported, or 0.
 static USED_AT_FAILURE: AtomicUsize = AtomicUsize::new(0);
 
 unsafe extern "C" {
@@ -44,11 +42,20 @@ unsafe extern "C" {
 
 impl Run {
     /// Empties the files of an earlier run.
-    pub fn clear_files(&self) {
-        self.report.iter().chain(&self.profile).for_each(|output| output.clear(&output.path()));
-        if let Some(profile) = self.profile.as_ref().filter(|profile| profile.is_shared()) {
-            profile.clear(&companion(profile));
-        }
+    pub fn new(
+        command: Vec<String>,
+        limit: Option<usize>,
+        report: Option<Output>,
+        profile: Option<Output>,
+    ) -> Self {
+        let companion = profile.as_ref().filter(|it| it.is_shared()).map(|it| it.beside(".json"));
+        let [report, profile, companion] =
+            [report, profile, companion].map(|output| output.map(Output::prepared));
+        Self { command, limit, report, profile, companion, blank: root().snapshot() }
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = &Output> {
+        self.report.iter().chain(&self.profile)
     }
 
     /// Arranges for the files to be written.
@@ -75,47 +82,36 @@ impl Run {
         snapshot
     }
 
-    fn write(&self, occasion: Occasion, may_profile: bool) {
+    fn write(&self, occasion: Occasion, with_profile: bool) {
         let report = Report::new(&self.command, occasion, self.snapshot());
+        // A stream gets one line from each process.
+        let is_due = |output: &&Output| occasion == Occasion::Exit || !output.is_stream();
         // A failure is reported, and leaves the program's exit status alone.
         let attempt = |output: &Output, outcome: io::Result<()>| {
             _ = outcome.map_err(|error| complain(format_args!("{}: {error}", output.variable)));
         };
-        if let Some(output) = &self.report {
-            attempt(output, report.save(&output.path(), output.is_shared()).map(drop));
+        if let Some(output) = self.report.as_ref().filter(is_due) {
+            attempt(output, report.save(output).map(drop));
         }
-        if let Some(output) = self.profile.as_ref().filter(|_| occasion == Occasion::Exit) {
-            let save = || profile_of_peak().map_or(Ok(()), |profile| profile.save(output.path()));
-            let outcome = if !may_profile {
-                Err(io::Error::other("not written, since the program ended in a signal handler"))
-            } else if output.is_shared() {
-                let locked = report.save(&companion(output), true);
-                locked.and_then(|locked| locked.map_or(Ok(()), |_locked| save()))
+        if let Some(output) = self.profile.as_ref().filter(|_| with_profile).filter(is_due) {
+            let outcome = if reentry::is_nested() {
+                Err(io::Error::other("not written, since a signal handler exited inside malloc"))
+            } else if let Some(companion) = &self.companion {
+                let locked = report.save(companion);
+                locked.and_then(|locked| locked.map_or(Ok(()), |_locked| profile::save(output)))
             } else {
-                save()
+                profile::save(output)
             };
             attempt(output, outcome);
         }
     }
 }
 
-/// Where the report of a shared profile's process is kept. It decides whose profile stays.
-fn companion(profile: &Output) -> PathBuf {
-    let mut name = profile.path().into_os_string();
-    name.push(".json");
-    name.into()
-}
-
-/// By now most programs have freed what they held, so the peak says more than the present.
-fn profile_of_peak() -> Option<profile::Profile> {
-    // The recorder's copy may be 1/32 short of the peak, so a heap that is closer than that wins.
-    let is_at_peak = root().used_exact() >= root().peak() - root().peak() / 32;
-    if is_at_peak { profile::live() } else { profile::at_peak().or_else(profile::live) }
-}
-
 extern "C" fn in_child() {
     RUNNING.store(process::id(), Relaxed);
     FAILURES.store(0, Relaxed);
+    USED_AT_FAILURE.store(0, Relaxed);
+    RUN.get().into_iter().flat_map(Run::outputs).for_each(Output::note_fork);
     // The parent's peak is the parent's to report.
     if !reentry::is_nested() {
         root().reset_peak();
@@ -125,8 +121,7 @@ extern "C" fn in_child() {
 
 extern "C" fn on_exit() {
     let Some(run) = RUN.get() else { return };
-    let stack = undisturbed::signal_stack_left().unwrap_or(usize::MAX);
-    if RUNNING.load(Relaxed) != process::id() || stack < STACK_FOR_REPORT {
+    if RUNNING.load(Relaxed) != process::id() {
         return;
     }
     undisturbed::run(|| {
@@ -137,7 +132,7 @@ extern "C" fn on_exit() {
             resident::check(limit, run.command.first().map_or("the program", String::as_str));
         }
         if run.report.is_some() || run.profile.is_some() {
-            run.write(Occasion::Exit, stack >= STACK_FOR_PROFILE && !reentry::is_nested());
+            run.write(Occasion::Exit, true);
         }
     });
 }
@@ -157,20 +152,23 @@ extern "C" fn exit_as_in_c99(status: c_int) -> ! {
     _exit(status)
 }
 
-/// Writes the report before a program hears that a request has failed, since it may then crash.
+/// Writes the files before a program hears that a request has failed, since it may then crash.
 #[cold]
 pub fn on_failure() {
-    let Some(run) = RUN.get() else { return };
-    let Some(output) = &run.report else { return };
+    let Some(run) = RUN.get().filter(|run| run.outputs().next().is_some()) else { return };
     // A program that lives with refusals must not write a file for each.
     let (count, used) = (FAILURES.fetch_add(1, Relaxed) + 1, root().used());
-    let has_grown = used - used / 32 > USED_AT_FAILURE.load(Relaxed);
-    if (count.is_power_of_two() || has_grown) && root().refusals() > 0 {
-        USED_AT_FAILURE.fetch_max(used, Relaxed);
-        undisturbed::run(|| {
-            if RUNNING.load(Relaxed) == process::id() && !is_stream(&output.path()) {
-                run.write(Occasion::Refusal, false);
-            }
-        });
+    let has_grown = || used - used / 32 >= USED_AT_FAILURE.load(Relaxed);
+    if !(count.is_power_of_two() || has_grown()) || root().refusals() == 0 {
+        // This thread must not end the process while another is writing.
+        return undisturbed::wait();
     }
+    undisturbed::run(|| {
+        if RUNNING.load(Relaxed) == process::id() {
+            // Reading symbols is slow, so the profile is renewed only when the heap has grown.
+            let with_profile: bool = has_grown();
+            USED_AT_FAILURE.fetch_max(used + 1, Relaxed);
+            resident::excusing(|| run.write(Occasion::Refusal, with_profile));
+        }
+    });
 }

@@ -5,6 +5,7 @@
 #![cfg(preload)]
 
 mod any_program;
+mod guest;
 mod linked;
 mod preload;
 mod real_programs;
