@@ -71,7 +71,7 @@ pub use isolate::{Isolated, isolate};
 #[cfg(feature = "mimalloc")]
 pub use mimalloc::Mimalloc;
 pub use owned::Owned;
-pub use report::measure;
+pub use report::{measure, measure_async};
 pub use reserve::{TryReserve, try_reserve};
 pub use tracked::Tracked;
 

@@ -5,7 +5,7 @@ use std::sync::Barrier;
 use std::thread;
 
 use heapledger::report::Measurement;
-use heapledger::{KIB, carry, measure};
+use heapledger::{KIB, carry, measure, measure_async};
 
 fn figures<R>((_, cost): (R, Measurement)) -> (usize, usize, usize) {
     (cost.peak, cost.retained, cost.allocations)
@@ -59,4 +59,22 @@ fn it_sees_a_peak_that_several_threads_make() {
         heapledger::root().scope(|| thread::scope(|all| _ = workers.map(|it| all.spawn(it))));
     };
     assert_eq!(figures(measure(spread)), (24 * KIB, 0, 3));
+}
+
+#[test]
+fn a_future_is_measured_across_threads_and_apart_from_other_tasks() {
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).build().unwrap();
+    let work = |n: usize| async move {
+        let scratch = block(n * 8 * KIB);
+        // The runtime's list of deferred wakers is not the future's.
+        heapledger::root().scoped(tokio::task::yield_now()).await;
+        let kept = block(4 * KIB);
+        drop(scratch);
+        kept
+    };
+    let tasks: Vec<_> = (1..=4).map(|n| (n, runtime.spawn(measure_async(work(n))))).collect();
+    for (n, task) in tasks {
+        let expected = (n * 8 * KIB + 4 * KIB, 4 * KIB, 2);
+        assert_eq!(figures(runtime.block_on(task).unwrap()), expected);
+    }
 }

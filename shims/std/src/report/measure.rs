@@ -1,10 +1,10 @@
-//! Exact figures for one closure, for tests of memory use.
+//! Exact figures for one closure or future, for tests of memory use.
 
 use std::hint::black_box;
 
 use crate::Tracker;
 
-/// What a closure allocated. A block counts as its size class, tag included.
+/// What a closure or a future allocated. A block counts as its size class, tag included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Measurement {
@@ -46,17 +46,42 @@ pub struct Measurement {
 /// ```
 #[track_caller]
 pub fn measure<R>(f: impl FnOnce() -> R) -> (R, Measurement) {
+    let tracker = measuring_tracker();
+    let result = tracker.scope(f);
+    (result, Measurement::of(&tracker))
+}
+
+/// [`measure`] for a future, on any executor. Its polls and its destructors count, on whichever
+/// thread they run, and the tasks that run between its polls do not.
+///
+/// The new tracker is beneath the one that is current at this call. A task that the future spawns
+/// counts if it is given the scope, with `current().scoped(task)`.
+///
+/// # Panics
+/// As `measure` does, at this call.
+#[track_caller]
+pub fn measure_async<F: IntoFuture>(future: F) -> impl Future<Output = (F::Output, Measurement)> {
+    let tracker = measuring_tracker();
+    let scoped = tracker.scoped(future);
+    async move { (scoped.await, Measurement::of(&tracker)) }
+}
+
+impl Measurement {
+    fn of(tracker: &Tracker) -> Self {
+        let (peak, retained) = (tracker.peak(), tracker.used_exact());
+        Self { peak, retained, allocations: tracker.allocations() }
+    }
+}
+
+#[track_caller]
+fn measuring_tracker() -> Tracker {
     let probe = counting_child(&crate::root());
     probe.scope(|| crate::without_refusals(|| drop(black_box(Box::new(0u8)))));
     assert!(
         probe.allocations() > 0,
         "`measure` needs a `heapledger::Tracked` with tags as the #[global_allocator]"
     );
-
-    let tracker = counting_child(&crate::current());
-    let result = tracker.scope(f);
-    let (peak, retained) = (tracker.peak(), tracker.used_exact());
-    (result, Measurement { peak, retained, allocations: tracker.allocations() })
+    counting_child(&crate::current())
 }
 
 #[track_caller]

@@ -6,7 +6,7 @@
 //! | One tracker and its descendants | [`Tracker::snapshot`](heapledger_core::Tracker::snapshot) |
 //! | Who is behind a refusal | [`Tracker::holders_behind`](heapledger_core::Tracker::holders_behind) |
 //! | What finished work left behind | [`Tracker::holders`](heapledger_core::Tracker::holders) |
-//! | What a closure allocates | [`measure`] |
+//! | What a closure or a future allocates | [`measure`], [`measure_async`] |
 //! | Metrics, with the feature `prometheus` | `Collector` |
 
 mod measure;
@@ -15,7 +15,7 @@ mod prometheus;
 mod room;
 
 pub use heapledger_core::{Holder, Holders};
-pub use measure::{Measurement, measure};
+pub use measure::{Measurement, measure, measure_async};
 #[cfg(feature = "prometheus")]
 pub use prometheus::Collector;
 pub(crate) use room::room;
