@@ -1,0 +1,193 @@
+//! JavaScript, through rquickjs.
+
+use std::ffi::{c_int, c_void};
+use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use heapledger::{KIB, Tracker};
+use rquickjs::allocator::Allocator;
+use rquickjs::{Context, Ctx, Runtime, qjs};
+
+use crate::heap::{Collector, Heap, PREFIX};
+use crate::{Error, Limiter};
+
+/// More than a new runtime and its context take.
+const START: usize = 256 * KIB;
+/// More than the exception of an interrupt takes.
+const INTERRUPT: usize = 32 * KIB;
+/// QuickJS's `JS_INTERRUPT_COUNTER_INIT`. The count can only be run down, and not set.
+const POLL_INTERVAL: usize = 10_000;
+
+/// A QuickJS runtime with one context, whose memory is charged to a tracker.
+///
+/// ```
+/// use heapledger_scripts::QuickJs;
+///
+/// let tenant = heapledger::root().child("acme").limit(16 * heapledger::MIB).build()?;
+/// let js = QuickJs::new(&tenant)?;
+/// let outcome = js.run(|ctx| ctx.eval::<(), _>("new ArrayBuffer(1e9)"));
+/// assert_eq!(outcome.unwrap_err().limit_depth(), Some(tenant.depth()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct QuickJs {
+    context: Context,
+    limiter: Limiter,
+}
+
+impl QuickJs {
+    /// A runtime with all of JavaScript's standard objects.
+    ///
+    /// # Errors
+    /// [`Error::Stopped`] if `tracker` is cancelled or has no room for a runtime.
+    pub fn new(tracker: &Tracker) -> Result<Self, Error<rquickjs::Error>> {
+        let limiter = Limiter::new(tracker);
+        let context: Context = limiter.start(START, || {
+            let (runtime, allowance) = Default::default();
+            let shared = Arc::new(Shared { limiter: limiter.clone(), runtime, allowance });
+            let blocks = Blocks { heap: Heap::new(&limiter), shared: shared.clone() };
+            let context = Context::full(&Runtime::new_with_alloc(blocks)?)?;
+            let runtime: *mut qjs::JSRuntime = context.get_runtime_ptr();
+            shared.runtime.store(runtime, Relaxed);
+            let data: *mut c_void = Arc::as_ptr(&shared).cast_mut().cast();
+            // SAFETY: no other thread has the runtime yet, and its allocator keeps `shared` alive.
+            unsafe { qjs::JS_SetInterruptHandler(runtime, Some(must_stop), data) };
+            Ok(context)
+        })?;
+        Ok(Self { context, limiter })
+    }
+
+    /// The runtime, for settings such as a module loader. Do not replace its interrupt handler: to
+    /// end a script early, cancel the tracker.
+    pub fn runtime(&self) -> &Runtime {
+        self.context.runtime()
+    }
+
+    /// Calls `script` with the context, in the tracker's scope.
+    ///
+    /// # Errors
+    /// As for [`Limiter::run`].
+    pub fn run<T, E>(&self, script: impl FnOnce(Ctx) -> Result<T, E>) -> Result<T, Error<E>> {
+        // QuickJS calls the interrupt handler by itself.
+        self.limiter.run(|| (), || self.context.with(script))
+    }
+}
+
+/// What the allocator and the interrupt handler share. Only the runtime calls either, so the
+/// runtime is alive, and its lock orders every access.
+struct Shared {
+    limiter: Limiter,
+    /// Null while the runtime is being made.
+    runtime: AtomicPtr<qjs::JSRuntime>,
+    /// The bytes that a stopped runtime may still allocate, whatever its limits are.
+    allowance: AtomicUsize,
+}
+
+/// The interrupt handler. QuickJS calls it once in [`POLL_INTERVAL`] calls and jumps.
+///
+/// `catch` does not see an interrupt, but parts of the library swallow any error, and a loop can have
+/// each interrupt land in one. So once a script is stopped, its every call and jump is interrupted.
+unsafe extern "C" fn must_stop(context: *mut qjs::JSContext, shared: *mut c_void) -> c_int {
+    // SAFETY: `QuickJs::new` gave a pointer to a `Shared` that outlives the runtime.
+    let shared: &Shared = unsafe { &*shared.cast() };
+    if !shared.limiter.is_stopped() {
+        return 0;
+    }
+    // Without memory for the exception, QuickJS throws `null`, which `catch` does see.
+    shared.allowance.store(INTERRUPT, Relaxed);
+    // SAFETY: the context is running. `Function.prototype` does nothing, so with the check of the
+    // stack off, a call of it cannot fail.
+    unsafe {
+        let runtime: *mut qjs::JSRuntime = qjs::JS_GetRuntime(context);
+        let nothing: qjs::JSValue = qjs::JS_GetFunctionProto(context);
+        qjs::JS_SetInterruptHandler(runtime, None, ptr::null_mut());
+        qjs::JS_SetMaxStackSize(runtime, 0);
+        for _ in 1..POLL_INTERVAL {
+            qjs::JS_Call(context, nothing, qjs::JS_UNDEFINED, 0, ptr::null_mut());
+        }
+        qjs::JS_SetMaxStackSize(runtime, 1);
+        qjs::JS_SetInterruptHandler(
+            runtime,
+            Some(must_stop),
+            ptr::from_ref(shared).cast_mut().cast(),
+        );
+        qjs::JS_FreeValue(context, nothing);
+    }
+    1
+}
+
+/// QuickJS frees most garbage at once, by counting references. Only cycles need its collector.
+impl Collector for Shared {
+    const EIGHTHS: usize = 4;
+
+    /// Inside the allocator its objects may be half updated, so this helps only a script's retry.
+    fn collect_now(&self) {
+        self.collect_soon();
+    }
+
+    fn collect_soon(&self) {
+        let runtime: *mut qjs::JSRuntime = self.runtime.load(Relaxed);
+        if !runtime.is_null() {
+            // SAFETY: the runtime is alive and locked, and this only sets a number.
+            unsafe { qjs::JS_SetGCThreshold(runtime, 0) };
+        }
+    }
+}
+
+/// The runtime's allocator. QuickJS does not say how large a block is, so its prefix does.
+struct Blocks {
+    heap: Heap,
+    shared: Arc<Shared>,
+}
+
+impl Blocks {
+    /// Calls `make` for a block of `size` bytes, and notes that size in its prefix.
+    #[inline]
+    fn sized(&self, size: usize, make: impl FnOnce(&Heap, &Shared) -> *mut u8) -> *mut u8 {
+        let Self { heap, shared } = self;
+        let block: *mut u8 = if !heap.limiter.is_stopped() {
+            make(heap, shared)
+        } else if let Some(left) = shared.allowance.load(Relaxed).checked_sub(size) {
+            shared.allowance.store(left, Relaxed);
+            heapledger::without_refusals(|| make(heap, shared))
+        } else {
+            ptr::null_mut()
+        };
+        if !block.is_null() {
+            // SAFETY: each block of the heap has a prefix that is aligned for this.
+            unsafe { block.sub(PREFIX).cast::<usize>().write(size) };
+        }
+        block
+    }
+}
+
+// SAFETY: the heap's blocks are as large as was asked, are aligned for a `usize`, and are always
+// given back with the size in their prefix.
+unsafe impl Allocator for Blocks {
+    fn alloc(&mut self, size: usize) -> *mut u8 {
+        self.sized(size, |heap, shared| heap.allocate(size, false, shared))
+    }
+
+    fn calloc(&mut self, count: usize, size: usize) -> *mut u8 {
+        let size: usize = count.saturating_mul(size);
+        self.sized(size, |heap, shared| heap.allocate(size, true, shared))
+    }
+
+    unsafe fn dealloc(&mut self, block: *mut u8) {
+        // SAFETY: the caller gives a live block of this allocator.
+        unsafe { self.heap.free(block, Self::usable_size(block)) };
+    }
+
+    unsafe fn realloc(&mut self, block: *mut u8, size: usize) -> *mut u8 {
+        // SAFETY: the caller gives a live block of this allocator.
+        self.sized(size, |heap, shared| unsafe {
+            heap.resize(block, (Self::usable_size(block), size), shared)
+        })
+    }
+
+    unsafe fn usable_size(block: *mut u8) -> usize {
+        // SAFETY: the caller gives a live block of this allocator, whose prefix `sized` wrote.
+        unsafe { block.sub(PREFIX).cast::<usize>().read() }
+    }
+}
