@@ -32,12 +32,16 @@
 //! `docs/servers.md` is the guide.
 
 mod future;
+#[cfg(feature = "inspect")]
+mod inspect;
 mod layer;
 mod refusal;
 mod request;
 mod response;
 
 pub use future::ResponseFuture;
+#[cfg(feature = "inspect")]
+pub use inspect::{Inspect, inspect};
 pub use layer::{Memory, MemoryLayer};
 pub use request::RequestBody;
 pub use response::ResponseBody;

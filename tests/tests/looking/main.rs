@@ -1,9 +1,12 @@
 //! Looking does no harm, and trusts no path. These tests change the whole process, so they take turns.
 
+mod dumps;
 mod room;
 mod symbols;
 
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{env, fs};
 
 use heapledger::{Tracked, profile, root};
 
@@ -44,4 +47,13 @@ fn within<R>(room: usize, look: impl FnOnce() -> R) -> R {
     root().set_limit(None);
     assert!(root().peak() <= limit, "it took {} B of {room}", root().peak() + room - limit);
     seen
+}
+
+/// Makes an empty folder the current one.
+fn enter(name: &str) -> PathBuf {
+    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("looking").join(name);
+    _ = fs::remove_dir_all(&folder);
+    fs::create_dir_all(&folder).unwrap();
+    env::set_current_dir(&folder).unwrap();
+    folder.canonicalize().unwrap()
 }

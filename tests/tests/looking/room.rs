@@ -114,3 +114,38 @@ fn looking_from_a_full_tracker_that_refuses_everything_costs_it_nothing() {
     assert!(snapshot.to_string().contains("full") && !pprof.is_empty() && !folded.is_empty());
     assert_eq!((full.peak(), full.refusals()), (0, 0));
 }
+
+#[test]
+fn a_scrape_has_the_largest_and_the_nearly_full_and_one_series_for_the_rest() {
+    let _turn = Turn::take();
+    let build =
+        |n: usize| root().child(&format!("t-{n}")).limit(if n == 7 { 8 } else { GIB }).build();
+    let tenants: Vec<Tracker> = (0..5000).map(|n| build(n).unwrap()).collect();
+    let held = |n: usize| if n == 7 { 7 } else { n * 1000 + 2 * MIB * (n / 4900) };
+    let _held: Vec<_> = (0..5000).map(|n| tenants[n].charge(held(n))).collect();
+    let mut registry = Registry::default();
+    registry.register_collector(Box::new(Collector::to_depth(1)));
+    let figure = |series: &str| {
+        let mut page = String::new();
+        prometheus_text::encode(&mut page, &registry).unwrap();
+        assert_eq!(page.matches("heapledger_used_bytes{").count(), 1 + 100 + 1 + 1);
+        let start = format!("heapledger_{}\"}} ", series.replace(' ', "{tracker=\"root/"));
+        page.lines().find_map(|line| line.strip_prefix(&start)?.parse::<usize>().ok())
+    };
+    assert_eq!([figure("used_bytes t-7"), figure("used_bytes t-4899")], [Some(7), None]);
+    // Other tests may have left blocks behind.
+    let rest = (0..4900).map(held).sum::<usize>() - 7;
+    assert!((rest..rest + 64 * MIB).contains(&figure("used_bytes (others)").unwrap()));
+
+    // A tenant's refusals stay in the rest's counter when it leaves, and are not added again when it returns.
+    let before = figure("refusals_total (others)").unwrap();
+    tenants[1].try_charge(2 * GIB).unwrap_err();
+    assert_eq!(figure("refusals_total (others)"), Some(before + 1));
+    let grown = tenants[1].charge(100 * MIB);
+    assert_eq!(
+        [figure("refusals_total (others)"), figure("refusals_total t-1")],
+        [Some(before + 1), Some(1)]
+    );
+    drop(grown);
+    assert_eq!(figure("refusals_total (others)"), Some(before + 1));
+}

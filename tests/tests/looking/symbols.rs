@@ -2,13 +2,12 @@
 
 use std::ffi::CString;
 use std::hint::black_box;
-use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs, mem};
 
 use heapledger::{MIB, profile, root};
 
-use crate::{Turn, within};
+use crate::{Turn, enter, within};
 
 const SOURCE: &str = "static inline __attribute__((always_inline)) void inner(void (*f)(void)) {
     f();
@@ -18,14 +17,6 @@ int NAME(void (*f)(void)) {
     return 1;
 }";
 const WITH_LINES: [&str; 2] = ["inner plugin.c:2", "outer plugin.c:5"];
-
-/// Makes an empty folder the current one.
-fn enter(name: &str) {
-    let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("looking").join(name);
-    _ = fs::remove_dir_all(&folder);
-    fs::create_dir_all(&folder).unwrap();
-    env::set_current_dir(folder).unwrap();
-}
 
 fn shell(script: &str) {
     assert!(Command::new("sh").args(["-ec", script]).status().unwrap().success(), "{script}");

@@ -9,7 +9,7 @@ use crate::top;
 /// The samples of `metric` whose path starts with `root/{under}`, from that path's end on.
 fn scrape(depth: usize, metric: &str, under: &str) -> Vec<String> {
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Collector::to_depth(depth)));
+    registry.register_collector(Box::new(Collector::to_depth(depth).largest(usize::MAX)));
     let mut page = String::new();
     prometheus_text::encode(&mut page, &registry).unwrap();
     let start = format!("heapledger_{metric}{{tracker=\"root/{under}");
@@ -68,7 +68,7 @@ fn a_name_stays_text() {
 fn a_series_that_stays_never_falls() {
     let tenant = top("steady");
     let mut registry = Registry::default();
-    registry.register_collector(Box::new(Collector::to_depth(2)));
+    registry.register_collector(Box::new(Collector::to_depth(2).largest(usize::MAX)));
     let refusals = || {
         let mut page = String::new();
         prometheus_text::encode(&mut page, &registry).unwrap();
@@ -81,4 +81,19 @@ fn a_series_that_stays_never_falls() {
     drop(first);
     second.try_charge(2).unwrap_err();
     assert_eq!([refusals(), refusals()], [Some(11); 2]);
+}
+
+#[test]
+fn a_rebuilt_tenant_has_only_its_present_limit() {
+    let build = || heapledger::root().child("rebuilt").limit(100_000).build().unwrap();
+    let _left = [(); 3].map(|()| build().scope(|| vec![1u8; 16_384]));
+    assert!(scrape(1, "limit_bytes", "rebuilt").is_empty());
+    let _live = build();
+    assert_eq!(scrape(1, "limit_bytes", "rebuilt"), ["\"} 100000"]);
+}
+
+#[test]
+fn no_name_passes_for_the_series_of_the_rest() {
+    let _child = top("impostor").child("(others)").build().unwrap();
+    assert_eq!(scrape(2, "used_bytes", "impostor/"), ["%28others)\"} 0"]);
 }

@@ -151,3 +151,45 @@ fn errors_name_their_cause() {
     let error = profile::live().unwrap().save(path).unwrap_err();
     assert!(error.kind() == ErrorKind::NotFound && error.to_string().contains(path), "{error}");
 }
+
+#[test]
+fn a_mark_leaves_out_what_is_older() {
+    let _recording = Recording::start(Options::default());
+    let query = top("marked");
+    let _older = query.scope(|| make_block(MIB));
+    let mark = profile::mark();
+    let [_newer, freed] = query.scope(|| [2 * MIB, 4 * MIB].map(make_block));
+    drop(freed);
+    assert_eq!(estimate(profile::live_since(mark), &query), 2 * MIB);
+}
+
+#[test]
+fn finished_requests_are_told_from_running_ones_of_the_same_path() {
+    let _recording = Recording::start(Options::default());
+    let tenant = top("told-apart");
+    let [running, finished, dropped] = [(); 3].map(|()| tenant.child("request").build().unwrap());
+    let _held = [(&running, 1), (&finished, 2), (&dropped, 4)]
+        .map(|(it, n)| it.scope(|| make_block(n * MIB)));
+    finished.finish();
+    drop(dropped);
+    let stacks = profile::live().unwrap().stacks;
+    let own = stacks.iter().filter(|stack| stack.tracker == "root/told-apart/request");
+    assert_eq!(
+        own.fold((0, 0), |sum, it| (sum.0 + it.bytes, sum.1 + it.retained)),
+        (7 * MIB, 6 * MIB)
+    );
+}
+
+#[test]
+fn an_async_function_has_its_own_name() {
+    async fn fetch_rows() -> Vec<u8> {
+        black_box(make_block(MIB))
+    }
+    let _recording = Recording::start(Options::default());
+    let mut future: std::pin::Pin<Box<dyn Future<Output = _>>> = black_box(Box::pin(fetch_rows()));
+    let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+    let _rows = top("async").scope(|| future.as_mut().poll(&mut context));
+    let stacks = profile::live().unwrap().stacks;
+    let stack = stacks.iter().find(|stack| stack.tracker == "root/async").unwrap();
+    assert!(stack.functions().any(|name| name.ends_with("::fetch_rows")), "{stack:?}");
+}

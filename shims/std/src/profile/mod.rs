@@ -29,16 +29,19 @@ mod folded;
 mod libraries;
 mod pprof;
 mod recorder;
+mod selection;
 mod stack;
 mod sums;
 mod symbols;
 mod table;
+mod totals;
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use self::recorder::RECORDER;
 pub use self::symbols::Call;
@@ -91,7 +94,22 @@ pub fn stop() {
 /// kept to a part of the room that the process has left. With little room the profile has a longer
 /// interval, and may have addresses in place of names.
 pub fn live() -> Option<Profile> {
-    RECORDER.live()
+    RECORDER.live(0)
+}
+
+/// Whether it has been started, and not stopped since.
+pub fn is_recording() -> bool {
+    RECORDER.is_recording()
+}
+
+/// The present moment, for [`live_since`].
+pub fn mark() -> u64 {
+    RECORDER.mark()
+}
+
+/// [`live`] with only the blocks that were allocated or resized after `mark`.
+pub fn live_since(mark: u64) -> Option<Profile> {
+    RECORDER.live(mark)
 }
 
 /// The blocks that were live when the root's usage was highest since [`start`]. That moment is found
@@ -111,8 +129,19 @@ pub struct Profile {
     /// The interval that was in effect. An estimate of `n` bytes has a standard error of at most
     /// `sqrt(n × interval)`.
     pub interval: usize,
+    /// The moment.
+    pub time: SystemTime,
     /// The stacks, largest first.
     pub stacks: Vec<Stack>,
+    allocated: Vec<Allocated>,
+}
+
+/// All that one call stack has allocated since [`start`], freed or not.
+#[derive(Clone, Debug)]
+struct Allocated {
+    bytes: u64,
+    blocks: u64,
+    frames: Arc<[Arc<symbols::Frame>]>,
 }
 
 /// The live blocks that one call stack allocated for one tracker.
@@ -123,6 +152,8 @@ pub struct Stack {
     pub tracker: String,
     /// An estimate of their size.
     pub bytes: usize,
+    /// The part of `bytes` whose trackers have finished or been dropped. It is 0 in [`at_peak`].
+    pub retained: usize,
     /// An estimate of their number.
     pub blocks: usize,
     /// Innermost first.

@@ -5,18 +5,20 @@ use std::hash::Hash;
 use std::io::{self, Write};
 use std::mem;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
+use super::Profile;
 use super::symbols::{Call, Frame, Module};
-use super::{Profile, Stack};
 use crate::report::reporting;
 
 impl Profile {
-    /// Writes the profile for `go tool pprof`, with the values `inuse_objects` and `inuse_space`,
-    /// and the label `tracker`.
+    /// Writes the profile for `go tool pprof`, with the values of Go's heap profiles. `inuse_objects`
+    /// and `inuse_space` have the label `tracker`. `alloc_objects` and `alloc_space` are all that has
+    /// been allocated since the start, and have no label.
     ///
     /// # Errors
     /// Those of `out`.
@@ -25,7 +27,10 @@ impl Profile {
     }
 
     fn encode(&self, mut gzip: GzEncoder<impl Write>) -> io::Result<()> {
-        let frames = || self.stacks.iter().flat_map(|stack| &*stack.frames);
+        let frames = || {
+            let allocated = self.allocated.iter().flat_map(|stack| &*stack.frames);
+            self.stacks.iter().flat_map(|stack| &*stack.frames).chain(allocated)
+        };
         let mut encoder = Encoder::default();
         let named = frames().filter(|frame| frame.has_symbol).flat_map(|frame| &frame.module);
         named.for_each(|module| _ = encoder.with_symbols.insert(Arc::as_ptr(module)));
@@ -33,15 +38,29 @@ impl Profile {
         // pprof takes the first mapping for the program.
         let mut modules = frames().filter_map(|frame| frame.module.as_ref());
         modules.find(|module| module.is_executable).map(|module| encoder.mapping(module));
-        encoder.wire.sample_types = [("inuse_objects", "count"), ("inuse_space", "bytes")]
-            .map(|(kind, unit)| encoder.value_type(kind, unit))
-            .into();
+        encoder.wire.sample_types = [
+            ("alloc_objects", "count"),
+            ("alloc_space", "bytes"),
+            ("inuse_objects", "count"),
+            ("inuse_space", "bytes"),
+        ]
+        .map(|(kind, unit)| encoder.value_type(kind, unit))
+        .into();
         encoder.wire.period_type = Some(encoder.value_type("space", "bytes"));
         encoder.wire.period = self.interval as u64;
+        encoder.wire.default_sample_type = encoder.string("inuse_space");
+        let time = self.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        encoder.wire.time_nanos = time.as_nanos() as u64;
+
+        let live = self.stacks.iter().map(|stack| {
+            (&stack.frames, [0, 0, stack.blocks as u64, stack.bytes as u64], Some(&*stack.tracker))
+        });
+        let allocated =
+            self.allocated.iter().map(|it| (&it.frames, [it.blocks, it.bytes, 0, 0], None));
         // Messages that follow one another are read as one, so the whole is never in memory.
-        for stack in &self.stacks {
+        for (frames, values, tracker) in live.chain(allocated) {
             gzip.write_all(&mem::take(&mut encoder.wire).encode_to_vec())?;
-            encoder.sample(stack);
+            encoder.sample(frames, values, tracker);
         }
         gzip.write_all(&encoder.wire.encode_to_vec())?;
         gzip.finish().map(drop)
@@ -84,16 +103,11 @@ impl<'p> Encoder<'p> {
         Pair { first: self.string(kind), second: self.string(unit) }
     }
 
-    fn sample(&mut self, stack: &'p Stack) {
-        let sample = Sample {
-            locations: stack.frames.iter().map(|frame| self.location(frame)).collect(),
-            values: vec![stack.blocks as u64, stack.bytes as u64],
-            labels: vec![Pair {
-                first: self.string("tracker"),
-                second: self.string(&stack.tracker),
-            }],
-        };
-        self.wire.samples.push(sample);
+    fn sample(&mut self, frames: &'p [Arc<Frame>], values: [u64; 4], tracker: Option<&'p str>) {
+        let locations: Vec<u64> = frames.iter().map(|frame| self.location(frame)).collect();
+        let label = |path| Pair { first: self.string("tracker"), second: self.string(path) };
+        let labels: Vec<Pair> = tracker.map(label).into_iter().collect();
+        self.wire.samples.push(Sample { locations, values: values.into(), labels });
     }
 
     fn location(&mut self, frame: &'p Frame) -> u64 {
@@ -139,10 +153,14 @@ struct WireProfile {
     functions: Vec<Function>,
     #[prost(string, repeated, tag = "6")]
     strings: Vec<String>,
+    #[prost(uint64, tag = "9")]
+    time_nanos: u64,
     #[prost(message, optional, tag = "11")]
     period_type: Option<Pair>,
     #[prost(uint64, tag = "12")]
     period: u64,
+    #[prost(uint64, tag = "14")]
+    default_sample_type: u64,
 }
 
 /// A `ValueType` (kind, unit), a `Label` (key, text) or a `Line` (function, number).

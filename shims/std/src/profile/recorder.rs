@@ -2,21 +2,28 @@
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use heapledger_core::{Observer, Sample, Sampler};
 
 use super::budget::Budget;
+use super::selection::Selection;
 use super::stack::CallStack;
+use super::sums::Sums;
 use super::symbols::profile_of;
 use super::table::{Record, Table};
+use super::totals::Totals;
 use super::{Options, Profile};
 use crate::process::LEDGER;
 
 pub static RECORDER: Recorder = Recorder {
     live: OnceLock::new(),
     at_peak: OnceLock::new(),
+    totals: OnceLock::new(),
+    samples: AtomicU64::new(0),
+    time_at_peak: AtomicU64::new(0),
     is_recording: AtomicBool::new(false),
     peak_step: AtomicUsize::new(0),
     used_at_peak: AtomicUsize::new(0),
@@ -28,6 +35,11 @@ pub static RECORDER: Recorder = Recorder {
 pub struct Recorder {
     live: OnceLock<&'static Table>,
     at_peak: OnceLock<&'static Table>,
+    totals: OnceLock<&'static Totals>,
+    /// How many samples have been taken. Relaxed: the count only orders them.
+    samples: AtomicU64,
+    /// When `at_peak` was last copied, in nanoseconds since 1970. `used_at_peak` publishes it.
+    time_at_peak: AtomicU64,
     is_recording: AtomicBool,
     peak_step: AtomicUsize,
     /// The root's usage when `at_peak` was last copied, or 0.
@@ -43,9 +55,10 @@ pub struct Recorder {
 impl Recorder {
     pub fn start(&'static self, options: Options) -> io::Result<()> {
         let mut samplers = self.samplers.lock().unwrap_or_else(PoisonError::into_inner);
-        let live = mapped(&self.live)?;
+        let live = mapped(&self.live, Table::map)?;
+        let totals = mapped(&self.totals, Totals::map)?;
         if options.peak_step > 0 {
-            mapped(&self.at_peak)?;
+            mapped(&self.at_peak, Table::map)?;
         }
         if samplers.is_empty() {
             CallStack::prepare();
@@ -62,10 +75,11 @@ impl Recorder {
         });
         LEDGER.set_sampler(None);
         live.reset(interval as usize);
+        totals.reset();
         self.peak_step.store(peak_step, Relaxed);
         self.used_at_peak.store(0, Relaxed);
         LEDGER.set_sampler(Some(sampler));
-        // Release: partner of the Acquire in `read`, which must not see an earlier recording.
+        // Release: partner of the Acquire in `is_recording`, which must not see an earlier recording.
         self.is_recording.store(true, Release);
         Ok(())
     }
@@ -77,20 +91,45 @@ impl Recorder {
         }
     }
 
-    pub fn live(&self) -> Option<Profile> {
-        self.read(&self.live)
+    pub fn is_recording(&self) -> bool {
+        self.is_recording.load(Acquire)
+    }
+
+    pub fn mark(&self) -> u64 {
+        self.samples.load(Relaxed)
+    }
+
+    pub fn live(&self, since: u64) -> Option<Profile> {
+        self.read(&self.live, SystemTime::now(), || {
+            let (mark, root) = (self.mark(), crate::report::snapshot());
+            LEDGER.unobserved(|| Selection::new(since, mark, &root))
+        })
     }
 
     pub fn at_peak(&self) -> Option<Profile> {
         // Acquire: partner of the Release in `keep_if_peak`, after which there is a whole copy.
-        (self.used_at_peak.load(Acquire) > 0).then(|| self.read(&self.at_peak))?
+        (self.used_at_peak.load(Acquire) > 0).then(|| {
+            let time =
+                SystemTime::UNIX_EPOCH + Duration::from_nanos(self.time_at_peak.load(Relaxed));
+            self.read(&self.at_peak, time, Selection::default)
+        })?
     }
 
-    fn read(&self, table: &OnceLock<&'static Table>) -> Option<Profile> {
-        let table = table.get().filter(|_| self.is_recording.load(Acquire))?;
+    fn read(
+        &self,
+        table: &OnceLock<&'static Table>,
+        time: SystemTime,
+        select: impl FnOnce() -> Selection,
+    ) -> Option<Profile> {
+        let (table, totals) = table.get().zip(self.totals.get()).filter(|_| self.is_recording())?;
         // Relaxed: the count only decides which moment is kept as the peak, and a reader's budget.
         let rivals: usize = self.readers.fetch_add(1, Relaxed);
-        let profile = LEDGER.unobserved(|| profile_of(table, Budget::beside(rivals)));
+        let (selection, mut budget) = (select(), Budget::beside(rivals));
+        let profile = LEDGER.unobserved(move || {
+            let mut sums = Sums::of(table, &selection, &mut budget);
+            sums.add_totals(totals, &mut budget);
+            profile_of(sums, time, budget)
+        });
         self.readers.fetch_sub(1, Relaxed);
         Some(profile)
     }
@@ -106,6 +145,8 @@ impl Recorder {
         // Acquire: partner of the Release that clears the flag, so that two copies do not mix.
         if is_due && self.readers.load(Relaxed) == 0 && !self.is_copying.swap(true, Acquire) {
             at_peak.copy_from(live);
+            let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+            self.time_at_peak.store(now.as_nanos() as u64, Relaxed);
             self.used_at_peak.store(used, Release);
             self.is_copying.store(false, Release);
         }
@@ -123,19 +164,25 @@ extern "C" fn forget_peak() {
     RECORDER.is_copying.store(false, Relaxed);
 }
 
-fn mapped(table: &OnceLock<&'static Table>) -> io::Result<&'static Table> {
+fn mapped<T>(
+    table: &OnceLock<&'static T>,
+    map: fn() -> Option<&'static T>,
+) -> io::Result<&'static T> {
     let failure = || io::Error::new(io::ErrorKind::OutOfMemory, "cannot map a table of samples");
-    let mapped = table.get().copied().or_else(Table::map).ok_or_else(failure)?;
+    let mapped = table.get().copied().or_else(map).ok_or_else(failure)?;
     Ok(table.get_or_init(|| mapped))
 }
 
 impl Observer for Recorder {
     fn allocated(&self, sample: &Sample) {
         let Some(live) = self.live.get() else { return };
-        if sample.weight_at(live.interval()).is_none() {
-            return;
+        let Some(weight) = sample.weight_at(live.interval()) else { return };
+        let number: u64 = self.samples.fetch_add(1, Relaxed);
+        let record = Record { sample: *sample, stack: CallStack::capture(), number };
+        live.insert(&record);
+        if let Some(totals) = self.totals.get() {
+            totals.add(&record.stack, weight, (weight + sample.size / 2) / sample.size.max(1));
         }
-        live.insert(&Record { sample: *sample, stack: CallStack::capture() });
         self.keep_if_peak(live);
     }
 

@@ -18,7 +18,7 @@ static FORKING: AtomicUsize = AtomicUsize::new(0);
 pub type Return = (usize, u32);
 
 /// The calls that a thread was in, innermost first.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct CallStack {
     /// Return addresses, and then zeros.
     addresses: [usize; MAX_FRAMES],

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use findshlibs::{Segment, SharedLibrary, TargetSharedLibrary};
 
@@ -12,8 +13,7 @@ use super::budget::Budget;
 use super::libraries::{self, Fingerprints};
 use super::stack::Return;
 use super::sums::Sums;
-use super::table::Table;
-use super::{Profile, Stack};
+use super::{Allocated, Profile, Stack};
 
 /// The executable, or a shared library.
 #[derive(Debug)]
@@ -47,8 +47,7 @@ pub struct Call {
     pub(super) line: u32,
 }
 
-pub fn profile_of(table: &Table, mut budget: Budget) -> Profile {
-    let sums = Sums::of(table, &mut budget);
+pub fn profile_of(sums: Sums, time: SystemTime, mut budget: Budget) -> Profile {
     let modules = loaded_modules();
     // A preloaded library may have no symbols, and all of it is the allocator.
     let preload = module_of(&modules, profile_of as *const () as usize)
@@ -65,21 +64,24 @@ pub fn profile_of(table: &Table, mut budget: Budget) -> Profile {
         }
     }
 
-    let mut stacks: Vec<Stack> = Vec::new();
-    for (returns, trackers) in sums.stacks {
+    let (mut stacks, mut allocated) = (Vec::<Stack>::new(), Vec::<Allocated>::new());
+    for (returns, of_stack) in sums.stacks {
         let frame = |at: &Return| known.entry(*at).or_insert_with(|| frame_outside(*at)).clone();
         let mut frames: Vec<Arc<Frame>> = returns.iter().map(frame).collect();
         trim_allocator(&mut frames, preload);
         let frames: Arc<[Arc<Frame>]> = frames.into();
-        stacks.extend(trackers.into_iter().map(|(tracker, sum)| Stack {
+        let (bytes, blocks) = of_stack.allocated;
+        allocated.extend((bytes > 0).then(|| Allocated { bytes, blocks, frames: frames.clone() }));
+        stacks.extend(of_stack.live.into_iter().map(|(tracker, sum)| Stack {
             tracker,
             bytes: sum.bytes,
+            retained: sum.retained,
             blocks: sum.blocks.round() as usize,
             frames: frames.clone(),
         }));
     }
     stacks.sort_by_key(|stack| Reverse(stack.bytes));
-    Profile { interval: sums.interval, stacks }
+    Profile { interval: sums.interval, time, stacks, allocated }
 }
 
 fn loaded_modules() -> Vec<Arc<Module>> {

@@ -30,6 +30,8 @@ const WRITING: u32 = u32::MAX;
 pub struct Record {
     pub sample: Sample,
     pub stack: CallStack,
+    /// How many samples the process had taken before this one.
+    pub number: u64,
 }
 
 /// All zero bits are an empty table, so only the pages that get used become resident.

@@ -8,16 +8,29 @@
 //! | What finished work left behind | [`Tracker::holders`](heapledger_core::Tracker::holders) |
 //! | What a closure or a future allocates | [`measure`], [`measure_async`] |
 //! | Metrics, with the feature `prometheus` | `Collector` |
+//! | A page for when memory runs short, with the feature `inspect` | `dump_to` |
 
+#[cfg(feature = "inspect")]
+mod dumps;
 mod measure;
+#[cfg(any(feature = "inspect", feature = "prometheus"))]
+mod memory;
+#[cfg(feature = "inspect")]
+mod page;
 #[cfg(feature = "prometheus")]
 mod prometheus;
+mod requests;
 mod room;
 
+#[cfg(feature = "inspect")]
+pub use dumps::{Dumps, dump_to};
 pub use heapledger_core::{Holder, Holders};
 pub use measure::{Measurement, measure, measure_async};
+#[cfg(feature = "inspect")]
+pub use page::{live, write_page};
 #[cfg(feature = "prometheus")]
 pub use prometheus::Collector;
+pub use requests::note_request;
 pub(crate) use room::room;
 
 use crate::Snapshot;

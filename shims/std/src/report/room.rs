@@ -1,12 +1,13 @@
 //! How much memory a report may take without getting work stopped or the process killed.
 
-use crate::pressure::{self, Status};
+use crate::pressure::{self, Reading, Status};
 
 /// The bytes that can be allocated before the root's limit, the monitor's next threshold or the end
 /// of real memory is reached.
 pub fn room() -> usize {
-    let real: Option<usize> =
-        super::reporting(|| pressure::status().map(below_next_threshold).or_else(available));
+    let real: Option<usize> = super::reporting(|| {
+        pressure::status().map(below_next_threshold).or_else(|| Some(read()?.available))
+    });
     [below_root_limit(), real].into_iter().flatten().min().unwrap_or(usize::MAX)
 }
 
@@ -30,12 +31,13 @@ fn below_next_threshold(status: Status) -> usize {
     }
 }
 
+/// A reading of real memory, where the system gives one.
 #[cfg(target_os = "linux")]
-fn available() -> Option<usize> {
-    pressure::Reader::new("/").read().ok().map(|memory| memory.available)
+pub fn read() -> Option<Reading> {
+    pressure::Source::read(&mut pressure::Reader::new("/")).ok()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn available() -> Option<usize> {
+pub fn read() -> Option<Reading> {
     None
 }

@@ -1,8 +1,13 @@
 //! An axum service with 20 tenants, which drives itself with ordinary clients beside hostile ones.
 //!
 //! `service.rs` is what a server would write. The other files are its clients and their checks.
+//!
+//! With `--serve` it stays up instead, with two leaks to find on the page whose address it prints.
+//! `--serve FOLDER` also writes dumps there, one for each line on standard input.
 
 mod client;
+mod leaks;
+mod serve;
 mod service;
 mod traffic;
 
@@ -27,6 +32,15 @@ async fn main() -> Result<ExitCode, Failure> {
     let listener = TcpListener::bind("127.0.0.1:0").await?;
     let server: SocketAddr = listener.local_addr()?;
     let (tenants, _monitor) = service::start(listener)?;
+    match Vec::from_iter(std::env::args().skip(1)).as_slice() {
+        [] => {}
+        [flag, folder @ ..] if flag == "--serve" && folder.len() < 2 => {
+            return serve::serve(server, &tenants, folder.first())
+                .await
+                .map(|()| ExitCode::SUCCESS);
+        }
+        _ => return Err("usage: web [--serve [FOLDER]]".into()),
+    }
     let client = |tenant: usize| Client { server, tenant };
     let mut has_failed: bool = false;
     let mut check = |passed: bool, what: String| {

@@ -51,8 +51,12 @@ pub fn start(listener: TcpListener) -> Result<(Vec<Tracker>, impl Sized), Failur
         .route("/report/{bytes}", get(async |Path(bytes): Path<usize>| vec![b'r'; bytes]))
         .route("/even/{rows}", get(even))
         .route("/cache/{key}", put(store).get(fetch))
+        .route("/log-in", post(crate::leaks::log_in))
         .layer(DefaultBodyLimit::disable())
         .layer(heapledger_tower::MemoryLayer::new(classify))
+        // This comes after the layer, so that it answers when memory is full. It is on loopback, and
+        // a real server would put it behind authentication.
+        .nest_service("/debug/memory", heapledger_tower::inspect())
         .with_state(cache.clone());
     tokio::spawn(axum::serve(listener, app).into_future());
     tokio::spawn(async move {

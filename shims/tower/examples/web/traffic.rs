@@ -27,7 +27,7 @@ fn zeros(bytes: usize) -> Bytes {
     Bytes::from_static(&ZEROS[..bytes])
 }
 
-fn document(elements: usize) -> Bytes {
+pub fn document(elements: usize) -> Bytes {
     format!("[{}0]", r#"{"":0},"#.repeat(elements)).into()
 }
 
@@ -39,19 +39,23 @@ fn gzip(bytes: usize) -> Result<Bytes, Failure> {
     Ok(encoder.finish()?.into())
 }
 
+/// A request for each endpoint.
+pub fn ordinary_requests(key: usize) -> Result<[(String, Bytes); 8], Failure> {
+    Ok([
+        ("POST /json".into(), document(100)),
+        ("POST /gzip".into(), gzip(100_000)?),
+        ("POST /upload".into(), zeros(200_000)),
+        ("GET /download/8".into(), Bytes::new()),
+        ("GET /report/100000".into(), Bytes::new()),
+        ("GET /even/100000".into(), Bytes::new()),
+        (format!("PUT /cache/{key}"), zeros(10_000)),
+        (format!("GET /cache/{key}"), Bytes::new()),
+    ])
+}
+
 /// Calls every endpoint in turn, at least once, until `stop` is set.
 pub async fn ordinary(client: Client, stop: &AtomicBool) -> Result<Tally, Failure> {
-    let key: usize = client.tenant;
-    let requests: [(&str, Bytes); 8] = [
-        ("POST /json", document(100)),
-        ("POST /gzip", gzip(100_000)?),
-        ("POST /upload", zeros(200_000)),
-        ("GET /download/8", Bytes::new()),
-        ("GET /report/100000", Bytes::new()),
-        ("GET /even/100000", Bytes::new()),
-        (&format!("PUT /cache/{key}"), zeros(10_000)),
-        (&format!("GET /cache/{key}"), Bytes::new()),
-    ];
+    let requests: [(String, Bytes); 8] = ordinary_requests(client.tenant)?;
     let mut tally = Tally::new();
     loop {
         for (line, body) in &requests {
