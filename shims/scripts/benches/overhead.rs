@@ -2,6 +2,7 @@
 //!
 //! Each round runs a script in a new runtime of each kind, in turn. The figure is the median of the
 //! rounds' ratios. Under its own limit a runtime has nothing that could interrupt a script.
+//! An argument selects the scripts whose names contain it.
 
 #![allow(dead_code, unused_imports, reason = "each runtime is a feature")]
 
@@ -26,6 +27,9 @@ fn seconds(run: &impl Fn()) -> f64 {
 }
 
 fn compare(runtime: &str, name: &str, own: impl Fn(), held: impl Fn()) {
+    if std::env::args().skip(1).any(|word| word != "--bench" && !name.contains(&word)) {
+        return;
+    }
     let round = |_| {
         let own = seconds(&own);
         (seconds(&held) / own, own)
@@ -107,7 +111,7 @@ fn quickjs() {
         ),
         (
             "garbage beside 10 MiB",
-            "const live = Array.from({length: 8e4}, (_, i) => ({i}));
+            "const live = Array.from({length: 6e4}, (_, i) => ({i}));
              for (let i = 0; i < 5e5; i++) { const o = {i}; o.self = o }",
         ),
     ];

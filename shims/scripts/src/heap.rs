@@ -14,6 +14,9 @@ pub const PREFIX: usize = 8;
 /// The alignment of a prefix. A block's address is never a multiple of it.
 pub const ALIGN: usize = 2 * PREFIX;
 
+/// Up to this size, growing is quicker by a new block from the thread's cache than by `realloc`.
+const SMALL: usize = KIB;
+
 /// It is not the global allocator, and only lends out the system's.
 static SYSTEM: Tracked = Tracked::system();
 
@@ -81,6 +84,17 @@ impl Heap {
         (old, new): (usize, usize),
         collector: &impl Collector,
     ) -> *mut u8 {
+        if old < new && new <= SMALL {
+            let moved: *mut u8 = self.allocate(new, false, collector);
+            if !moved.is_null() {
+                // SAFETY: both blocks are live and apart, and the new one is the larger.
+                unsafe {
+                    moved.copy_from_nonoverlapping(block, old);
+                    self.free(block, old);
+                }
+            }
+            return moved;
+        }
         // SAFETY: the block was made with this prefix and layout, and outlives a failed attempt.
         let resize = || unsafe {
             let whole = NonNull::new_unchecked(block.sub(PREFIX));

@@ -32,14 +32,20 @@ pub fn make_interruptible(lua: &mlua::Lua) -> mlua::Result<()> {
 /// `setmetatable`, for any metatable but one with a finalizer. Lua ignores one that is added later.
 unsafe extern "C-unwind" fn set_metatable(thread: *mut lua_State) -> c_int {
     // SAFETY: the upvalues are Lua's own function, which is C and has none itself, and `"__gc"`. The
-    // arguments are left as they were, and nothing here needs to be dropped.
+    // first two arguments are left as they were, and nothing here needs to be dropped.
     unsafe {
         if ffi::lua_type(thread, 2) == ffi::LUA_TTABLE {
             ffi::lua_pushvalue(thread, ffi::lua_upvalueindex(2));
             if ffi::lua_rawget(thread, 2) != ffi::LUA_TNIL {
                 ffi::luaL_argerror(thread, 2, c"__gc is not allowed: use __close".as_ptr());
             }
-            ffi::lua_pop(thread, 1);
+            ffi::lua_settop(thread, 2);
+            // The usual case, of a new object, needs none of the other checks.
+            if ffi::lua_type(thread, 1) == ffi::LUA_TTABLE && ffi::lua_getmetatable(thread, 1) == 0
+            {
+                ffi::lua_setmetatable(thread, 1);
+                return 1;
+            }
         }
         ffi::lua_tocfunction(thread, ffi::lua_upvalueindex(1)).map_or(0, |own| own(thread))
     }
