@@ -3,10 +3,12 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::mem::transmute;
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::thread;
+use std::time::Duration;
 
-use heapledger_linux::without_cancellation;
+use heapledger_linux::{now, without_cancellation};
 use libc::{FILE, pthread_key_t};
 
 use crate::{reentry, start};
@@ -25,6 +27,12 @@ struct Handlers {
 static HEAPS_OWN: [OnceLock<Handlers>; 2] = [const { OnceLock::new() }; 2];
 /// Relaxed: it is set as the heap starts, while there is one thread.
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
+
+/// When the last `fork` began, and before when the next should not, in microseconds. Relaxed: they
+/// decide only how long to pause.
+static FORK_BEGAN: AtomicU64 = AtomicU64::new(0);
+static NEXT_FORK: AtomicU64 = AtomicU64::new(0);
+const LONGEST_PAUSE_IN_MICROS: u64 = 1000;
 
 unsafe extern "C" {
     /// glibc's other name for `pthread_key_create`.
@@ -113,6 +121,7 @@ unsafe fn call(handlers: impl Iterator<Item = Handler>) {
 /// | `fflush(NULL)` | The list | That stream |
 /// | `fork` | The heap | The list |
 unsafe extern "C" fn prepare() {
+    pause_between_forks();
     let streams: Handler = Some(_IO_list_lock);
     // SAFETY: a `fork` is about to happen.
     unsafe { call([streams].into_iter().chain(heaps_own().rev().map(|own| own.prepare))) }
@@ -121,7 +130,21 @@ unsafe extern "C" fn prepare() {
 unsafe extern "C" fn in_parent() {
     let streams: Handler = Some(_IO_list_unlock);
     // SAFETY: this thread has prepared.
-    unsafe { call(heaps_own().map(|own| own.parent).chain([streams])) }
+    unsafe { call(heaps_own().map(|own| own.parent).chain([streams])) };
+    let ended: u64 = now().as_micros() as u64;
+    let took: u64 = ended.saturating_sub(FORK_BEGAN.load(Relaxed));
+    NEXT_FORK.store(ended + took.min(LONGEST_PAUSE_IN_MICROS), Relaxed);
+}
+
+/// Leaves the heap unlocked for as long as the last `fork` held it. The ledger's locks have no
+/// queue, so a thread that forks in a loop would otherwise starve every other.
+fn pause_between_forks() {
+    let left: u64 = NEXT_FORK.load(Relaxed).saturating_sub(now().as_micros() as u64);
+    if left > 0 {
+        let pause = Duration::from_micros(left.min(LONGEST_PAUSE_IN_MICROS));
+        without_cancellation(|| thread::sleep(pause));
+    }
+    FORK_BEGAN.store(now().as_micros() as u64, Relaxed);
 }
 
 unsafe extern "C" fn in_child() {

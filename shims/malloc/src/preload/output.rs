@@ -109,14 +109,14 @@ impl Output {
     }
 
     /// Empties what an earlier run left, since this one may be killed before it writes. Opens the
-    /// spare.
+    /// spare. Descendants have none, since their parents may check which descriptors they hold.
     pub fn prepared(self) -> Self {
-        if self.is_stream() {
+        if !self.is_first || self.is_stream() {
             return self;
         }
         let is_shared: bool = self.is_shared();
         let mut options = File::options();
-        options.read(true).write(true).create(self.is_first && is_shared).truncate(self.is_first);
+        options.read(true).write(true).create(is_shared).truncate(true);
         let file: Option<File> = options.open(self.path()).ok().filter(|_| is_shared);
         let spare = file.and_then(|file| Descriptor::new(file.as_raw_fd())?.duplicate());
         Self { spare, ..self }

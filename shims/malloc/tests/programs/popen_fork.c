@@ -14,15 +14,21 @@ static void *keep_forking(void *unused) {
     while (!done) {
         pid_t child = fork();
         if (child == 0) _exit(0);
-        CHECK(waitpid(child, NULL, 0) == child);
+        wait(NULL); /* Any child will do, and some have long ended, so the next fork follows at once. */
     }
     return unused;
 }
 
 /* A new thread has no blocks at hand, so it needs the heap's locks. */
-static void *use_locks(void *unused) {
+static void *open_pipe(void *unused) {
+    FILE *pipe = popen("echo x", "r");
+    CHECK(pipe && fgetc(pipe) == 'x');
+    pclose(pipe);
+    return unused;
+}
+
+static void *add_handlers(void *unused) {
     for (int left = 20; left > 0; left--) CHECK(pthread_atfork(NULL, NULL, NULL) == 0);
-    CHECK(pclose(popen("exit 3", "r")) == 3 << 8);
     return unused;
 }
 
@@ -32,7 +38,7 @@ int main(void) {
     for (int left = 40; left > 0; left--) CHECK(popen("", "r"));
     CHECK(pthread_create(&forker, NULL, keep_forking, NULL) == 0);
     for (int left = 100; left > 0; left--) {
-        CHECK(pthread_create(&other, NULL, use_locks, NULL) == 0);
+        CHECK(pthread_create(&other, NULL, left % 4 ? open_pipe : add_handlers, NULL) == 0);
         pthread_join(other, NULL);
     }
     done = 1;
