@@ -35,7 +35,7 @@ pub fn begin(limit: usize) {
     LIMIT.store(limit, Relaxed);
 }
 
-/// Counts a block that did not come from the thread's cache. The caller is not inside the heap.
+/// Counts a block that the fast path did not serve. The caller is not inside the heap.
 #[inline(always)]
 pub fn on_growth(block: *mut u8, size: usize) {
     let strides: usize = (block.addr().wrapping_sub(1) % STRIDE).saturating_add(size) / STRIDE;
