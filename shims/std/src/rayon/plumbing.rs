@@ -154,6 +154,10 @@ impl<I: Iterator> Iterator for Piece<I> {
         self.base.next()
     }
 
+    fn nth(&mut self, skipped: usize) -> Option<I::Item> {
+        self.base.nth(skipped)
+    }
+
     fn size_hint(&self) -> (usize, Option<usize>) {
         self.base.size_hint()
     }
@@ -162,6 +166,10 @@ impl<I: Iterator> Iterator for Piece<I> {
 impl<I: DoubleEndedIterator> DoubleEndedIterator for Piece<I> {
     fn next_back(&mut self) -> Option<I::Item> {
         self.base.next_back()
+    }
+
+    fn nth_back(&mut self, skipped: usize) -> Option<I::Item> {
+        self.base.nth_back(skipped)
     }
 }
 

@@ -131,3 +131,13 @@ fn a_spawned_job_has_its_spawners_scope() {
     query.scope(|| heapledger::rayon::spawn(move || send.send(current()).unwrap()));
     assert_eq!(receive.recv().unwrap(), query);
 }
+
+/// Visiting each skipped item would take centuries.
+#[test]
+fn step_by_skips_items_without_visiting_them() {
+    let (query, step) = (tracker(), usize::MAX / 64);
+    let items = || (0..step * 32).into_par_iter().with_min_len(step * 8).in_scope(&query);
+    let steps: Vec<usize> = (0..32).map(|n| n * step).collect();
+    assert_eq!(items().step_by(step).map(|n| seen(&query, n)).collect::<Vec<_>>(), steps);
+    assert_eq!(items().rev().step_by(step).map(|n| seen(&query, n)).count(), 32);
+}
