@@ -6,9 +6,15 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger_core::Backend;
 use libmimalloc_sys::{
-    mi_collect, mi_free, mi_good_size, mi_malloc, mi_malloc_aligned, mi_realloc,
-    mi_realloc_aligned, mi_zalloc, mi_zalloc_aligned,
+    mi_free, mi_malloc, mi_malloc_aligned, mi_realloc, mi_realloc_aligned, mi_zalloc,
+    mi_zalloc_aligned,
 };
+
+// Every version of the library has these, but the sys crate's 0.1 declares them only under a feature.
+unsafe extern "C" {
+    fn mi_collect(force: bool);
+    fn mi_good_size(size: usize) -> usize;
+}
 
 /// mimalloc, with its size classes: a block counts as what mimalloc really sets aside for it.
 ///
