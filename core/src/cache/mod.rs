@@ -26,7 +26,7 @@ use crate::platform::Backend;
 
 /// The greatest size class that can be cached.
 const LARGEST: usize = 14 << 10;
-/// Every class that is cached is a multiple of this.
+/// The least class that is cached, and the least distance between two cached blocks.
 const STEP: usize = 8;
 
 /// A backend with a cache for each thread. A type that implements this is a [`Backend`].
@@ -42,7 +42,7 @@ pub unsafe trait Cached: 'static {
     /// The backend behind the cache.
     type Source: Backend + 'static;
 
-    /// The size classes that are cached, in rising order: at most 48 multiples of 8, up to 14 KiB.
+    /// The size classes that are cached, in rising order: at most 48 multiples of 4, from 8 B to 14 KiB.
     const CLASSES: &'static [u16];
 
     /// Whether a free block's link to the next takes only its last 4 bytes, where its tag was. That
@@ -78,7 +78,7 @@ unsafe fn list_of<C: Cached>(size: usize) -> usize {
         &{
             let (mut lists, mut list) = ([0; LARGEST + 1], 0);
             while list < C::CLASSES.len() {
-                assert!((C::CLASSES[list] as usize).is_multiple_of(STEP));
+                assert!(C::CLASSES[list] as usize >= STEP && C::CLASSES[list].is_multiple_of(4));
                 lists[C::CLASSES[list] as usize] = list as u8;
                 list += 1;
             }

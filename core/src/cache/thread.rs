@@ -47,7 +47,7 @@ pub struct ThreadCache {
 /// `block` has `size` bytes, which is a cached class.
 #[inline(always)]
 unsafe fn link<T>(block: *mut u8, size: usize) -> *mut T {
-    // SAFETY: a cached class is a multiple of 8, and its blocks are aligned for a pointer.
+    // SAFETY: a cached class has at least 8 bytes. It is a multiple of 4, which aligns a short link.
     unsafe { block.add(size - size_of::<T>()).cast() }
 }
 
@@ -60,7 +60,7 @@ unsafe fn next<C: Cached>(block: *mut u8, size: usize) -> *mut u8 {
     // SAFETY: `set_next` has written the link.
     unsafe {
         if !C::HAS_SHORT_LINKS {
-            return link::<*mut u8>(block, size).read();
+            return link::<*mut u8>(block, size).read_unaligned();
         }
         let steps: i32 = link::<i32>(block, size).read();
         // Ending the list at a damaged link leaks the rest of it, which is the lesser harm.
@@ -83,7 +83,7 @@ unsafe fn set_next<C: Cached>(block: *mut u8, size: usize, next: *mut u8) -> boo
     // SAFETY: the block is ours, and has this size.
     unsafe {
         if !C::HAS_SHORT_LINKS {
-            link::<*mut u8>(block, size).write(next);
+            link::<*mut u8>(block, size).write_unaligned(next);
             return true;
         }
         let bytes: usize = next.expose_provenance().wrapping_sub(block.addr());

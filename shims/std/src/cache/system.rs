@@ -9,37 +9,46 @@ use crate::process::Thread;
 
 /// The alignment that `malloc` gives every block. Each cached one is made with it.
 const ALIGN: usize = 2 * size_of::<usize>();
-const STEP: usize = 8;
-/// glibc's blocks are 8 bytes more than a multiple of 16, so these classes waste none of them.
-const OFFSET: u16 = if cfg!(target_env = "gnu") { 8 } else { 0 };
-const LARGEST: usize = 4080 + OFFSET as usize;
+/// What `malloc` takes beside each block. With that, its blocks are a multiple of 16 bytes.
+const HEADER: usize = match (cfg!(target_env = "gnu"), cfg!(target_env = "musl")) {
+    (true, _) => 8,
+    (_, true) => 4,
+    _ => 0,
+};
+/// glibc's least block has 32 bytes.
+const LEAST: usize = if cfg!(target_env = "gnu") { 32 } else { 16 } - HEADER;
+/// The largest class. A larger block is not rounded.
+const LARGEST: usize = 4096 - if HEADER == 0 { 16 } else { HEADER };
+/// Every class is a multiple of this.
+const STEP: usize = if HEADER == 4 { 4 } else { 8 };
 
-/// Steps of 16 bytes up to 256, and then eight classes to each doubling.
+/// The classes that are cached, which are the smallest.
 const CLASSES: &[u16; 48] = &{
-    let (mut classes, mut index, mut size) = ([LARGEST as u16; 48], 0, 16_u16);
-    while index < classes.len() - 1 {
-        classes[index] = size + OFFSET;
-        size += if size < 256 { 16 } else { 1 << (size.ilog2() - 3) };
+    let (mut classes, mut index) = ([0; 48], 0);
+    while index < classes.len() {
+        classes[index] = (LEAST + 16 * index) as u16;
         index += 1;
     }
     classes
 };
+const LARGEST_CACHED: usize = CLASSES[CLASSES.len() - 1] as usize;
 
-/// The classes of the sizes up to [`LARGEST`], in steps of 8 bytes.
+/// The classes of the sizes up to [`LARGEST`], for each [`STEP`]. They are `malloc`'s own, so
+/// rounding up to one takes no more memory.
 const CLASS_OF: &[u16; LARGEST / STEP] = &{
-    let (mut table, mut index, mut class) = ([0; LARGEST / STEP], 0, 0);
+    let (mut table, mut index) = ([0; LARGEST / STEP], 0);
     while index < table.len() {
-        class += ((index + 1) * STEP > CLASSES[class] as usize) as usize;
-        table[index] = CLASSES[class];
+        let beyond_least: usize = ((index + 1) * STEP).saturating_sub(LEAST);
+        table[index] = (LEAST + beyond_least.next_multiple_of(16)) as u16;
         index += 1;
     }
     table
 };
 
-/// [`std::alloc::System`], with the thread's [cache](crate::cache) for blocks under 4 KiB.
+/// [`std::alloc::System`], with the thread's [cache](crate::cache) for blocks of up to about 770 bytes.
 ///
-/// Those are rounded up to a size class, by about an eighth at most and to at least 16 bytes, and count as that. A
-/// larger block counts as the size asked for.
+/// A block under 4 KiB counts as its size rounded up in steps of 16 bytes, as glibc and musl round
+/// it. A larger block counts as the size asked for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct System;
 
@@ -57,7 +66,7 @@ unsafe impl Cached for System {
 
     #[inline(always)]
     fn is_cached(class: Layout) -> bool {
-        class.size() <= LARGEST && class.align() <= ALIGN
+        class.size() <= LARGEST_CACHED && class.align() <= ALIGN
     }
 
     #[inline(always)]
