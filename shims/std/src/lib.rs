@@ -48,6 +48,7 @@ pub mod report;
 mod reserve;
 #[cfg(feature = "stream")]
 pub mod stream;
+mod tenants;
 mod tracked;
 
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
@@ -73,6 +74,7 @@ pub use mimalloc::Mimalloc;
 pub use owned::Owned;
 pub use report::{measure, measure_async};
 pub use reserve::{TryReserve, try_reserve};
+pub use tenants::{TenantError, Tenants};
 pub use tracked::Tracked;
 
 use self::process::{LEDGER, Process, Tables};
