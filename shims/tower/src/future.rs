@@ -10,9 +10,10 @@ use http::Response;
 use pin_project_lite::pin_project;
 
 use crate::ResponseBody;
+use crate::grpc::Framing;
 use crate::refusal::Refuser;
 use crate::request::Failure;
-use crate::response::Admitted;
+use crate::response::{Admitted, Stop};
 
 pin_project! {
     /// The future of [`Memory`](crate::Memory). Dropping it ends the request's tasks.
@@ -72,7 +73,10 @@ impl<F: Future<Output = Result<Response<B>, E>>, B, E> Future for ResponseFuture
                     (Ok(Ok(response)), None) => match response.extensions().get::<Error>() {
                         Some(error) => refuser.answer(error),
                         None => {
-                            let scoped = |body: B| ResponseBody::handled(body, admitted);
+                            let framing: Option<Framing> = Framing::of(response.headers());
+                            let stop =
+                                Stop { upload: upload.clone(), refuser: refuser.clone(), framing };
+                            let scoped = |body: B| ResponseBody::handled(body, admitted, stop);
                             return Poll::Ready(Ok(response.map(scoped)));
                         }
                     },

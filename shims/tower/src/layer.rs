@@ -1,23 +1,23 @@
 //! The layer, and the service that admits requests.
 
+use std::fmt;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::{fmt, mem};
 
 use bytes::Bytes;
-use futures_util::future::Either;
+use futures_util::FutureExt;
+use futures_util::future::{Either, lazy};
 use heapledger::{Builder, Error, Tracker};
 use http::request::Parts;
 use http::{Request, Response};
-use tower::util::Oneshot;
-use tower::{Layer, Service, ServiceExt};
+use tower::{Layer, Service};
 
 use crate::refusal::{OnError, Refuser};
 use crate::request::Failure;
 use crate::response::Admitted;
-use crate::{RequestBody, ResponseFuture};
+use crate::{Rejection, RequestBody, ResponseFuture};
 
-type Classify = dyn Fn(&Parts) -> (Tracker, usize) + Send + Sync;
+type Classify = dyn Fn(&Parts) -> Result<(Tracker, usize), Rejection> + Send + Sync;
 type Configure = dyn Fn(&Parts, Builder<'static>) -> Builder<'static> + Send + Sync;
 
 /// Holds each request to a memory limit. See the [crate's page](crate).
@@ -34,6 +34,23 @@ impl MemoryLayer {
     ///
     /// The request gets a tracker named `request` beneath that tenant, marked as a query.
     pub fn new(classify: impl Fn(&Parts) -> (Tracker, usize) + Send + Sync + 'static) -> Self {
+        Self::try_new(move |request| Ok(classify(request)))
+    }
+
+    /// [`new`](Self::new) with a function that may reject a request, which then reaches no handler.
+    ///
+    /// ```
+    /// # use heapledger::{MIB, Tenants};
+    /// # use http::StatusCode;
+    /// let tenants = Tenants::new(&heapledger::root(), |_name| 512 * MIB);
+    /// let layer = heapledger_tower::MemoryLayer::try_new(move |request| {
+    ///     let name = request.headers.get("tenant").ok_or(StatusCode::BAD_REQUEST)?;
+    ///     Ok((tenants.get(name)?, 64 * MIB))
+    /// });
+    /// ```
+    pub fn try_new(
+        classify: impl Fn(&Parts) -> Result<(Tracker, usize), Rejection> + Send + Sync + 'static,
+    ) -> Self {
         Self { classify: Arc::new(classify), configure: None, on_error: None, is_strict: true }
     }
 
@@ -48,6 +65,8 @@ impl MemoryLayer {
 
     /// Has `on_error` log, change or replace the answer to a request that is refused or stopped.
     /// It is given the error, whose text names trackers, and the default answer, which names none.
+    ///
+    /// If the status has already been sent, only a gRPC client is told the answer, in its trailers.
     #[must_use]
     pub fn on_error(
         self,
@@ -63,7 +82,9 @@ impl MemoryLayer {
         Self { is_strict: false, ..self }
     }
 
-    fn admit(&self, parts: &Parts, tenant: &Tracker, limit: usize) -> Result<Admitted, Error> {
+    fn admit(&self, parts: &Parts, refuser: &mut Refuser) -> Result<Admitted, Rejection> {
+        let (tenant, limit): (Tracker, usize) = (self.classify)(parts)?;
+        refuser.tenant_depth = tenant.depth();
         let mut builder: Builder<'static> = tenant.child("request").limit(limit).query();
         if let Some(configure) = &self.configure {
             builder = configure(parts, builder);
@@ -71,6 +92,15 @@ impl MemoryLayer {
         let tracker: Tracker = builder.build()?;
         tracker.checkpoint()?;
         Ok(Admitted(tracker))
+    }
+
+    /// Makes the inner service's `call`, which may do the request's work, under the request's limit.
+    fn call_in<F>(&self, tracker: &Tracker, call: impl FnOnce() -> F) -> Result<F, Error> {
+        let mut call = Some(call);
+        let mut call = || call.take().expect("it is called once")();
+        // The one poll is pending only if the ledger holds the work back, before the call is made.
+        let strictly = self.is_strict.then(|| tracker.run_strict(lazy(|_| call())).now_or_never());
+        strictly.flatten().unwrap_or_else(|| Ok(tracker.scope(call)))
     }
 }
 
@@ -95,6 +125,15 @@ pub struct Memory<S> {
     layer: MemoryLayer,
 }
 
+impl<S: Clone> Memory<S> {
+    /// `poll_ready` may have reserved something for a call that will not come, such as a permit of a
+    /// concurrency limit. Replacing the service with its clone is tower's way to give that back.
+    fn refuse<F>(&mut self, answer: Response<Bytes>) -> ResponseFuture<F> {
+        self.inner = self.inner.clone();
+        ResponseFuture::refused(answer)
+    }
+}
+
 impl<S, In, Out> Service<Request<In>> for Memory<S>
 where
     S: Service<Request<RequestBody<In>>, Response = Response<Out>> + Clone,
@@ -102,7 +141,7 @@ where
 {
     type Response = Response<crate::ResponseBody<Out>>;
     type Error = S::Error;
-    type Future = ResponseFuture<Oneshot<S, Request<RequestBody<In>>>>;
+    type Future = ResponseFuture<S::Future>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(context)
@@ -110,19 +149,19 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (parts, body): (Parts, In) = request.into_parts();
-        let (tenant, limit): (Tracker, usize) = (self.layer.classify)(&parts);
-        let refuser = Refuser::new(&parts, &tenant, self.layer.on_error.clone());
-        let admitted: Admitted = match self.layer.admit(&parts, &tenant, limit) {
+        let mut refuser: Refuser = Refuser::new(&parts, self.layer.on_error.clone());
+        let admitted: Admitted = match self.layer.admit(&parts, &mut refuser) {
             Ok(admitted) => admitted,
-            Err(error) => return ResponseFuture::refused(refuser.answer(&error)),
+            Err(rejection) => return self.refuse(refuser.reject(rejection)),
         };
         let tracker: &Tracker = &admitted.0;
-        let body: RequestBody<In> = RequestBody::new(body, tracker);
+        let body: RequestBody<In> = RequestBody::new(body, tracker, &refuser);
         let upload: Failure = body.failure();
-        // The inner service may do its work in `call`, so that is left to the first poll, which is
-        // in scope and under the limit. It is this service that is ready, and not its clone.
-        let clone: S = self.inner.clone();
-        let call = mem::replace(&mut self.inner, clone).oneshot(Request::from_parts(parts, body));
+        let request: Request<RequestBody<In>> = Request::from_parts(parts, body);
+        let call: S::Future = match self.layer.call_in(tracker, || self.inner.call(request)) {
+            Ok(call) => call,
+            Err(error) => return self.refuse(refuser.answer(&error)),
+        };
         let handler = if self.layer.is_strict {
             Either::Left(tracker.run_strict(call))
         } else {

@@ -26,12 +26,14 @@
 //! | Its tenant's, or that of another tracker below the root | 429 | `RESOURCE_EXHAUSTED` |
 //! | The root's, or real memory | 503 | `UNAVAILABLE` |
 //!
-//! A handler gets the same answers for an [`Error`](heapledger::Error) of its own by putting it in
-//! its response's extensions. In axum that is `.map_err(Extension)?`.
+//! 429 and 503 carry `Retry-After`. A handler gets the same answers for an
+//! [`Error`](heapledger::Error) of its own by putting it in its response's extensions.
+//! In axum that is `.map_err(Extension)?`.
 //!
 //! `docs/servers.md` is the guide.
 
 mod future;
+mod grpc;
 #[cfg(feature = "inspect")]
 mod inspect;
 mod layer;
@@ -43,6 +45,7 @@ pub use future::ResponseFuture;
 #[cfg(feature = "inspect")]
 pub use inspect::{Inspect, inspect};
 pub use layer::{Memory, MemoryLayer};
+pub use refusal::Rejection;
 pub use request::RequestBody;
 pub use response::ResponseBody;
 

@@ -2,6 +2,8 @@
 
 mod attribution;
 mod endings;
+mod protocols;
+mod rejections;
 mod statuses;
 
 use std::hint::black_box;
