@@ -2,144 +2,112 @@
 //!
 //! # Glossary
 //!
-//! | Concept | Meaning |
+//! | Term | Meaning |
 //! |---|---|
 //! | Ledger | A tree of trackers, with all that is needed to charge them: a [`Ledger`] |
 //! | Tracker | A holder of memory. It counts its own bytes and its descendants', and may have a limit |
 //! | Scope | The tracker that a task's allocations are charged to, for the time being |
-//! | Context | What the ledger keeps for one thread or CPU: its scope, and its batch |
-//! | Owner tag | The id of the tracker that was charged for a block, kept with the block for its free |
-//! | Used | The bytes that have reached a tracker. It lags by what batches have *deferred* |
-//! | Held | Used, plus all that batches may still defer and all reservations: a bound on the truth |
-//! | Batch | One context's deferred bytes, which it *flushes* to the trackers now and then |
-//! | Lease | A batch's right to defer bytes for one tracker |
-//! | Window | How far a lease, or the counter, may move before it must be flushed |
-//! | Counter | The part of a batch that needs no lock: a *count*, which takes one tracker's charges and frees, and a lane |
-//! | Lane | The part of the counter that takes other owners' frees: one owner's, or those of many that each have a *tally* |
-//! | Recall | Taking back every lease on a tracker, so that its figures are the truth |
-//! | Budget | The most that all batches on one CPU may defer. Charges and frees are budgeted separately, and a batch's part is its *contribution* |
-//!
-//! A charge is *refusable* if its caller can take an error, and *forced* if it cannot. A refusable
-//! one first *reserves* room, and then *commits* or *cancels*. A tracker is *overdrawn* while it
-//! holds more than its limit, and each time that begins is an *overdraft*. A dropped tracker that
-//! still owns blocks *shrinks* to a record, and their frees go to its *heir*, the nearest ancestor that
-//! has not shrunk.
-//!
-//! A forced request that would pass a limit is an *overrun*. Where a scope has opted in, it is
-//! *intercepted* and the port is asked about it. One remedy is to *overflow*: to serve it from disk.
-//!
-//! A *shortage* lasts while a tracker is over its limit, or real memory is short. *Work* is what the
-//! victim rule may stop then, and cancelled work is *unwinding* until it has freed its memory.
-//!
-//! The source has a few more. A tracker's *node* lies in a *slot* of a table, and its *id* is what a
-//! tag holds. A batch may keep *spare* slots to build in. A dropped tracker is *reviewed* until it can
-//! *vacate* its slot, which a free delays by *pinning* it. A node's *bound* is the lesser of its limit
-//! and the *ceiling* that real memory sets, and its *cap* is the most that a batch may defer for it. A
-//! scope is *asking* while it waits to hear about one refusable request. A lease is *watched* if its
-//! tracker has a threshold, is sampled or counts allocations. Beside a lane, leases are kept a *margin*
-//! away from the edges of their windows. A count is *idle* if it has not moved since it was flushed.
-//! A *misfit* is an owner that shares more or fewer ancestors with the count than the tallied ones
-//! do. A tracker that was built in a spare slot is *unlinked* until its parent lists it.
-//!
-//! A block is *small* under 4 KiB, and else *medium* under 128 KiB. A sampler *marks* the tag of a
-//! block that it picks. A thread's *cache* keeps freed blocks, within the *room* that it was granted.
-//!
-//! # Why a limit is exact
-//!
-//! 1. No byte is charged without being in its trackers' *held* first: a reservation and a lease's
-//!    window are added to it under the tracker's lock, and a batch charges only inside its window.
-//! 2. So a refusable charge that fits above *held* truly fits, and is granted.
-//! 3. Frees are deferred only inside windows too, which gives a least usage. A charge that does not
-//!    fit above that truly does not, and is refused.
-//! 4. Between the two, the leases are recalled. *Held* is then the truth, and it decides.
-//!
-//! A forced charge can take *held* past a limit, and checkpoints are there to stop its work. It can
-//! also slip past a recall that it overlaps, until its context's next checkpoint. So can a small
-//! block that is refusable only by a threshold, and no other refusable charge can do either.
+//! | Context | What the ledger keeps for one thread or CPU: its scope, and its table of leases |
+//! | Owner | The tracker that was charged for a block. Its id is kept with the block, usually in a *tag* at the block's end |
+//! | Refusable, forced | A charge is refusable if its caller can take an error, and forced if the caller cannot |
+//! | Lease | One thread's **signed untracked counter** for one tracker. The bytes in it are *deferred* until it is *flushed* |
+//! | Window | How far a lease's count may rise and fall before the lease must be renewed |
+//! | Budget | The **two-sided per-CPU budget**: the most that one CPU lends to leases, for charges and for frees |
+//! | Used, held | Used is the bytes that have reached a tracker. Held adds all that leases may still charge and all reservations, so the truth is never more |
+//! | Validated | A lease is validated while every tracker on its path is within its limit and is not stopped |
+//! | Recall | Closing every lease on a tracker, so that its figures are the truth |
+//! | Overrun | Each time that forced charges take a tracker past its limit. The tracker is then *overdrawn* |
+//! | Retired | A dropped tracker that has given up its name and its node, and keeps a *record* until its last block is freed |
+//! | Checkpoint | A call at which work may be stopped. It is *calm* if it has nothing to look into |
+//! | Ceiling | 5/4 of a limit. No checkpoint passes above it |
+//! | Work, victim | Work is what may be stopped during a *shortage*, such as a query. A victim is work that was chosen |
+//! | Seam | The one trait by which features reach into the ledger. A feature that needs a tracker's checkpoints puts it on *alert* |
 //!
 //! # Reading the source
 //!
-//! Each layer uses only those above it in this table. `tree`, `batch` and `cache` open with the
-//! numbered rules that the code cites. It also cites the promises of `docs/promises.md`: (1)
-//! conservation, (2) ownership, (3) exact limits, (4) only the culprit stops, (5) bounded lag, (6)
-//! true peaks, (7) safe anywhere and (8) any lifetime.
+//! `ledger/` counts bytes and keeps limits. It has no optional part, and is all that a kernel must
+//! audit. Start at `ledger/mod.rs`. Everything else lies on top of it:
 //!
-//! | Layer | Job |
-//! |---|---|
-//! | `sync`, `hint`, `wait_list` | Every atomic and lock; hints to the optimiser; the list of waiting futures |
-//! | `text`, `error`, `scatter` | Names, paths and sizes; every error; a hash |
-//! | `platform` | What a port supplies: [`Platform`], [`Backend`] and [`Context`] |
-//! | `tree` | Nodes, their counters and links, and the records of dropped trackers |
-//! | `charging` | The trait that every charge goes through, and the form without batches, for firmware |
-//! | `batch` | The form with batches: leases, the counter, recalls and the budget |
-//! | `tracker` | Handles, scopes, the charge sequences, checkpoints and the victim rule |
-//! | `alloc` | Allocate, resize and free, and owner tags |
-//! | `storage`, `report` | The layouts that a ledger comes in; reading the tree |
-//! | `arbiter`, `cache`, `sample`, `collections`, `conformance` | Leaves, each behind a feature |
+//! | Folder | Feature | Job |
+//! |---|---|---|
+//! | `storage`, `hooks`, `features` | | The layouts that a ledger comes in, a port's optional hooks, and the features' side of the seam |
+//! | `report` | `alloc` for snapshots | Reading the tree |
+//! | `policy` | `arbiter` | Marks, the search for victims, real memory, and waiting for room |
+//! | `hosted` | `hosted` | Tables that grow, owners by page, blocks with no size, and `fork` |
+//! | `intercept` | `intercept` | A hook for forced requests that do not fit |
+//! | `cache` | `cache` | Each thread's cache of freed blocks |
+//! | `sample` | `sample` | Sampling and counting blocks |
+//! | `collections` | `collections` | Containers that fail cleanly |
+//! | `conformance` | `testing` | Checks for a port, and refusals on purpose |
 
 #![no_std]
+// The ledger offers the features some things that a build without them does not use.
+#![cfg_attr(
+    not(all(feature = "arbiter", feature = "collections", feature = "intercept")),
+    allow(dead_code)
+)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc as heap;
 #[cfg(feature = "std")]
 extern crate std;
 
-mod alloc;
-#[cfg(feature = "arbiter")]
-pub mod arbiter;
-mod batch;
+#[cfg(feature = "allocator-api2")]
+mod api2;
 #[cfg(feature = "cache")]
 pub mod cache;
-mod charging;
+#[cfg(not(loom))]
+mod checked_tags;
 #[cfg(feature = "collections")]
 pub mod collections;
 #[cfg(feature = "testing")]
 pub mod conformance;
 #[cfg(feature = "defmt")]
 mod defmt;
-mod error;
-mod hint;
-mod platform;
+mod features;
+mod hooks;
+#[cfg(feature = "hosted")]
+mod hosted;
+#[cfg(feature = "intercept")]
+mod intercept;
+#[cfg(feature = "std")]
+mod io;
+mod ledger;
+#[cfg(feature = "arbiter")]
+mod policy;
 mod report;
 #[cfg(feature = "sample")]
 mod sample;
-#[cfg(any(feature = "arbiter", feature = "sample", feature = "testing"))]
+#[cfg(any(feature = "sample", feature = "testing"))]
 mod scatter;
 mod storage;
-mod sync;
-mod text;
-mod tracker;
-mod tree;
-mod wait_list;
 
 #[cfg(not(loom))]
-pub use alloc::Unsized;
-pub use alloc::{Allocator, Tracked};
-
-#[cfg(feature = "audit")]
-pub use batch::Audit;
-pub use error::{Cause, Error, Grounds};
-pub use platform::{Backend, Context, Driver, Pages, Plain, Platform, Task};
-#[cfg(not(loom))]
-pub use platform::{CheckedTags, Padded};
+pub use checked_tags::CheckedTags;
+#[cfg(feature = "testing")]
+pub use conformance::faults::Faults;
+pub use hooks::Hooks;
+#[cfg(all(feature = "hosted", not(loom)))]
+pub use hosted::{Fork, Unsized};
+#[cfg(feature = "hosted")]
+pub use hosted::{Growing, KnowsSizes, Pages};
 #[cfg(feature = "intercept")]
-pub use platform::{Overflow, Overrun, Remedy};
+pub use intercept::{OnDisk, Overflow, Overrun};
+pub use ledger::alloc::{Allocator, Tracked};
+pub use ledger::base::error::{Cause, Error, Grounds};
+pub use ledger::base::text::{Bytes, MAX_NAME, Path};
+pub use ledger::form::{MAX_DEPTH, Totals};
+pub use ledger::port::{Backend, Context, OwnerStore, Padded, Plain, Platform};
+#[cfg(feature = "intercept")]
+pub use ledger::seam::Remedy;
+pub use ledger::tracker::{
+    Builder, Cancelled, Charge, Children, LazyError, Ledger, Run, RunStrict, Scope, Scoped, Tag,
+    Tracker,
+};
 pub use report::*;
 #[cfg(feature = "sample")]
 pub use sample::{Observer, Sample, Sampler};
-pub use storage::{Batched, Fixed, Growing, Owners};
-pub use text::{Bytes, MAX_NAME, Path};
-#[cfg(not(loom))]
-pub use tracker::Fork;
-#[cfg(feature = "intercept")]
-pub use tracker::OnDisk;
-pub use tracker::{
-    Builder, Cancelled, Charge, Children, LazyError, Ledger, Run, RunStrict, Scope, Scoped,
-    Storage, Tag, Tracker,
-};
-#[cfg(feature = "testing")]
-pub use tree::Faults;
-pub use tree::{MAX_DEPTH, Totals};
+pub use storage::{Batched, Fixed, FullStorage, Owners, Storage};
 
 /// 1,024 bytes.
 pub const KIB: usize = 1 << 10;

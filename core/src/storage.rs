@@ -1,22 +1,38 @@
-//! The three layouts that a ledger comes in.
+//! The three layouts that a ledger comes in. The third, for a process, is in `hosted`.
 
 use core::marker::PhantomData;
 
-use crate::alloc::PageOwners;
-use crate::batch::{Batch, BatchTables, Batching, Cpu, NoTallyTables, TallyTable};
-use crate::charging::Direct;
-use crate::platform::{Pages, Platform};
-use crate::tracker::Sealed;
-use crate::tree::{Chunks, Full, Lean, MAX_IDS, NoRecords, Node, Record, Records, Tables};
+use crate::features::{Absent, Optional, Present};
+use crate::hooks::Hooks;
+use crate::ledger::base::array::{Array, Zeroed};
+use crate::ledger::base::sync::Empty;
+use crate::ledger::direct::{self, Direct};
+use crate::ledger::form::{MAX_IDS, State};
+use crate::ledger::leased::{self, Cpu, Leased, Tables};
+use crate::ledger::port::Platform;
+use crate::ledger::seam::Shape;
+
+/// Where a ledger keeps its tables: [`Fixed`], [`Batched`] or `Growing`.
+pub trait Storage: Shape {
+    /// The port's [`Hooks`].
+    type Hooks: Hooks;
+
+    /// A feature's field that only a [`FullStorage`] has room for.
+    #[doc(hidden)]
+    type Spare<T: State>: Optional<T>;
+}
+
+/// A storage that has room for every feature's settings: [`Batched`] or `Growing`.
+pub trait FullStorage: Storage {}
 
 /// The width of a tag that can name any of a fixed table's trackers, dropped ones included.
 const fn tag_bytes<O: OwnerRoom>(trackers: usize) -> usize {
-    let ids = match O::IDS {
+    let ids: usize = match O::IDS {
         Some(ids) => ids,
         None => trackers,
     };
     assert!(ids >= trackers, "`Owners` counts the trackers too, so it cannot be fewer");
-    assert!(ids <= MAX_IDS, "a ledger has at most 2^24 trackers");
+    assert!(ids <= MAX_IDS as usize, "a ledger has fewer than 2^31 owners");
     match ids {
         ..=0x100 => 1,
         0x101..=0x1_0000 => 2,
@@ -24,33 +40,34 @@ const fn tag_bytes<O: OwnerRoom>(trackers: usize) -> usize {
     }
 }
 
-/// The last parameter of [`Fixed`] or [`Batched`]: room for `IDS` owners of blocks in all, live
-/// trackers among them.
+/// A parameter of [`Fixed`] or [`Batched`]: room for `IDS` owners of blocks in all, live trackers
+/// among them.
 ///
 /// Without it, a dropped tracker keeps its slot until its last block is freed. With it, such a
-/// tracker gives its slot to a new one, and keeps a record of 16 bytes (12 on a 32-bit target).
+/// tracker gives its slot to a new one, and keeps a record of 24 bytes (16 on a 32-bit target).
 pub struct Owners<const IDS: usize>(());
 
 /// [`Owners`], or `()` for none.
 pub trait OwnerRoom: 'static {
     const IDS: Option<usize>;
-    type Records: Records;
+    /// An array with an item for each owner, or with `N` items if there is no such room.
+    type PerOwner<T: Empty + Sync, const N: usize>: Array<T>;
 }
 
 impl OwnerRoom for () {
     const IDS: Option<usize> = None;
-    type Records = NoRecords;
+    type PerOwner<T: Empty + Sync, const N: usize> = [T; N];
 }
 
 impl<const IDS: usize> OwnerRoom for Owners<IDS> {
     const IDS: Option<usize> = Some(IDS);
-    type Records = [Record; IDS];
+    type PerOwner<T: Empty + Sync, const N: usize> = [T; IDS];
 }
 
 /// Storage for firmware: room for `TRACKERS` trackers, the root among them, and at most 65,536.
-/// `O` can add room for dropped [`Owners`].
+/// `O` can add room for dropped [`Owners`], and `H` the port's [`Hooks`].
 ///
-/// There are no batches, so every charge goes straight to the tree and no figure lags.
+/// There are no leases, so every charge goes straight to the tree and no figure lags.
 ///
 /// ```compile_fail,E0080
 /// # use heapledger_core::{Context, Fixed, Ledger, Platform};
@@ -62,77 +79,60 @@ impl<const IDS: usize> OwnerRoom for Owners<IDS> {
 /// # }
 /// static TOO_MANY: Ledger<Port, Fixed<70_000>> = Ledger::new();
 /// ```
-pub struct Fixed<const TRACKERS: usize, O = ()>(PhantomData<O>);
+pub struct Fixed<const TRACKERS: usize, O = (), H = ()>(PhantomData<(O, H)>);
 
-impl<const TRACKERS: usize, O: OwnerRoom> Tables for Fixed<TRACKERS, O> {
-    type Extras = Lean;
-    type Nodes = [Node<Self>; TRACKERS];
-    type Records = O::Records;
-}
-
-impl<const TRACKERS: usize, O: OwnerRoom> Sealed for Fixed<TRACKERS, O> {
+impl<const TRACKERS: usize, O: OwnerRoom, H: Hooks> Shape for Fixed<TRACKERS, O, H> {
+    type Form<P: Platform, D: State> = Direct<P, D, O::PerOwner<direct::Record, 0>, TRACKERS>;
     const TAG_BYTES: usize = {
         assert!(TRACKERS <= 1 << 16, "`Fixed` storage has at most 65,536 trackers");
         tag_bytes::<O>(TRACKERS)
     };
-    type Charging<P: Platform> = Direct<P, Self>;
-    type OwnerMap = ();
+    type LargeOwners = ();
 }
 
-/// Storage for a kernel: room for `TRACKERS` trackers, the root among them, `BATCHES` contexts
-/// with a batch, and CPU ids below `CPUS`. Further contexts and CPUs work, but defer less or nothing.
-/// `O` can add room for dropped [`Owners`].
-pub struct Batched<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O = ()>(
-    PhantomData<O>,
+impl<const TRACKERS: usize, O: OwnerRoom, H: Hooks> Storage for Fixed<TRACKERS, O, H> {
+    type Hooks = H;
+    type Spare<T: State> = Absent;
+}
+
+/// Storage for a kernel: room for `TRACKERS` trackers, the root among them, `CONTEXTS` contexts with a
+/// table of leases, and CPU ids below `CPUS`. Further contexts and CPUs work, but defer less or nothing.
+/// `O` can add room for dropped [`Owners`], and `H` the port's [`Hooks`].
+pub struct Batched<const TRACKERS: usize, const CONTEXTS: usize, const CPUS: usize, O = (), H = ()>(
+    PhantomData<(O, H)>,
 );
 
-impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O: OwnerRoom> Tables
-    for Batched<TRACKERS, BATCHES, CPUS, O>
-{
-    type Extras = Full;
-    type Nodes = [Node<Self>; TRACKERS];
-    type Records = O::Records;
-}
+/// A kernel's table of leases is small, since ending all of its leases masks interrupts.
+const KERNEL_SLOTS: usize = leased::FIRST_SLOTS as usize;
 
-impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O: OwnerRoom> BatchTables
-    for Batched<TRACKERS, BATCHES, CPUS, O>
+impl<const TRACKERS: usize, const CONTEXTS: usize, const CPUS: usize, O: OwnerRoom, H: Hooks> Tables
+    for Batched<TRACKERS, CONTEXTS, CPUS, O, H>
 {
-    type Batches = [Batch; BATCHES];
+    const GROWS: bool = false;
+    const SLOTS: usize = KERNEL_SLOTS;
+    type Nodes<I: Zeroed> = [I; TRACKERS];
+    type Records = O::PerOwner<leased::Record, TRACKERS>;
+    type Contexts<I: Zeroed> = [I; CONTEXTS];
     type Cpus = [Cpu; CPUS];
-    type TallyTables = NoTallyTables;
+    type PerSlot<I: Empty + Send + Sync> = [I; KERNEL_SLOTS];
 }
 
-impl<const TRACKERS: usize, const BATCHES: usize, const CPUS: usize, O: OwnerRoom> Sealed
-    for Batched<TRACKERS, BATCHES, CPUS, O>
+impl<const TRACKERS: usize, const CONTEXTS: usize, const CPUS: usize, O: OwnerRoom, H: Hooks> Shape
+    for Batched<TRACKERS, CONTEXTS, CPUS, O, H>
 {
+    type Form<P: Platform, D: State> = Leased<P, D, Self>;
     const TAG_BYTES: usize = tag_bytes::<O>(TRACKERS);
-    type Charging<P: Platform> = Batching<P, Self>;
-    type OwnerMap = ();
+    type LargeOwners = ();
 }
 
-/// Storage for a process: tables that grow with memory from `M`, up to 2^24 trackers, counting the
-/// dropped ones that own blocks. Those shrink to records of 16 bytes.
-///
-/// Blocks of 4 KiB and more carry no tag, and have their owners in a table by address.
-pub struct Growing<M>(PhantomData<M>);
-
-/// How many trackers a growing ledger has before it maps memory.
-const INLINE: usize = if cfg!(loom) { 1 } else { 16 };
-
-impl<M: Pages + 'static> Tables for Growing<M> {
-    type Extras = Full;
-    type Nodes = Chunks<Node<Self>, M, INLINE>;
-    type Records = Chunks<Record, M, INLINE>;
+impl<const TRACKERS: usize, const CONTEXTS: usize, const CPUS: usize, O: OwnerRoom, H: Hooks>
+    Storage for Batched<TRACKERS, CONTEXTS, CPUS, O, H>
+{
+    type Hooks = H;
+    type Spare<T: State> = Present<T>;
 }
 
-impl<M: Pages + 'static> BatchTables for Growing<M> {
-    type Batches = Chunks<Batch, M, 0>;
-    type Cpus = Chunks<Cpu, M, 0>;
-    type TallyTables = Chunks<TallyTable, M, 0>;
-}
-
-impl<M: Pages + 'static> Sealed for Growing<M> {
-    const TAG_BYTES: usize = tag_bytes::<()>(MAX_IDS);
-    type Charging<P: Platform> = Batching<P, Self>;
-    type OwnerMap = PageOwners<M>;
+impl<const TRACKERS: usize, const CONTEXTS: usize, const CPUS: usize, O: OwnerRoom, H: Hooks>
+    FullStorage for Batched<TRACKERS, CONTEXTS, CPUS, O, H>
+{
 }

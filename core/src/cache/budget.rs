@@ -1,6 +1,6 @@
 //! The bound on what all threads' caches hold together (C1).
 
-use crate::sync::{AtomicSum, AtomicUsize, CacheLine, Relaxed, empty, impl_empty};
+use crate::ledger::base::sync::{AtomicSum, AtomicUsize, CacheLine, Relaxed, empty, impl_empty};
 
 /// The most that one thread's cache holds, in bytes.
 pub const MOST_FOR_A_THREAD: usize = 1 << 20;

@@ -22,7 +22,7 @@ pub use page_classes::PageClasses;
 pub use thread::ThreadCache;
 
 use self::thread::LISTS;
-use crate::platform::Backend;
+use crate::{Backend, KnowsSizes};
 
 /// The greatest size class that can be cached.
 const LARGEST: usize = 14 << 10;
@@ -34,7 +34,7 @@ const STEP: usize = 8;
 /// # Safety
 /// - [`with_cache`](Self::with_cache) gives each thread a cache that serves no other type, and that
 ///   no interrupt or signal handler reaches while the thread is using it.
-/// - [`source`](Self::source) is always the same backend, and does not [keep owners](Backend::KEEPS_OWNERS).
+/// - [`source`](Self::source) is always the same backend, and does not [keep owners](Backend::owners).
 /// - For a layout that [`is_cached`](Self::is_cached), the size is one of the
 ///   [`CLASSES`](Self::CLASSES), and every block of that class suits the layout. It is aligned for a
 ///   pointer, and can be freed with that alignment.
@@ -97,9 +97,7 @@ unsafe fn list_of<C: Cached>(size: usize) -> usize {
 // SAFETY: a block is the source's, of its own class, and is on at most one list while it is free.
 #[diagnostic::do_not_recommend]
 unsafe impl<C: Cached> Backend for C {
-    const MAY_CALL_MALLOC: bool = C::Source::MAY_CALL_MALLOC;
     const HEADER_BYTES: usize = C::Source::HEADER_BYTES;
-    const HAS_CACHE: bool = true;
 
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
@@ -109,12 +107,6 @@ unsafe impl<C: Cached> Backend for C {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         C::source().usable_size_inline(size, align)
-    }
-
-    #[inline(always)]
-    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
-        // SAFETY: the contracts are the same.
-        unsafe { C::source().usable_size_of(block) }
     }
 
     #[inline(always)]
@@ -154,7 +146,9 @@ unsafe impl<C: Cached> Backend for C {
             let block = self.allocate(class);
             if !block.is_null() {
                 // The optimiser would turn `malloc` and `memset` into `calloc`, which may be us.
-                block.with_addr(crate::hint::opaque(block.addr())).write_bytes(0, class.size());
+                block
+                    .with_addr(crate::ledger::base::hint::opaque(block.addr()))
+                    .write_bytes(0, class.size());
             }
             block
         }
@@ -194,5 +188,15 @@ unsafe impl<C: Cached> Backend for C {
     fn purge(&self) {
         C::with_cache(ThreadCache::empty);
         C::source().purge();
+    }
+}
+
+// SAFETY: a block is the source's, and keeps its class while it is cached.
+#[diagnostic::do_not_recommend]
+unsafe impl<C: Cached<Source: KnowsSizes>> KnowsSizes for C {
+    #[inline(always)]
+    unsafe fn usable_size_of(&self, block: *mut u8) -> usize {
+        // SAFETY: the contracts are the same.
+        unsafe { C::source().usable_size_of(block) }
     }
 }

@@ -3,12 +3,11 @@
 use core::alloc::Layout;
 
 use super::{LARGEST, STEP};
-use crate::alloc::PageOwners;
-use crate::platform::{Backend, Pages};
+use crate::hosted::PageOwners;
 #[cfg(not(loom))]
-use crate::sync::empty;
-use crate::sync::{AtomicUsize, Relaxed};
-use crate::tracker::OwnerMap;
+use crate::ledger::base::sync::empty;
+use crate::ledger::base::sync::{AtomicUsize, Relaxed};
+use crate::{Backend, KnowsSizes, Pages};
 
 const PAGE: usize = 4096;
 
@@ -92,7 +91,6 @@ impl<B: Backend, M: Pages> PageClasses<B, M> {
 
 // SAFETY: each method is the inner backend's, and a noted class is the one that its block has.
 unsafe impl<B: Backend, M: Pages> Backend for PageClasses<B, M> {
-    const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
     const HEADER_BYTES: usize = B::HEADER_BYTES;
 
     #[inline(always)]
@@ -103,15 +101,6 @@ unsafe impl<B: Backend, M: Pages> Backend for PageClasses<B, M> {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         self.backend.usable_size_inline(size, align)
-    }
-
-    #[inline(always)]
-    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
-        match self.class_at(block) {
-            // SAFETY: the contracts are the same.
-            0 | LARGE => unsafe { self.backend.usable_size_of(block) },
-            class => Some(class),
-        }
     }
 
     #[inline(always)]
@@ -146,5 +135,17 @@ unsafe impl<B: Backend, M: Pages> Backend for PageClasses<B, M> {
 
     fn purge(&self) {
         self.backend.purge();
+    }
+}
+
+// SAFETY: a noted class is the one that its block has.
+unsafe impl<B: KnowsSizes, M: Pages> KnowsSizes for PageClasses<B, M> {
+    #[inline(always)]
+    unsafe fn usable_size_of(&self, block: *mut u8) -> usize {
+        match self.class_at(block) {
+            // SAFETY: the contracts are the same.
+            0 | LARGE => unsafe { self.backend.usable_size_of(block) },
+            class => class,
+        }
     }
 }

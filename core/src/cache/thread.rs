@@ -5,10 +5,10 @@ use core::cell::Cell;
 use core::ptr;
 
 use super::{Cached, STEP};
-use crate::batch::SMALL_BELOW;
-use crate::hint::{opaque, unlikely};
-use crate::platform::Backend;
-use crate::sync::compiler_fence;
+use crate::Backend;
+use crate::ledger::base::hint::{opaque, unlikely};
+use crate::ledger::base::sync::compiler_fence;
+use crate::ledger::form::SMALL_BELOW;
 
 /// The most size classes that a cache has.
 pub const LISTS: usize = 48;

@@ -9,7 +9,7 @@ use allocator_api2::alloc::{AllocError, Allocator as AnyAllocator};
 use hashbrown::HashTable;
 
 use super::source::Source;
-use crate::error::Error;
+use crate::Error;
 
 /// When each partition of a [`PartitionedTable`](super::PartitionedTable) grows, and by how much.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

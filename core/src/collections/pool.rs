@@ -9,8 +9,8 @@ use core::task::{Poll, Waker};
 use core::{fmt, slice};
 
 use super::source::{Source, layout_of};
-use crate::sync::{Lock, empty, impl_empty};
-use crate::wait_list::{Waiter, Waiters};
+use crate::ledger::base::sync::{Lock, empty, impl_empty};
+use crate::ledger::base::waiters::{Waiter, Waiters};
 use crate::{Allocator, Backend, Error, Platform, Storage, Tracker};
 
 /// No two blocks share a cache line, and each has room for a link.
@@ -86,7 +86,7 @@ impl<A: Source> BlockPool<A> {
     /// A block, as soon as one is available. A thread waits for this with any `block_on`.
     /// Dropping the future loses no block and no other waiter's turn.
     pub async fn take(&self) -> Block<'_, A> {
-        let waiter: Pin<&mut Waiter> = pin!(Waiter::new(empty!()));
+        let waiter: Pin<&mut Waiter> = pin!(empty!());
         let turn = Turn { pool: self, waiter: waiter.into_ref() };
         poll_fn(|context| turn.poll(context.waker())).await
     }

@@ -5,10 +5,10 @@ use core::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator as AnyAllocator};
 
-use crate::alloc::Allocator;
-use crate::error::Error;
-use crate::platform::{Backend, Platform};
-use crate::tracker::Storage;
+use crate::Allocator;
+use crate::Error;
+use crate::Storage;
+use crate::{Backend, Platform};
 
 /// An allocator that the containers can use: an [`Allocator`], or any other in [`Untracked`].
 pub trait Source: Sealed {}

@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::slice;
 
 use super::{Violation, require};
-use crate::platform::Backend;
+use crate::{Backend, OwnerStore};
 
 /// Checks size classes, alignment, zeroing and resizing, with blocks of up to `largest` bytes.
 /// The backend needs room for three of them.
@@ -48,12 +48,10 @@ fn check_block<B: Backend>(backend: &B, first: Layout, second: Layout) -> Result
     // SAFETY: both layouts are classes of one alignment. Each block is used only while it is live
     // and within its class, and only bytes that were written are read.
     unsafe {
-        let checked = |block: *mut u8, class: Layout| {
+        let checked = |block: *mut u8, class: Layout| -> Result<*mut u8, Violation> {
             require(!block.is_null(), "there is memory for three of the largest blocks")?;
             require(block.addr().is_multiple_of(class.align()), "a block is aligned")?;
-            let usable = backend.usable_size_of(block);
-            require(usable.is_none_or(|it| it == class.size()), "`usable_size_of` gives the class")
-                .map(|()| block)
+            Ok(block)
         };
         let all_are = |block: *mut u8, size: usize, byte: u8| {
             slice::from_raw_parts(block, size).iter().all(|found| *found == byte)
@@ -72,11 +70,11 @@ fn check_block<B: Backend>(backend: &B, first: Layout, second: Layout) -> Result
             all_are(block, first.size().min(second.size()), 0x5a),
             "a resize keeps the contents",
         )?;
-        if B::KEEPS_OWNERS {
-            backend.set_owner(block, second, 1);
-            backend.set_owner(neighbour, first, 2);
+        if let Some(store) = backend.owners() {
+            store.set_owner(block, second, 1);
+            store.set_owner(neighbour, first, 2);
             block.write_bytes(0xa5, second.size());
-            let owners = (backend.owner(block, second), backend.owner(neighbour, first));
+            let owners = (store.owner(block, second), store.owner(neighbour, first));
             require(owners == (1, 2), "each block keeps its owner, outside its usable bytes")?;
         }
         backend.free(neighbour, first);

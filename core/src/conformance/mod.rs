@@ -10,6 +10,7 @@
 //! | [`check_handler`] | An interrupt handler, while those run |
 
 mod backend;
+pub(crate) mod faults;
 mod platform;
 
 use core::fmt;

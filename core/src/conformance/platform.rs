@@ -4,8 +4,8 @@ use core::hint::black_box;
 use core::ptr;
 
 use super::{Violation, require};
-use crate::platform::{Context, Platform};
-use crate::tracker::{Ledger, Storage, Tracker};
+use crate::{Context, Hooks, Platform};
+use crate::{Ledger, Storage, Tracker};
 
 /// Checks the running context `rounds` times, and charges `tracker` in its scope.
 ///
@@ -22,7 +22,7 @@ pub fn check_task<P: Platform, S: Storage>(
     let (platform, before) = (ledger.platform(), tracker.used_exact());
     require(platform.interrupt_level() == 0, "the interrupt level is 0 in a task")?;
     for round in 0..rounds {
-        let started = platform.now();
+        let started = S::Hooks::now();
         check_context(platform, round)?;
         tracker.scope(|| {
             let bytes = 1 + round as usize % 4096;
@@ -33,7 +33,7 @@ pub fn check_task<P: Platform, S: Storage>(
             require(kept, "a task keeps its scope, and no other task sees it")?;
             require(counted, "no update is lost")
         })?;
-        require(platform.now() >= started, "the clock never goes back")?;
+        require(S::Hooks::now() >= started, "the clock never goes back")?;
     }
     require(tracker.used_exact() == before, "no update is lost")?;
     require(!shares_context(platform, &P::NEW), "a context serves one ledger")
@@ -69,8 +69,8 @@ fn check_context<P: Platform>(platform: &P, round: u32) -> Result<(), Violation>
 
 /// Leaves a mark in the context, waits, and sees whether anyone else has come by.
 fn is_exclusive<P: Platform>(context: &Context, round: u32) -> bool {
-    let mark = context.probes.get().wrapping_add(1);
-    context.probes.set(mark);
+    let mark = context.words[2].get().wrapping_add(1);
+    context.words[2].set(mark);
     P::relax(round % 128);
-    black_box(context).probes.get() == mark
+    black_box(context).words[2].get() == mark
 }

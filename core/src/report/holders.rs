@@ -9,11 +9,11 @@ use heap::string::String;
 use heap::vec::Vec;
 
 use super::Snapshot;
-use super::table::{Share, listed};
-use crate::error::Error;
-use crate::platform::Platform;
-use crate::text::{Bytes, Column, Escaped};
-use crate::tracker::{Storage, Tracker};
+use super::table::{Column, Share, listed};
+use crate::Error;
+use crate::Platform;
+use crate::ledger::base::text::{Bytes, Escaped};
+use crate::{Storage, Tracker};
 
 /// How many holders a tracker's dropped descendants make by name. The smaller ones make one more.
 const NAMED_DROPPED: usize = 10;

@@ -3,8 +3,8 @@
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 
 use super::Snapshot;
-use crate::error::Cause;
-use crate::tree::Totals;
+use crate::Cause;
+use crate::Totals;
 
 /// It rises when a field goes or changes its meaning, and not when one is added.
 const VERSION: u32 = 1;

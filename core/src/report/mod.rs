@@ -8,6 +8,8 @@ mod holders;
 mod json;
 mod rows;
 #[cfg(feature = "alloc")]
+pub(crate) mod serial;
+#[cfg(feature = "alloc")]
 mod snapshot;
 #[cfg(feature = "alloc")]
 mod table;

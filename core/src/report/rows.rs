@@ -1,12 +1,11 @@
 //! The trackers' figures, one at a time and without a heap.
 
 use core::fmt;
+use core::iter::{Chain, Once, once};
 
-use crate::error::Cause;
-use crate::platform::Platform;
-use crate::text::Name;
-use crate::tracker::{Storage, Tracker};
-use crate::tree::{NodeRef, ROOT, Tree, Walk};
+use crate::ledger::base::text::Name;
+use crate::ledger::tracker::Descendants;
+use crate::{Cause, MAX_DEPTH, Platform, Storage, Tracker};
 
 /// One tracker's figures at one moment.
 #[derive(Clone)]
@@ -40,26 +39,19 @@ impl Row {
     }
 
     /// The row of a tracker, unless it was dropped and has neither bytes nor children.
-    ///
-    /// # Safety
-    /// The node is kept in place meanwhile (T3).
-    pub(super) unsafe fn of<P: Platform, S: Storage>(
-        tree: &Tree<P, S>,
-        node: NodeRef<'_, S>,
-    ) -> Option<Self> {
-        let (used, dropped) = (node.usage_with(0), node.slot != ROOT && !node.has_handles());
-        (!dropped || used > 0 || node.has_children()).then(|| Self {
-            // SAFETY: the caller keeps the node in place.
-            name: Name::of(unsafe { tree.name(node) }),
-            id: node.id(),
-            parent: tree.parent(&node).map(NodeRef::id),
-            depth: node.depth as usize,
+    pub(super) fn of<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Option<Self> {
+        let (used, dropped): (usize, bool) = (tracker.used(), tracker.is_dropped());
+        (!dropped || used > 0 || tracker.next_child(None).is_some()).then(|| Self {
+            name: Name::of(tracker.name()),
+            id: tracker.id,
+            parent: (tracker.depth() > 0).then(|| tracker.account().parent()),
+            depth: tracker.depth(),
             used,
-            peak: node.peak().max(used),
-            limit: node.stated_limit(),
-            refusals: node.refusals(),
+            peak: tracker.flushed_peak().max(used),
+            limit: tracker.limit(),
+            refusals: tracker.refusals(),
             dropped,
-            cancelled: tree.lasting_cause(node),
+            cancelled: tracker.own_stop().map(|(stop, _)| stop.cause),
         })
     }
 }
@@ -76,23 +68,17 @@ impl fmt::Debug for Row {
 }
 
 /// The iterator of [`Tracker::rows`].
-pub struct Rows<'l, P: Platform, S: Storage> {
-    /// The top, until its row has been yielded.
-    first: Option<NodeRef<'l, S>>,
-    rest: Walk<'l, P, S>,
-    top: Tracker<'l, P, S>,
-}
+pub struct Rows<'l, P: Platform, S: Storage>(Chain<Once<Tracker<'l, P, S>>, Descendants<'l, P, S>>);
 
 impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
     /// The figures of this tracker and its descendants: each before its children, and the newest
     /// sibling first. Trackers that were dropped and hold nothing are left out, unless they have
-    /// children. So are those that have shrunk to records, whose bytes are in their parent's row.
+    /// children. So are those that are retired, whose bytes are in their parent's row.
     ///
     /// It [flushes](crate::Ledger::flush) first, and holds no lock between rows.
     pub fn rows(&self) -> Rows<'l, P, S> {
         self.ledger.flush();
-        let rest = self.tree().descendants(self.node(), usize::MAX);
-        Rows { first: Some(self.node()), rest, top: self.clone() }
+        Rows(once(self.clone().revived()).chain(self.descendants(MAX_DEPTH)))
     }
 }
 
@@ -100,8 +86,6 @@ impl<P: Platform, S: Storage> Iterator for Rows<'_, P, S> {
     type Item = Row;
 
     fn next(&mut self) -> Option<Row> {
-        let mut nodes = self.first.take().into_iter().chain(&mut self.rest);
-        // SAFETY: the handle keeps the top in place, and the walk each node that it yields (T3).
-        nodes.find_map(|node| unsafe { Row::of(self.top.tree(), node) })
+        self.0.find_map(|tracker| Row::of(&tracker))
     }
 }

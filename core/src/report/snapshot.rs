@@ -8,11 +8,8 @@ use heap::vec::Vec;
 
 use super::Row;
 use super::allowance::Allowance;
-use crate::error::Cause;
-use crate::platform::Platform;
-use crate::sync::{Optional, Relaxed};
-use crate::tracker::{Ledger, Storage, Tracker};
-use crate::tree::{Extras, NodeRef, Totals, Tree, reported};
+use crate::ledger::form::Form;
+use crate::{Cause, Hooks, Ledger, Platform, Storage, Totals, Tracker};
 
 /// The figures of a tracker and its descendants.
 ///
@@ -111,13 +108,13 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     pub fn snapshot_within(&self, levels: usize, room: usize) -> Snapshot {
         let (ledger, deferred) = (self.ledger, Some(self.deferred()));
         let overhead = (self.depth() == 0).then(|| ledger.overhead());
-        let cached = overhead.map(|_| ledger.platform().cached_bytes());
+        let cached = overhead.map(|_| S::Hooks::cached_bytes());
         ledger.flush();
         let allowance = &mut Allowance::new(room, self.used());
-        // SAFETY: this handle keeps the node in place (T3).
-        let top = ledger.reporting(|| unsafe {
-            let row = Row::of(self.tree(), self.node()).expect("a tracker with a handle has a row");
-            Snapshot::of(self.tree(), self.node(), &row, levels, allowance)
+        let top: Snapshot = ledger.reporting(|| {
+            let row: Row =
+                Row::of(&self.clone().revived()).expect("a tracker with a handle has a row");
+            Snapshot::of(self, &row, levels, allowance)
         });
         Snapshot { deferred, overhead, cached, ..top }
     }
@@ -131,25 +128,19 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
 
 impl Snapshot {
     /// The snapshot of the tracker that has this `row`.
-    ///
-    /// # Safety
-    /// The node is kept in place meanwhile (T3).
-    unsafe fn of<P: Platform, S: Storage>(
-        tree: &Tree<P, S>,
-        node: NodeRef<'_, S>,
+    fn of<P: Platform, S: Storage>(
+        tracker: &Tracker<'_, P, S>,
         row: &Row,
         levels: usize,
         allowance: &mut Allowance,
     ) -> Self {
         let (mut children, mut small) = (Vec::<Self>::new(), None::<Self>);
         let (mut in_children, mut left) = (0_usize, 0_usize);
-        for child in tree.descendants(node, 1) {
-            // SAFETY: the walk keeps each child in place until it yields the next.
-            let Some(row) = (unsafe { Row::of(tree, child) }) else { continue };
+        for child in tracker.descendants(1) {
+            let Some(row) = Row::of(&child) else { continue };
             let is_copied: bool = levels > 0 && allowance.admits(row.used);
             let deeper: usize = if is_copied { levels - 1 } else { 0 };
-            // SAFETY: the walk has not moved on.
-            let child = unsafe { Self::of(tree, child, &row, deeper, allowance) };
+            let child = Self::of(&child, &row, deeper, allowance);
             in_children = in_children.saturating_add(child.used);
             left = left.saturating_add(child.left_behind);
             let is_empty = child.dropped && child.used == 0 && child.children.is_empty();
@@ -162,7 +153,8 @@ impl Snapshot {
         children.extend(
             small.map(|small| Self { name: format!("({} small trackers)", small.merged), ..small }),
         );
-        let in_unnamed: usize = node.unnamed.get().map_or(0, |it| reported(it.bytes.load(Relaxed)));
+        let (unnamed, in_unnamed): (usize, usize) =
+            tracker.ledger.form.retired_children(tracker.id);
         let is_finished: bool = row.cancelled == Some(Cause::Finished);
         let in_ended_children: usize = if is_finished { in_children } else { left };
         let retained: usize = in_ended_children.saturating_add(in_unnamed).min(row.used);
@@ -171,24 +163,26 @@ impl Snapshot {
         children.sort_unstable_by(|a, b| {
             (Reverse(a.used), &a.name, a.serial).cmp(&(Reverse(b.used), &b.name, b.serial))
         });
-        let unnamed = node.unnamed.get().filter(|_| levels > 0);
         Self {
             name: row.name().into(),
             used: row.used,
             retained,
             left_behind: retained + if is_finished || row.dropped { own } else { 0 },
-            on_disk: node.on_disk(),
+            #[cfg(feature = "intercept")]
+            on_disk: tracker.on_disk(),
+            #[cfg(not(feature = "intercept"))]
+            on_disk: 0,
             peak: row.peak,
             limit: row.limit,
             refusals: row.refusals,
             dropped: row.dropped,
             cancelled: row.cancelled,
-            totals: tree.totals(node),
+            totals: tracker.totals(),
             children,
-            unnamed: unnamed.map_or(0, |unnamed| unnamed.count.load(Relaxed) as usize),
-            unnamed_bytes: unnamed.map_or(0, |_| in_unnamed),
+            unnamed: if levels > 0 { unnamed } else { 0 },
+            unnamed_bytes: if levels > 0 { in_unnamed } else { 0 },
             merged: 0,
-            serial: node.extras.full().map_or(0, |full| full.serial.load(Relaxed)),
+            serial: tracker.serial(),
             deferred: None,
             resident: None,
             overhead: None,

@@ -2,17 +2,35 @@
 //!
 //! The names come last, so the columns line up however wide a name's characters are.
 
-use core::fmt::{self, Display, Formatter};
+use core::fmt::{self, Display, Formatter, Write};
 use core::iter;
 
 use super::Snapshot;
 use super::snapshot::SharedLine;
-use crate::error::Cause;
-use crate::text::{Bytes, Column, Escaped};
+use crate::Cause;
+use crate::ledger::base::text::{Bytes, Escaped};
 
 /// How many entries of a list are printed, unless the format's precision says otherwise.
 pub(super) fn listed(f: &Formatter<'_>) -> usize {
     f.precision().unwrap_or(10)
+}
+
+/// Prints a value at the right of a column of this width, without a heap.
+pub(super) struct Column<T>(pub usize, pub T);
+
+impl<T: fmt::Display> fmt::Display for Column<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        struct Length(usize);
+        impl Write for Length {
+            fn write_str(&mut self, text: &str) -> fmt::Result {
+                self.0 += text.chars().count();
+                Ok(())
+            }
+        }
+        let mut length = Length(0);
+        write!(length, "{}", self.1)?;
+        write!(f, "{:padding$}{}", "", self.1, padding = self.0.saturating_sub(length.0))
+    }
 }
 
 /// Prints the first number as a percentage of the second, rounded down and without floating point.

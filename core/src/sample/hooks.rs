@@ -1,61 +1,71 @@
-//! What the allocators tell a sampler, and the ledger's methods for one.
+//! What the seam tells a sampler, and the ledger's methods for one.
 
 use core::ptr;
 
+use super::countdown::Countdown;
 use super::{Sample, Sampler};
-use crate::batch::SMALL_BELOW;
-use crate::charging::Deferring;
-use crate::platform::{Context, Countdown, Platform, ScopeState};
+use crate::features::Optional;
+use crate::hooks::abort_on_unwind;
+use crate::ledger::base::sync::{
+    Acquire, AtomicBool, AtomicPtr, AtomicUsize, Relaxed, Release, impl_empty,
+};
+use crate::ledger::form::{ROOT, SMALL_BELOW};
+use crate::ledger::port::ScopeState;
+use crate::ledger::seam::{Block, Heard};
 use crate::scatter::scatter;
-use crate::sync::{Acquire, AtomicBool, AtomicPtr, Optional, Relaxed, Release, impl_empty};
-use crate::tracker::{Ledger, Storage, Tracker};
-use crate::tree::{Extras, NodeRef, ROOT};
+use crate::{Context, Ledger, Platform, Storage, Tracker};
 
 /// What a ledger keeps for sampling.
 pub struct Sampling {
-    /// Set for good by the first sampler or counting tracker, to spare other programs the search.
-    was_ever_used: AtomicBool,
+    /// Set for good by the first tracker that counts, to spare other programs the search for one.
+    has_counted: AtomicBool,
     sampler: AtomicPtr<()>,
 }
-impl_empty!([] Sampling { was_ever_used, sampler });
+impl_empty!([] Sampling { has_counted, sampler });
+
+/// What a tracker keeps for sampling and counting.
+pub struct Counts {
+    /// Whether `allocations` and `allocated_bytes` are kept.
+    is_counting: AtomicBool,
+    allocations: AtomicUsize,
+    allocated_bytes: AtomicUsize,
+    /// The last step of the peak that a sampler was told of.
+    reported_peak: AtomicUsize,
+}
+impl_empty!([] Counts { is_counting, allocations, allocated_bytes, reported_peak });
+
+impl Counts {
+    #[inline]
+    pub fn reset(&self) {
+        self.is_counting.store(false, Relaxed);
+        self.allocations.store(0, Relaxed);
+        self.allocated_bytes.store(0, Relaxed);
+        self.reported_peak.store(0, Relaxed);
+    }
+}
 
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Starts sampling the blocks of this ledger's allocators, or stops with `None`. Other threads
     /// may still be in the old observer when this returns. [`Fixed`](crate::Fixed) storage has no
     /// sampler.
     pub fn set_sampler(&self, sampler: Option<&'static Sampler>) {
-        let root = self.tree().root();
-        let (Some(sampling), Some(watch)) = (self.sampling.get(), root.node.watch()) else {
-            return;
-        };
-        let interval: u32 = sampler.map_or(0, Sampler::countdown_interval);
-        let sampler = sampler.map_or(ptr::null(), ptr::from_ref);
-        sampling.was_ever_used.store(true, Relaxed);
-        // Every counter's path has the root, so recalling that takes each context off the fast
-        // paths. It comes first, or one context could sample a block that another frees unheard.
-        self.locked(|lock| {
-            watch.sample_interval.store(interval, Relaxed);
-            // Release: partner of the Acquire in `sampler`.
-            self.charging.with_recalled(lock, root, || {
-                sampling.sampler.store(sampler.cast_mut().cast(), Release)
-            });
-        });
+        let Some(sampling) = self.state.sampling.get() else { return };
+        let sampler: *const Sampler = sampler.map_or(ptr::null(), ptr::from_ref);
+        // Recalling the root takes every context off the fast path, until the seam has heard from it.
+        // Release: partner of the Acquire in `sampler`.
+        self.root().exactly(|_| sampling.sampler.store(sampler.cast_mut().cast(), Release));
     }
 
     /// Runs `f` as an observer runs: in the root's scope, with refusals off, and unseen by the
     /// sampler. An observer's other code needs this while it holds the observer's locks.
     pub fn unobserved<R>(&self, f: impl FnOnce() -> R) -> R {
-        self.in_scope(
-            Some(ROOT),
-            |inner, _| inner.with(ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED),
-            f,
-        )
+        self.in_scope(Some(ROOT), ScopeState::REFUSALS_OFF | ScopeState::UNOBSERVED, f)
     }
 
     #[inline]
-    fn sampler(&self) -> Option<&'static Sampler> {
+    pub(crate) fn sampler(&self) -> Option<&'static Sampler> {
         // Acquire: partner of the Release in `set_sampler`, after which the sampler is whole.
-        let sampler = self.sampling.get()?.sampler.load(Acquire);
+        let sampler: *mut () = self.state.sampling.get()?.sampler.load(Acquire);
         // SAFETY: only `set_sampler` stores the pointer, from a `&'static Sampler`.
         unsafe { sampler.cast::<Sampler>().as_ref() }
     }
@@ -73,116 +83,57 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         }
     }
 
-    /// Notes a block that `owner` has just been charged for, through a handle or in its scope.
-    /// Returns whether it was picked. With `can_mark`, the caller then marks its tag.
-    #[inline]
-    pub(crate) fn note_allocated(
-        &self,
-        owner: u32,
-        block: *mut u8,
-        size: usize,
-        can_mark: bool,
-    ) -> bool {
-        self.sampling.get().is_some_and(|sampling| sampling.was_ever_used.load(Relaxed))
-            && self.count_and_sample(owner, block.addr(), size, can_mark)
+    #[inline(always)]
+    pub(crate) fn note_allocated(&self, block: &Block) -> Heard {
+        let is_wanted =
+            |it: &Sampling| it.has_counted.load(Relaxed) || !it.sampler.load(Relaxed).is_null();
+        match self.state.sampling.get().is_some_and(is_wanted) {
+            true => self.count_and_sample(block),
+            false => Heard::default(),
+        }
     }
 
     #[inline(never)]
-    fn count_and_sample(&self, owner: u32, address: usize, size: usize, can_mark: bool) -> bool {
-        // Threads may share an exclusive platform's scope, so the scope may have ended already.
-        let heir: Option<Tracker<'_, P, S>> = P::IS_EXCLUSIVE.then(|| self.heir_handle(owner));
-        let owner: u32 = heir.as_ref().map_or(owner, Tracker::id);
-        for watch in self.tree().path(owner).filter_map(|at| at.node.watch()) {
-            if watch.is_counting.load(Relaxed) {
-                watch.allocations.fetch_add(1, Relaxed);
-            }
-        }
-        let Some(sampler) = self.sampler() else { return false };
-        let (owner, draw) = (self.tree().node(owner), self.pick(sampler, address, size, can_mark));
-        draw.inspect(|draw| self.report(sampler, owner, address, size, *draw));
-        self.report_peaks(sampler, owner);
-        draw.is_some()
-    }
-
-    /// [`Self::note_allocated`] for a block that stays with `owner`, on which there may be no handle.
-    #[inline]
-    pub(crate) fn note_live(
-        &self,
-        owner: u32,
-        block: *mut u8,
-        size: usize,
-        can_mark: bool,
-    ) -> bool {
-        let Some(sampler) = self.sampler() else { return false };
-        let Some(draw) = self.pick(sampler, block.addr(), size, can_mark) else { return false };
-        self.report(sampler, self.heir_handle(owner).node(), block.addr(), size, draw);
-        true
-    }
-
-    /// A handle on the tracker that holds the blocks of `owner`, on which there may be none.
-    fn heir_handle(&self, owner: u32) -> Tracker<'_, P, S> {
-        // Under the ledger's lock no tracker shrinks or leaves its slot (T3). After a wrong credit
-        // the id may be a spare slot's, and the node's lock waits for a build there.
-        self.locked(|_| {
-            let id: u32 = self.tree().known_owner(self.tree().heir_of(owner));
-            let _whole = self.tree().lock(self.tree().node(id));
-            self.handle(id)
-        })
-    }
-
-    /// The draw of a block, if the sampler picks it and may hear of it.
-    fn pick(&self, sampler: &Sampler, address: usize, size: usize, can_mark: bool) -> Option<u32> {
-        let draw: u32 = match can_mark {
-            true => self.with_context(|context| draw_at_random(context?, sampler, size))?,
-            false => scatter(address),
+    fn count_and_sample(&self, block: &Block) -> Heard {
+        let is_counted: bool = self.count(block);
+        let Some(sampler) = self.sampler() else {
+            return Heard { wants_next: is_counted, ..Heard::default() };
         };
-        (sampler.picks(draw, size) && self.may_observe()).then_some(draw)
+        let draw: Option<u32> = match block.can_mark {
+            true => self.with_context(|context| draw_at_random(context?, sampler, block.size)),
+            false => Some(scatter(block.address)),
+        };
+        let draw: Option<u32> =
+            draw.filter(|draw| sampler.picks(*draw, block.size) && self.may_observe());
+        if draw.is_some() || (sampler.peak_step > 0 && block.growth > 0) {
+            let owner: Tracker<'_, P, S> = self.live_ancestor(block.owner);
+            draw.inspect(|draw| owner.report_block(sampler, block, *draw));
+            owner.report_peaks(sampler);
+        }
+        let wants_next: bool =
+            is_counted || !block.can_mark || sampler.countdown_interval().is_none();
+        Heard { marks_block: draw.is_some(), wants_next, counts_down: true }
     }
 
-    /// The caller has a handle on `owner`, or is in its scope.
-    #[inline(never)]
-    fn report(
-        &self,
-        sampler: &Sampler,
-        owner: NodeRef<'_, S>,
-        address: usize,
-        size: usize,
-        draw: u32,
-    ) {
-        // SAFETY: the handle keeps every node on its path in place (T3).
-        let tracker = unsafe { self.tree().path_text(owner) };
-        let weight: usize = size.max(sampler.interval as usize);
-        let serial: usize = owner.extras.full().map_or(0, |full| full.serial.load(Relaxed));
-        let sample = Sample { address, size, weight, tracker, serial, draw };
-        self.unobserved(|| abort_on_unwind(|| sampler.observer.allocated(&sample)));
-    }
-
-    /// The caller has a handle on `owner`, or is in its scope.
-    fn report_peaks(&self, sampler: &Sampler, owner: NodeRef<'_, S>) {
-        let tree = self.tree();
-        // SAFETY: the handle keeps every node on its path in place (T3).
-        let path = |node| unsafe { tree.path_text(node) };
-        for node in tree.path_from_slot(owner.slot).take_while(|_| sampler.peak_step > 0) {
-            let (Some(watch), peak) = (node.node.watch(), node.peak()) else { return };
-            if peak.saturating_sub(watch.reported_peak.load(Relaxed)) >= sampler.peak_step {
-                self.observe(|| {
-                    let step = peak - peak % sampler.peak_step;
-                    if watch.reported_peak.fetch_max(step, Relaxed) < step {
-                        sampler.observer.peak_stepped(&path(node), peak);
-                    }
-                });
+    /// Counts a block in each tracker on its path that asks for that. Returns whether any does.
+    fn count(&self, block: &Block) -> bool {
+        let mut is_counted: bool = false;
+        if self.state.sampling.get().is_some_and(|sampling| sampling.has_counted.load(Relaxed)) {
+            let all = self.accounts(block.owner).filter_map(|account| account.state.counts.get());
+            for counts in all.filter(|counts| counts.is_counting.load(Relaxed)) {
+                counts.allocations.fetch_add(usize::from(block.growth > 0), Relaxed);
+                counts.allocated_bytes.fetch_add(block.growth, Relaxed);
+                is_counted = true;
             }
         }
+        is_counted
     }
 
     /// Notes a block that is about to be freed or resized, while its address is still its own.
-    /// `is_marked` is `None` for an allocator that does not mark.
     #[inline]
-    pub(crate) fn note_freed(&self, block: *mut u8, size: usize, is_marked: Option<bool>) {
-        if is_marked != Some(false)
-            && let Some(sampler) = self.sampler()
-        {
-            self.sample_free(sampler, block.addr(), size, is_marked.is_some());
+    pub(crate) fn note_freed(&self, address: usize, size: usize, is_marked: bool) {
+        if let Some(sampler) = self.sampler() {
+            self.sample_free(sampler, address, size, is_marked);
         }
     }
 
@@ -194,37 +145,64 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     }
 }
 
-/// Calls an observer. Unwinding out of a resize would leave its caller with a freed block, so the C
-/// ABI turns a panic into an abort.
-#[inline(always)]
-extern "C" fn abort_on_unwind(observer: impl FnOnce()) {
-    observer();
-}
-
-/// A draw for a block whose tag can be marked, or `None` if the countdown lets it pass.
+/// A draw for a block whose owner can be marked, or `None` if the countdown lets the block pass.
 fn draw_at_random(context: &Context, sampler: &Sampler, size: usize) -> Option<u32> {
-    let (countdown, interval) = (&context.countdown, sampler.countdown_interval());
-    countdown.set_interval(interval);
-    if size >= SMALL_BELOW || interval < Countdown::LEAST_INTERVAL {
+    let countdown: Countdown<'_> = Countdown::of(context);
+    let Some(interval) = sampler.countdown_interval().filter(|_| size < SMALL_BELOW) else {
         return Some(countdown.draw());
-    }
+    };
     // The draw is any of those that pick the block, as `Sample::weight_at` expects.
     let among_picking = || (u64::from(countdown.draw()) * size as u64 / u64::from(interval)) as u32;
-    countdown.picks(size as isize).then(among_picking)
+    countdown.picks(size as isize, interval).then(among_picking)
 }
 
 impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     /// Starts counting the blocks that are allocated or grown in and beneath this tracker, which
     /// keeps those allocations off the fast path. [`Fixed`](crate::Fixed) storage counts none.
     pub fn count_allocations(&self) {
-        self.ledger.sampling.get().inspect(|sampling| sampling.was_ever_used.store(true, Relaxed));
-        self.reconfigure(|locked| {
-            _ = locked.node.watch().inspect(|watch| watch.is_counting.store(true, Relaxed))
-        });
+        if let Some((sampling, counts)) =
+            self.ledger.state.sampling.get().zip(self.state().counts.get())
+        {
+            sampling.has_counted.store(true, Relaxed);
+            self.exactly(|_| counts.is_counting.store(true, Relaxed));
+        }
     }
 
-    /// The count since [`count_allocations`](Self::count_allocations).
+    /// The count of blocks since [`count_allocations`](Self::count_allocations).
     pub fn allocations(&self) -> usize {
-        self.node().watch().map_or(0, |watch| watch.allocations.load(Relaxed))
+        self.state().counts.get().map_or(0, |counts| counts.allocations.load(Relaxed))
+    }
+
+    /// The bytes of those blocks, however many have been freed. A block that grew counts for its growth.
+    pub fn allocated_bytes(&self) -> usize {
+        self.state().counts.get().map_or(0, |counts| counts.allocated_bytes.load(Relaxed))
+    }
+
+    fn report_block(&self, sampler: &Sampler, &Block { address, size, .. }: &Block, draw: u32) {
+        #[cfg(feature = "alloc")]
+        let serial: usize = self.serial();
+        #[cfg(not(feature = "alloc"))]
+        let serial: usize = 0;
+        let weight: usize = size.max(sampler.interval as usize);
+        let sample: Sample = Sample { address, size, weight, tracker: self.path(), serial, draw };
+        self.ledger.observe(|| sampler.observer.allocated(&sample));
+    }
+
+    fn report_peaks(&self, sampler: &Sampler) {
+        for tracker in self.lineage().take_while(|_| sampler.peak_step > 0) {
+            let (Some(counts), peak) = (tracker.state().counts.get(), tracker.flushed_peak())
+            else {
+                return;
+            };
+            let step: usize = peak - peak % sampler.peak_step;
+            // A peak that was reset starts its steps again, so a lower step is stored too.
+            if step != counts.reported_peak.load(Relaxed) {
+                self.ledger.observe(|| {
+                    if counts.reported_peak.swap(step, Relaxed) < step {
+                        sampler.observer.peak_stepped(&tracker.path(), peak);
+                    }
+                });
+            }
+        }
     }
 }

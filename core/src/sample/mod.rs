@@ -4,13 +4,15 @@
 //! at random and *marks* the tag, so every other block keeps to the fast path. Any other allocator
 //! lets a hash of the address decide, and shows the sampler each allocation and each free.
 
+mod countdown;
 mod hooks;
 
 use core::ops::RangeInclusive;
 
-pub use hooks::Sampling;
+pub use hooks::{Counts, Sampling};
 
-use crate::text::Path;
+use self::countdown::Countdown;
+use crate::Path;
 
 /// Hears of the blocks that a [`Sampler`] picks.
 ///
@@ -25,7 +27,7 @@ pub trait Observer: Sync {
     fn freed(&self, address: usize);
 
     /// A tracker's peak has passed another multiple of the step. This is noticed at an allocation
-    /// in or beneath the tracker, once a batch has flushed the peak.
+    /// in or beneath the tracker, once a lease has flushed the peak.
     fn peak_stepped(&self, tracker: &Path, peak: usize) {
         let _ = (tracker, peak);
     }
@@ -84,9 +86,11 @@ impl Sampler {
         self.sizes.contains(&size) && is_drawn(draw, size, self.interval as usize)
     }
 
-    /// The interval that contexts count down. A peak is looked for at every allocation, so with a
-    /// step it is one that lets no block pass.
-    fn countdown_interval(&self) -> u32 {
-        if self.peak_step > 0 { 1 } else { self.interval.max(1) }
+    /// The interval that contexts count down, or `None` if every block must be looked at. A peak is
+    /// looked for at every allocation.
+    fn countdown_interval(&self) -> Option<u32> {
+        let suits: bool =
+            (Countdown::LEAST_INTERVAL..=Countdown::MOST_INTERVAL).contains(&self.interval);
+        (suits && self.peak_step == 0).then_some(self.interval)
     }
 }

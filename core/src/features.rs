@@ -1,0 +1,232 @@
+//! The features' side of the [seam](crate::ledger::seam): each call goes on to the features that are built.
+//!
+//! To add a feature, give it a folder, its fields in the three structures here, and a line in each
+//! call that it needs.
+
+#![allow(unused_variables, reason = "which arguments are used depends on the features")]
+
+use core::marker::PhantomData;
+use core::task::Waker;
+
+#[cfg(feature = "testing")]
+use crate::conformance::faults;
+#[cfg(feature = "intercept")]
+use crate::intercept;
+use crate::ledger::base::sync::{Empty, empty, impl_empty};
+use crate::ledger::form::{Change, Refusal, State};
+use crate::ledger::seam::{Block, Heard, Remedy, Review, Seam, Verdict};
+#[cfg(feature = "arbiter")]
+use crate::policy;
+#[cfg(feature = "alloc")]
+use crate::report::serial;
+#[cfg(feature = "sample")]
+use crate::sample;
+use crate::{Error, Ledger, Platform, Storage, Tracker};
+
+/// Each feature's bit among a tracker's alerts.
+#[allow(dead_code, reason = "which are used depends on the features")]
+pub mod alerts {
+    pub const POLICY: u8 = 1;
+    pub const OVERFLOW: u8 = 2;
+    pub const FAULTS: u8 = 4;
+}
+
+/// What a builder collects for the features.
+#[derive(Default)]
+pub struct Settings {
+    #[cfg(feature = "arbiter")]
+    pub marks: policy::Marks,
+    #[cfg(feature = "intercept")]
+    pub may_overflow: bool,
+}
+
+/// What each tracker stores for the features.
+pub struct TrackerState<S: Storage> {
+    #[cfg(feature = "arbiter")]
+    pub policy: policy::TrackerState<S>,
+    #[cfg(feature = "intercept")]
+    pub disk: S::Spare<intercept::Disk>,
+    #[cfg(feature = "sample")]
+    pub counts: S::Spare<sample::Counts>,
+    #[cfg(feature = "alloc")]
+    pub serial: S::Spare<serial::Serial>,
+    #[cfg(feature = "testing")]
+    pub faults: faults::Injector,
+    storage: PhantomData<fn() -> S>,
+}
+impl_empty!([S: Storage] TrackerState<S> = Self {
+    #[cfg(feature = "arbiter")]
+    policy: empty!(),
+    #[cfg(feature = "intercept")]
+    disk: empty!(),
+    #[cfg(feature = "sample")]
+    counts: empty!(),
+    #[cfg(feature = "alloc")]
+    serial: empty!(),
+    #[cfg(feature = "testing")]
+    faults: empty!(),
+    storage: PhantomData,
+});
+
+/// What a ledger stores for the features.
+#[repr(C)]
+pub struct LedgerState<S: Storage> {
+    #[cfg(feature = "arbiter")]
+    pub policy: policy::LedgerState<S>,
+    #[cfg(feature = "sample")]
+    pub sampling: S::Spare<sample::Sampling>,
+    /// Marks the large blocks that an `Unsized` does not count. The ledger's own store cannot, since
+    /// the allocator that does count such a block writes the same entry.
+    #[cfg(feature = "hosted")]
+    pub uncounted: S::LargeOwners,
+    #[cfg(feature = "alloc")]
+    pub serials: S::Spare<serial::Serials>,
+    storage: PhantomData<fn() -> S>,
+}
+impl_empty!([S: Storage] LedgerState<S> = Self {
+    #[cfg(feature = "arbiter")]
+    policy: empty!(),
+    #[cfg(feature = "sample")]
+    sampling: empty!(),
+    #[cfg(feature = "hosted")]
+    uncounted: empty!(),
+    #[cfg(feature = "alloc")]
+    serials: empty!(),
+    storage: PhantomData,
+});
+
+/// The first expression if the feature is built, and otherwise the second.
+macro_rules! if_built {
+    ($feature:literal, $with:expr, $without:expr) => {{
+        #[cfg(feature = $feature)]
+        let result = $with;
+        #[cfg(not(feature = $feature))]
+        let result = $without;
+        result
+    }};
+}
+
+impl<S: Storage> Seam for S {
+    type Settings = Settings;
+    type TrackerState = TrackerState<S>;
+    type LedgerState = LedgerState<S>;
+    #[cfg(feature = "arbiter")]
+    type Patience = policy::Patience;
+    #[cfg(not(feature = "arbiter"))]
+    type Patience = ();
+
+    const HEARS_OF_BLOCKS: bool = cfg!(feature = "sample") && <S::Spare<()>>::IS_PRESENT;
+    const INTERCEPTS: bool = cfg!(feature = "intercept");
+
+    #[inline(always)]
+    fn prepare(
+        ledger: &LedgerState<S>,
+        state: &TrackerState<S>,
+        parent: &TrackerState<S>,
+        settings: &Settings,
+    ) {
+        #[cfg(feature = "arbiter")]
+        state.policy.reset(&settings.marks);
+        #[cfg(feature = "intercept")]
+        state
+            .disk
+            .get()
+            .zip(parent.disk.get())
+            .map(|(own, above)| own.reset(above, settings.may_overflow));
+        #[cfg(feature = "sample")]
+        state.counts.get().map(sample::Counts::reset);
+        #[cfg(feature = "alloc")]
+        state.serial.get().zip(ledger.serials.get()).map(|(own, serials)| own.take_next(serials));
+        #[cfg(feature = "testing")]
+        state.faults.set(faults::Faults::Off);
+    }
+
+    #[inline(always)]
+    fn built<P: Platform>(tracker: &Tracker<'_, P, S>) -> Result<(), Error> {
+        if_built!("intercept", tracker.check_new_tracker(), Ok(()))
+    }
+
+    #[inline(always)]
+    fn is_calm<P: Platform>(ledger: &Ledger<P, S>) -> bool {
+        if_built!("arbiter", policy::is_calm(ledger), true)
+    }
+
+    fn judge<P: Platform>(tracker: &Tracker<'_, P, S>) -> Verdict {
+        #[cfg(feature = "intercept")]
+        if let Err(error) = tracker.check_overflow() {
+            return Verdict::Stop(error);
+        }
+        if_built!("arbiter", policy::judge(tracker), tracker.judge_by_ceiling())
+    }
+
+    fn wait(patience: &mut Self::Patience, waker: Option<&Waker>) -> bool {
+        if_built!("arbiter", patience.wait::<S::Hooks>(waker), false)
+    }
+
+    fn review_stop<P: Platform>(tracker: &Tracker<'_, P, S>) -> Review {
+        if_built!("arbiter", policy::review_stop(tracker), Review::Holds(None))
+    }
+
+    #[inline(always)]
+    fn veto<P: Platform>(ledger: &Ledger<P, S>, change: &Change) -> Option<Refusal> {
+        if_built!("testing", faults::veto(ledger, change), None)
+    }
+
+    fn overrun<P: Platform>(
+        ledger: &Ledger<P, S>,
+        id: u32,
+        refusal: Refusal,
+        is_wrapped: bool,
+    ) -> Remedy {
+        if_built!("intercept", ledger.ask_port(id, refusal, is_wrapped), Remedy::Force)
+    }
+
+    #[inline(always)]
+    fn allocated<P: Platform>(ledger: &Ledger<P, S>, block: &Block) -> Heard {
+        if_built!("sample", ledger.note_allocated(block), Heard::default())
+    }
+
+    #[inline(always)]
+    fn hears_frees<P: Platform>(ledger: &Ledger<P, S>) -> bool {
+        if_built!("sample", ledger.sampler().is_some(), false)
+    }
+
+    #[inline(always)]
+    fn freed<P: Platform>(ledger: &Ledger<P, S>, address: usize, size: usize, is_marked: bool) {
+        #[cfg(feature = "sample")]
+        ledger.note_freed(address, size, is_marked);
+    }
+}
+
+/// A field that a kind of ledger either always has or never has, so that the test costs nothing.
+pub trait Optional<T>: State {
+    const IS_PRESENT: bool;
+
+    fn get(&self) -> Option<&T>;
+}
+
+/// An [`Optional`] field that is there.
+pub struct Present<T>(pub T);
+impl_empty!([T: Empty] Present<T> = Self(empty!()));
+
+impl<T: State> Optional<T> for Present<T> {
+    const IS_PRESENT: bool = true;
+
+    #[inline(always)]
+    fn get(&self) -> Option<&T> {
+        Some(&self.0)
+    }
+}
+
+/// An [`Optional`] field that is not.
+pub struct Absent;
+impl_empty!([] Absent = Self);
+
+impl<T> Optional<T> for Absent {
+    const IS_PRESENT: bool = false;
+
+    #[inline(always)]
+    fn get(&self) -> Option<&T> {
+        None
+    }
+}

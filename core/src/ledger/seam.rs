@@ -1,0 +1,150 @@
+//! The seam: the one way by which a feature reaches into the ledger.
+//!
+//! A feature keeps its state in the storage that the seam gives it, hears of the events below, and
+//! acts through [`Tracker`] and [`Ledger`]. Every call is made with no lock held, unless it says
+//! otherwise. `crate::features` implements the seam, and passes each call on to the features that
+//! are built.
+
+use core::task::Waker;
+
+use super::base::error::{Error, Grounds};
+use super::base::sync::Empty;
+use super::form::{Change, Form, Refusal, State};
+use super::port::{OwnerStore, Platform};
+use super::tracker::{Ledger, Tracker};
+
+/// Which form a ledger has, and where its allocators keep owners.
+pub trait Shape: Sized + 'static {
+    type Form<P: Platform, D: State>: Form<P, D>;
+
+    /// The width of the tag at the end of a block.
+    const TAG_BYTES: usize;
+
+    /// Keeps the owners of large blocks, so that a tag does not push them into the next size class.
+    type LargeOwners: LargeOwners;
+}
+
+/// A store for the owners of all blocks from some size up.
+pub trait LargeOwners: OwnerStore + Empty + Sync {
+    /// The least size of a block in the store. Every smaller block carries a tag.
+    const LEAST_BLOCK: usize;
+
+    /// The memory that the store takes outside its own value.
+    fn mapped_bytes(&self) -> usize;
+}
+
+/// What the features above the ledger store, and what they hear of.
+pub trait Seam: Shape {
+    /// What a builder collects for the features.
+    type Settings: Default;
+    /// What each tracker stores for the features.
+    type TrackerState: State;
+    /// What the ledger stores for the features.
+    type LedgerState: Empty + Sync;
+    /// What one waiting checkpoint remembers, such as when it began to wait.
+    type Patience: Default;
+
+    /// Whether [`Self::allocated`] may mark blocks, and may set the context's countdown.
+    const HEARS_OF_BLOCKS: bool;
+    /// Whether [`Self::overrun`] is ever wanted.
+    const INTERCEPTS: bool;
+
+    /// A tracker is being built, and its `state` still has what the last tracker in its place left.
+    /// Nobody can find the new tracker yet, and a lock is held.
+    fn prepare(
+        ledger: &Self::LedgerState,
+        state: &Self::TrackerState,
+        parent: &Self::TrackerState,
+        settings: &Self::Settings,
+    );
+
+    /// A tracker has been built. If this fails, the tracker is dropped again.
+    fn built<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Result<(), Error>;
+
+    /// A checkpoint has found every tracker on its path calm. Returns whether it may pass at once.
+    fn is_calm<P: Platform>(ledger: &Ledger<P, Self>) -> bool;
+
+    /// Decides a checkpoint that is not calm, whose tracker is not cancelled.
+    fn judge<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Verdict;
+
+    /// Waits a moment after a [`Verdict::Wait`]: a thread sleeps, and a future has its `waker`
+    /// woken soon. Returns false if the work has waited long enough, or cannot wait.
+    fn wait(patience: &mut Self::Patience, waker: Option<&Waker>) -> bool;
+
+    /// Looks again at a tracker that was stopped for a shortage.
+    fn review_stop<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Review;
+
+    /// May refuse a refusable charge before the limits are asked. It runs inside `with_context`.
+    fn veto<P: Platform>(ledger: &Ledger<P, Self>, change: &Change) -> Option<Refusal>;
+
+    /// Decides a forced request for the tracker `id` that does not fit, where such requests are
+    /// intercepted. Nothing has been charged, and what this call allocates is forced. If the allocator
+    /// `is_wrapped`, its wrapper can serve the request after a null.
+    fn overrun<P: Platform>(
+        ledger: &Ledger<P, Self>,
+        id: u32,
+        refusal: Refusal,
+        is_wrapped: bool,
+    ) -> Remedy;
+
+    /// A block has been allocated or resized, other than by the fast path.
+    fn allocated<P: Platform>(ledger: &Ledger<P, Self>, block: &Block) -> Heard;
+
+    /// Whether [`Self::freed`] is wanted now for the blocks of an allocator that cannot mark.
+    fn hears_frees<P: Platform>(ledger: &Ledger<P, Self>) -> bool;
+
+    /// A block that is marked, or whose allocator cannot mark, is about to be freed or resized.
+    fn freed<P: Platform>(ledger: &Ledger<P, Self>, address: usize, size: usize, is_marked: bool);
+}
+
+/// What becomes of work at a checkpoint.
+pub enum Verdict {
+    Go,
+    /// There is no room for the work now, but there may soon be. The error is for giving up.
+    Wait(Error),
+    Stop(Error),
+}
+
+/// Whether a stop for a shortage still holds.
+pub enum Review {
+    /// The tracker may run again.
+    Ended,
+    /// The stop holds, and this is why the tracker was chosen, if that is known.
+    Holds(Option<Grounds>),
+}
+
+/// What becomes of a forced request that does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Remedy {
+    /// Try the request again, now that the port has freed memory or slept. If the request still
+    /// does not fit, the port is asked again.
+    Retry,
+    /// Grant and count the request, past the limit.
+    Force,
+    /// Fail the request. Rust's infallible collections then call `handle_alloc_error`.
+    Null,
+}
+
+/// A live block, as [`Seam::allocated`] is shown it.
+pub struct Block {
+    pub owner: u32,
+    pub address: usize,
+    /// The block's size class.
+    pub size: usize,
+    /// What the block has just added to its owner, or 0 if it only shrank or stayed as it was.
+    pub growth: usize,
+    /// Whether the allocator can mark the block, and so tell at its free that it was picked.
+    pub can_mark: bool,
+}
+
+/// The answer of [`Seam::allocated`].
+#[derive(Clone, Copy, Default)]
+pub struct Heard {
+    /// The block's free must be heard of.
+    pub marks_block: bool,
+    /// The next block must be heard of too, whatever the countdown says.
+    pub wants_next: bool,
+    /// The context's countdown has been set, and says which block must be heard of next.
+    pub counts_down: bool,
+}

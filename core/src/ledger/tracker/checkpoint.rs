@@ -1,0 +1,94 @@
+//! Checkpoints: where work is stopped (promise 4).
+
+use super::{Ledger, Tracker};
+use crate::ledger::base::bytes::reported;
+use crate::ledger::base::error::Error;
+use crate::ledger::form::{Event, Form};
+use crate::ledger::port::{Context, Platform, ScopeState};
+use crate::ledger::seam::{Seam, Verdict};
+
+impl<P: Platform, S: Seam> Ledger<P, S> {
+    /// Tells the work in the current scope whether to stop. Forced charges are never refused, so
+    /// a long loop calls this to keep them from going far past a limit.
+    ///
+    /// If an ancestor is over its limit, this cancels victims beneath that ancestor, which may be
+    /// other work. That runs wakers, so it is not for a context that must not run a user's code. If
+    /// room is on its way, this first waits a moment for that room, except in a future's poll.
+    ///
+    /// # Errors
+    /// [`Error::Cancelled`] if the tracker or an ancestor is cancelled. [`Error::OverLimit`] if the
+    /// tracker is over its own limit now, or if an ancestor is over and has no room for this work.
+    #[inline]
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        let is_calm = |it: Option<&Context>| self.form.is_calm(it, self.visible_scope(it).id);
+        if self.with_context(is_calm) && S::is_calm(self) { Ok(()) } else { self.check_closely() }
+    }
+
+    #[cold]
+    fn check_closely(&self) -> Result<(), Error> {
+        let _deferred = self.defer_kills();
+        self.current().check_closely()
+    }
+}
+
+impl<P: Platform, S: Seam> Tracker<'_, P, S> {
+    /// The [checkpoint](Ledger::checkpoint) of this tracker, whichever scope is current.
+    ///
+    /// # Errors
+    /// Those of a checkpoint in its scope.
+    #[inline]
+    pub fn checkpoint(&self) -> Result<(), Error> {
+        if self.is_calm() { Ok(()) } else { self.check_closely() }
+    }
+
+    /// Whether a checkpoint has nothing to look into. If it has, this thread's charges are flushed.
+    #[inline]
+    fn is_calm(&self) -> bool {
+        let ledger: &Ledger<P, S> = self.ledger;
+        ledger.with_context(|context| ledger.form.is_calm(context, self.id)) && S::is_calm(ledger)
+    }
+
+    /// What a checkpoint would find now, without waiting.
+    #[inline]
+    pub(super) fn verdict(&self) -> Verdict {
+        if self.is_calm() { Verdict::Go } else { self.judge() }
+    }
+
+    #[cold]
+    fn judge(&self) -> Verdict {
+        let _deferred = self.ledger.defer_kills();
+        self.check_cancelled().map_or_else(Verdict::Stop, |()| S::judge(self))
+    }
+
+    #[cold]
+    fn check_closely(&self) -> Result<(), Error> {
+        let may_sleep: bool = !self.ledger.scope_has(ScopeState::POLLING);
+        let mut patience: S::Patience = S::Patience::default();
+        loop {
+            match self.judge() {
+                Verdict::Go => return Ok(()),
+                Verdict::Wait(_) if may_sleep && S::wait(&mut patience, None) => {}
+                Verdict::Wait(error) | Verdict::Stop(error) => return Err(self.failed(error)),
+            }
+        }
+    }
+
+    /// This tracker's usage, if that is more than its limit. The figure is exact near the limit.
+    pub(crate) fn usage_over_limit(&self) -> Option<usize> {
+        self.ledger.form.usage_over_limit(self.id)
+    }
+
+    /// The error of work that is stopped because this tracker holds `used` bytes.
+    pub(crate) fn over_limit(&self, used: usize) -> Error {
+        let (limit, limit_depth) = (reported(self.account().limit()), self.account().depth());
+        Error::OverLimit { tracker: self.path(), used, limit, limit_depth }
+    }
+
+    /// Counts a checkpoint of this tracker that fails with `error`.
+    pub(super) fn failed(&self, error: Error) -> Error {
+        if let Error::OverLimit { limit_depth, .. } = error {
+            self.ancestor_at(limit_depth).count(Event::FailedCheckpoint);
+        }
+        error
+    }
+}
