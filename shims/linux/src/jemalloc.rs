@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ffi::c_int;
 
-use heapledger_core::Backend;
+use heapledger_core::{Backend, KnowsSizes};
 use tikv_jemalloc_sys::{
     MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx,
 };
@@ -110,8 +110,6 @@ impl Jemalloc {
 
 // SAFETY: each method is jemalloc's own.
 unsafe impl Backend for Jemalloc {
-    const MAY_CALL_MALLOC: bool = false;
-
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         let (size, align): (usize, usize) = (layout.size(), layout.align());
@@ -137,12 +135,6 @@ unsafe impl Backend for Jemalloc {
         // SAFETY: the table ends there. Saying so spares the callers a test.
         unsafe { core::hint::assert_unchecked(class <= LAST_SMALL) };
         Some(class)
-    }
-
-    #[inline]
-    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
-        // SAFETY: the block is live.
-        Some(unsafe { sallocx(block.cast(), 0) })
     }
 
     #[inline(always)]
@@ -191,5 +183,14 @@ unsafe impl Backend for Jemalloc {
 
     fn purge(&self) {
         crate::memory::jemalloc::purge();
+    }
+}
+
+// SAFETY: jemalloc keeps each block's class.
+unsafe impl KnowsSizes for Jemalloc {
+    #[inline]
+    unsafe fn usable_size_of(&self, block: *mut u8) -> usize {
+        // SAFETY: the block is live.
+        unsafe { sallocx(block.cast(), 0) }
     }
 }

@@ -42,9 +42,6 @@ fn populate(start: *mut u8, len: usize) {
 // SAFETY: each method is `B`'s, and prefaulting changes no byte.
 unsafe impl<B: Backend> Backend for Prefault<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
-    const MAY_CALL_MALLOC: bool = B::MAY_CALL_MALLOC;
-    const KEEPS_OWNERS: bool = B::KEEPS_OWNERS;
-    const HAS_CACHE: bool = B::HAS_CACHE;
 
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
@@ -56,22 +53,9 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
         self.0.usable_size_inline(size, align)
     }
 
-    #[inline]
-    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
-        // SAFETY: the contracts are the same.
-        unsafe { self.0.usable_size_of(block) }
-    }
-
     #[inline(always)]
-    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) {
-        // SAFETY: the contracts are the same.
-        unsafe { self.0.set_owner(block, layout, owner) }
-    }
-
-    #[inline(always)]
-    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
-        // SAFETY: the contracts are the same.
-        unsafe { self.0.owner(block, layout) }
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        self.0.owners()
     }
 
     #[inline(always)]
