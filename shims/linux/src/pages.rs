@@ -31,4 +31,17 @@ unsafe impl Pages for Mmap {
         // SAFETY: the caller gives back a whole mapping that it no longer uses.
         keeping_errno(|| unsafe { libc::munmap(memory.cast(), layout.size()) });
     }
+
+    unsafe fn discard(start: *mut u8, bytes: usize) {
+        // SAFETY: `sysconf` has no preconditions.
+        let page: usize = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let skipped: usize = start.addr().wrapping_neg() % page;
+        let whole: usize = bytes.saturating_sub(skipped) / page * page;
+        if whole > 0 {
+            // SAFETY: the pages lie inside the caller's range, whose contents it gives up.
+            let discard =
+                || unsafe { libc::madvise(start.add(skipped).cast(), whole, libc::MADV_DONTNEED) };
+            keeping_errno(discard);
+        }
+    }
 }

@@ -3,7 +3,7 @@
 use core::alloc::Layout;
 use core::ffi::c_int;
 
-use heapledger_core::{Backend, MIB};
+use heapledger_core::{Backend, MIB, OwnerStore};
 
 use crate::keeping_errno;
 

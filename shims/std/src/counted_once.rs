@@ -9,7 +9,7 @@ use std::alloc::Layout;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::compiler_fence;
 
-use heapledger_core::Backend;
+use heapledger_core::{Backend, OwnerStore};
 
 use crate::process::Thread;
 
@@ -52,7 +52,7 @@ pub struct CountedOnce<B>(pub(crate) B);
 impl<B: Backend> CountedOnce<B> {
     #[inline(always)]
     fn marked(make: impl FnOnce() -> *mut u8) -> *mut u8 {
-        if !(cfg!(any(feature = "interposer", feature = "overflow")) && B::MAY_CALL_MALLOC) {
+        if !cfg!(any(feature = "interposer", feature = "overflow")) {
             return make();
         }
         Thread::with(|thread| {
@@ -70,8 +70,6 @@ impl<B: Backend> CountedOnce<B> {
 // SAFETY: each method is the inner backend's.
 unsafe impl<B: Backend> Backend for CountedOnce<B> {
     const HEADER_BYTES: usize = B::HEADER_BYTES;
-    const KEEPS_OWNERS: bool = B::KEEPS_OWNERS;
-    const HAS_CACHE: bool = B::HAS_CACHE;
 
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
@@ -84,15 +82,8 @@ unsafe impl<B: Backend> Backend for CountedOnce<B> {
     }
 
     #[inline(always)]
-    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) {
-        // SAFETY: the contracts are the same.
-        unsafe { self.0.set_owner(block, layout, owner) }
-    }
-
-    #[inline(always)]
-    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
-        // SAFETY: the contracts are the same.
-        unsafe { self.0.owner(block, layout) }
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        self.0.owners()
     }
 
     #[inline(always)]

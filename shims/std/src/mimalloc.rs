@@ -50,8 +50,6 @@ fn aligned(class: usize, align: usize) -> usize {
 // SAFETY: each method is mimalloc's own. A usable size is a multiple of its alignment, so up to
 // `NATURAL_ALIGN` the plain functions align it.
 unsafe impl Backend for Mimalloc {
-    const MAY_CALL_MALLOC: bool = false;
-
     #[inline]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         let (size, align): (usize, usize) = (layout.size().max(1), layout.align());

@@ -5,16 +5,16 @@ use std::ptr;
 use std::task::Waker;
 use std::time::Duration;
 
-use heapledger_core::{Context, Driver, Growing, Platform};
+use heapledger_core::{Context, Growing, Hooks, Platform};
 
 use crate::cache::Caches;
 use crate::{Ledger, os, pressure};
 
 pub static LEDGER: Ledger = Ledger::new();
 
-pub type Tables = Growing<os::Pages>;
+pub type Tables = Growing<os::Pages, Process>;
 
-/// The C library may make a thread's first calls after its exit hooks have run, and a batch taken
+/// The C library may make a thread's first calls after its exit hooks have run, and a lease taken
 /// then would never be given back. Those calls are few, so a thread's first few go without one.
 const DENIALS: u8 = 8;
 
@@ -26,7 +26,7 @@ pub struct Thread {
     /// Where on the stack `heapledger-malloc` was entered, or 0 outside it.
     #[cfg(feature = "interposer")]
     pub malloc_frame: Cell<usize>,
-    /// How often it has been denied a batch.
+    /// How often it has been denied leases.
     pub denials: Cell<u8>,
     /// Its exit hook is armed, and has not run.
     pub has_exit_hook: Cell<bool>,
@@ -80,17 +80,26 @@ unsafe impl Platform for Process {
         os::relax(attempts);
     }
 
-    fn now(&self) -> Option<Duration> {
-        Some(os::now())
-    }
-
     #[inline]
     fn is_panicking(&self) -> bool {
         std::thread::panicking()
     }
 
+    fn adopt_context(&self) -> bool {
+        os::watch_forks();
+        let denials =
+            Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
+        denials == DENIALS && Thread::watch()
+    }
+}
+
+impl Hooks for Process {
+    fn now() -> Option<Duration> {
+        Some(os::now())
+    }
+
     #[cfg(feature = "overflow")]
-    fn overrun(&self, overrun: &heapledger_core::Overrun<'_>) -> heapledger_core::Remedy {
+    fn overrun(overrun: &heapledger_core::Overrun<'_>) -> heapledger_core::Remedy {
         // An outer `Tracked` would take a block on disk for its own, and free it with its own layout.
         if Thread::with(|thread| thread.in_backend.get()) {
             return heapledger_core::Remedy::Force;
@@ -99,26 +108,15 @@ unsafe impl Platform for Process {
     }
 
     #[cfg(feature = "overflow")]
-    fn can_overflow(&self) -> bool {
+    fn can_overflow() -> bool {
         crate::overflow::is_enabled()
     }
 
-    fn await_pass(&self, which: Driver) -> bool {
-        pressure::await_pass(which)
-    }
-
-    fn wake_soon(&self, waker: &Waker) -> bool {
+    fn wake_soon(waker: &Waker) -> bool {
         pressure::wake_soon(waker)
     }
 
-    fn cached_bytes(&self) -> usize {
+    fn cached_bytes() -> usize {
         crate::cache::bytes()
-    }
-
-    fn adopt_context(&self) -> bool {
-        os::watch_forks();
-        let denials =
-            Thread::with(|thread| thread.denials.replace(DENIALS.min(thread.denials.get() + 1)));
-        denials == DENIALS && Thread::watch()
     }
 }

@@ -11,9 +11,9 @@ use heapledger_linux::{ExitHook, on_fork, stay_loaded};
 pub use heapledger_linux::{Mmap as Pages, cpu_id, now, relax};
 
 use crate::cache;
-use crate::process::{LEDGER, Process, Tables, Thread};
+use crate::process::{LEDGER, Process, Thread};
 
-type Fork = heapledger_core::Fork<'static, Process, Tables>;
+type Fork = heapledger_core::Fork<'static, Process, Pages, Process>;
 
 static THREAD_EXIT: ExitHook = ExitHook::new(end_thread);
 static WATCHING_FORKS: AtomicBool = AtomicBool::new(false);
@@ -62,8 +62,6 @@ extern "C" fn end_thread(_: *mut c_void) {
 }
 
 extern "C" fn before_fork() {
-    // Preparing takes a batch, if the thread has none yet.
-    Thread::watch();
     FORK.set(FORK.take().or_else(|| Some(ManuallyDrop::new(LEDGER.prepare_fork()))));
 }
 
