@@ -54,6 +54,9 @@ extern crate std;
 
 #[cfg(feature = "allocator-api2")]
 mod api2;
+#[cfg(feature = "arbiter")]
+#[path = "policy/mod.rs"]
+pub mod arbiter;
 #[cfg(feature = "cache")]
 pub mod cache;
 #[cfg(not(loom))]
@@ -74,7 +77,7 @@ mod intercept;
 mod io;
 mod ledger;
 #[cfg(feature = "arbiter")]
-mod policy;
+use arbiter as policy;
 mod report;
 #[cfg(feature = "sample")]
 mod sample;

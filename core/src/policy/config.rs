@@ -3,8 +3,6 @@
 use core::fmt;
 use core::time::Duration;
 
-use crate::tracker::victim::GRACE;
-
 /// An arbiter's settings. Change some with `Config { soft_percent: 80, ..Config::DEFAULT }`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -45,7 +43,7 @@ impl Config {
         full_percent: 20,
         idle_interval: Duration::from_millis(100),
         busy_interval: Duration::from_millis(10),
-        cancel_grace: GRACE,
+        cancel_grace: Duration::from_secs(3),
         spill_grace: Duration::from_secs(1),
     };
 
@@ -70,7 +68,7 @@ impl Config {
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), ConfigError> {
+    pub fn check(&self) -> Result<(), ConfigError> {
         let is_share = |percent: u8| (1..=100).contains(&percent);
         let watermarks = self.low_watermark.zip(self.warning_watermark);
         let rules = [

@@ -3,8 +3,8 @@
 use core::fmt;
 
 use super::{Reading, Status};
-use crate::error::Grounds;
-use crate::text::{Bytes, Path};
+
+use crate::{Bytes, Grounds, Path};
 
 /// The memory that an [`Arbiter`](super::Arbiter) looks after. Every method is called with no
 /// lock of the ledger held, and may allocate.

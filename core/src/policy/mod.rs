@@ -1,6 +1,15 @@
 //! Who is stopped when memory is short.
 
+#[allow(dead_code)]
+mod config;
+mod host;
 mod marks;
+#[allow(dead_code)]
+mod status;
+
+pub use config::{Config, ConfigError, Thresholds};
+pub use host::{Event, Host};
+pub use status::{Level, Reading, Status};
 
 use core::marker::PhantomData;
 use core::task::Waker;

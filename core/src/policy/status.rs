@@ -4,7 +4,7 @@ use core::fmt;
 
 use super::config::percent;
 use super::{Config, Thresholds};
-use crate::text::Bytes;
+use crate::Bytes;
 
 /// Real memory at one moment, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +47,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub(super) fn of(config: &Config, reading: Reading, tracked: usize, cache_percent: u8) -> Self {
+    pub fn of(config: &Config, reading: Reading, tracked: usize, cache_percent: u8) -> Self {
         let thresholds = config.thresholds(reading.physical);
         let status = Self { level: Level::Normal, reading, thresholds, tracked, cache_percent };
         Self { level: status.level_without(0), ..status }
