@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use heapledger_core::Backend;
+use heapledger_core::{Backend, KnowsSizes};
 
 /// The system's allocator, with size classes that are multiples of a step.
 ///
@@ -64,10 +64,6 @@ unsafe impl Backend for CheckedHeap {
         layout.size().checked_next_multiple_of(self.step)
     }
 
-    unsafe fn usable_size_of(&self, block: *mut u8) -> Option<usize> {
-        Some(self.live.lock().unwrap()[&block.addr()].size())
-    }
-
     unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
         let layout: Layout = self.aligned(layout);
         // SAFETY: the size is not 0.
@@ -96,6 +92,13 @@ unsafe impl Backend for CheckedHeap {
             assert!(!resized.is_null(), "the system is out of memory");
             resized
         })
+    }
+}
+
+// SAFETY: the map has each live block's latest layout.
+unsafe impl KnowsSizes for CheckedHeap {
+    unsafe fn usable_size_of(&self, block: *mut u8) -> usize {
+        self.live.lock().unwrap()[&block.addr()].size()
     }
 }
 

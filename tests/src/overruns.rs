@@ -10,7 +10,7 @@ thread_local! {
     static HOOK: Cell<Option<*const Hook<'static>>> = const { Cell::new(None) };
 }
 
-/// Runs `f`, with `hook` as [`Platform::overrun`](heapledger_core::Platform::overrun).
+/// Runs `f`, with `hook` as [`Hooks::overrun`](heapledger_core::Hooks::overrun).
 pub fn with_hook<R>(hook: impl Fn(&Overrun<'_>) -> Remedy, f: impl FnOnce() -> R) -> R {
     struct Restore(Option<*const Hook<'static>>);
     impl Drop for Restore {

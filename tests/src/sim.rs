@@ -1,17 +1,20 @@
 //! A simulated machine, whose threads, CPUs and interrupts a test steps by hand.
 
 use std::cell::Cell;
+use std::mem::transmute;
 use std::ptr;
 
-use heapledger_core::{Context, Growing, Ledger, Overrun, Platform, Remedy};
-use heapledger_core::{Storage, Tracker};
+use heapledger_core::{Context, Growing, Hooks, Ledger, Overrun, Platform, Remedy};
+use heapledger_core::{MIB, Storage, Tracker};
 
 pub use crate::pages::SystemPages;
 
+/// A process's storage, with the simulated machine's hooks.
+pub type SimGrowing = Growing<SystemPages, Sim>;
 /// A ledger on the simulated machine.
-pub type SimLedger<S = Growing<SystemPages>> = Ledger<Sim, S>;
+pub type SimLedger<S = SimGrowing> = Ledger<Sim, S>;
 /// A tracker of such a ledger.
-pub type SimTracker<'l, S = Growing<SystemPages>> = Tracker<'l, Sim, S>;
+pub type SimTracker<'l, S = SimGrowing> = Tracker<'l, Sim, S>;
 
 /// The platform. Code outside [`Thread::run`] has no context, as in early boot.
 pub struct Sim {
@@ -30,25 +33,41 @@ thread_local! {
     static RUNNING: Cell<*const Running> = const { Cell::new(ptr::null()) };
     /// What the platform says that threads keep of freed blocks.
     pub static CACHED_BYTES: Cell<usize> = const { Cell::new(0) };
-    /// What [`while_locked`] does when the running code waits for a lock.
-    static UNLOCK: Cell<Option<*const dyn Fn()>> = const { Cell::new(None) };
+    /// What runs when the ledger next asks for the CPU's id. See [`while_locked`].
+    static PREEMPT: Cell<Option<*mut dyn FnMut()>> = const { Cell::new(None) };
+    static IS_PREEMPTED: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Runs `f` while another context has the ledger's lock, which it gives up only if `f` waits for it.
-/// Returns the result, and whether `f` waited.
-pub fn while_locked<S: Storage, R>(ledger: &SimLedger<S>, f: impl FnOnce() -> R) -> (R, bool) {
-    struct Forget;
-    impl Drop for Forget {
+/// Runs `f` while another thread is preempted with the locks of `tracker` and its ancestors. That
+/// thread is in the middle of a charge of 1 MiB, which it credits afterwards.
+///
+/// # Panics
+/// If `f` waits for a lock.
+pub fn while_locked<S: Storage, R>(
+    ledger: &SimLedger<S>,
+    tracker: &SimTracker<'_, S>,
+    f: impl FnOnce() -> R,
+) -> R {
+    struct Resume;
+    impl Drop for Resume {
         fn drop(&mut self) {
-            UNLOCK.set(None);
+            PREEMPT.set(None);
+            IS_PREEMPTED.set(false);
         }
     }
-    let lock = Cell::new(Some(ledger.audit().hold_lock()));
-    let unlock: &dyn Fn() = &|| drop(lock.take());
-    let _forget = Forget;
-    // SAFETY: only the lifetime changes, and `Forget` clears the pointer before that ends.
-    UNLOCK.set(Some(unsafe { std::mem::transmute::<&dyn Fn(), *const dyn Fn()>(unlock) }));
-    (f(), lock.take().is_none())
+    let (mut f, mut result) = (Some(f), None);
+    let preempt: &mut dyn FnMut() = &mut || {
+        let _resume = Resume;
+        IS_PREEMPTED.set(true);
+        result = f.take().map(|f| f());
+    };
+    let resume = Resume;
+    // SAFETY: only the lifetime changes, and `Resume` clears the pointer before that ends.
+    PREEMPT.set(Some(unsafe { transmute::<&mut dyn FnMut(), *mut dyn FnMut()>(preempt) }));
+    // A new thread's first large charge borrows from its CPU's budget, with the whole path locked.
+    Thread::on(ledger, 0).run(|| drop(tracker.charge(MIB)));
+    drop(resume);
+    result.expect("the charge asked for no CPU")
 }
 
 impl Sim {
@@ -68,6 +87,8 @@ unsafe impl Platform for Sim {
     }
 
     fn cpu_id(&self) -> Option<usize> {
+        // SAFETY: `while_locked` clears the pointer before its closure goes.
+        PREEMPT.take().inspect(|preempt| unsafe { (**preempt)() });
         self.running()?.cpu.get()
     }
 
@@ -75,27 +96,28 @@ unsafe impl Platform for Sim {
         self.running().map_or(0, |running| running.level.get())
     }
 
-    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
-        crate::overruns::ask_hook(overrun)
-    }
-
-    fn can_overflow(&self) -> bool {
-        true
-    }
-
-    fn cached_bytes(&self) -> usize {
-        CACHED_BYTES.get()
-    }
-
     fn relax(_: u32) {
-        // SAFETY: `while_locked` clears the pointer before its closure goes.
-        UNLOCK.take().inspect(|unlock| unsafe { (**unlock)() });
+        assert!(!IS_PREEMPTED.get(), "it waits for a lock that a preempted thread holds");
         std::thread::yield_now();
     }
 }
 
+impl Hooks for Sim {
+    fn overrun(overrun: &Overrun<'_>) -> Remedy {
+        crate::overruns::ask_hook(overrun)
+    }
+
+    fn can_overflow() -> bool {
+        true
+    }
+
+    fn cached_bytes() -> usize {
+        CACHED_BYTES.get()
+    }
+}
+
 /// A simulated thread. It is parked except inside [`run`](Self::run), and ends when dropped.
-pub struct Thread<'l, S: Storage = Growing<SystemPages>> {
+pub struct Thread<'l, S: Storage = SimGrowing> {
     ledger: &'l SimLedger<S>,
     state: Running,
 }

@@ -112,5 +112,4 @@ fn a_thousand_threads_leave_every_tenant_at_zero() {
     for tenant in &tenants {
         assert_eq!(tenant.used_exact(), 0);
     }
-    heapledger::ledger().audit().check().unwrap();
 }

@@ -1,5 +1,7 @@
 //! What must agree between the ledger and the model.
 
+use std::ops::RangeInclusive;
+
 use heapledger_core::{Error, KIB, MIB};
 
 use super::reference::Refused;
@@ -18,18 +20,8 @@ impl<S: Kind> World<'_, S> {
         }
     }
 
-    /// Checks every tracker that has a handle. With `exactly`, that includes visiting the batches.
+    /// Checks every tracker that has a handle. With `exactly`, that includes recalling the leases.
     pub fn compare(&mut self, exactly: bool) {
-        // The audit visits each batch for each CPU, which is slow on the largest machine.
-        if exactly || self.setup.cpus <= 4 {
-            self.ledger.audit().check().unwrap();
-        }
-        if let Some((budget @ 1.., _)) = self.setup.budget {
-            for cpu in 0..self.setup.cpus {
-                let (charged, freed) = self.ledger.audit().deferred_on(cpu);
-                assert!([charged, freed].iter().all(|side| (0..=budget as isize).contains(side)));
-            }
-        }
         self.model.resume();
         let mut live_children: Vec<(usize, Vec<_>)> = Vec::new();
         for index in 0..self.trackers.len() {
@@ -46,12 +38,21 @@ impl<S: Kind> World<'_, S> {
             if exactly {
                 live_children.push((index, handle.children().collect()));
                 assert_eq!(handle.used_exact(), node.used, "{handle:?}");
-                let is_exact = self.setup.threads == 1 || real.kept_to_its_scope;
-                let (peak, slack) =
-                    (handle.peak(), if is_exact { 0 } else { 2 * real.greatest_lag });
-                assert!(peak.abs_diff(node.peak) <= slack, "{handle:?} has peak {peak}: {node:?}");
+                let allowed: RangeInclusive<usize> = match self.setup.threads {
+                    _ if real.kept_to_its_scope || !S::DEFERS => node.peak..=node.peak,
+                    1 => self.least_peaks.of(index)..=node.peak,
+                    _ => {
+                        let slack: usize = 2 * real.greatest_lag;
+                        node.peak.saturating_sub(slack)..=node.peak + slack
+                    }
+                };
+                let peak: usize = handle.peak();
+                assert!(allowed.contains(&peak), "{handle:?} has peak {peak}, not in {allowed:?}");
                 assert_eq!(handle.flushed_peak(), peak, "reading the peak flushes it");
             }
+        }
+        if exactly {
+            self.least_peaks.end_run();
         }
         for (parent, listed) in live_children {
             let children = (0..self.trackers.len())

@@ -68,8 +68,6 @@ impl Failing<'_> {
 
 // SAFETY: each method is the inner backend's, or fails.
 unsafe impl Backend for Failing<'_> {
-    const HAS_CACHE: bool = true;
-
     unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
         let mut admit = Some(admit);
         // SAFETY: the contracts are the same.

@@ -6,17 +6,18 @@ mod compare;
 mod failing;
 mod ops;
 mod overflow;
+mod peaks;
 mod raw;
 mod reference;
 mod world;
 
-use heapledger_core::{Backend, Batched, Fixed, Growing, Owners};
+use heapledger_core::{Backend, Batched, Fixed, Owners};
 pub use ops::{STEP_BYTES, describe};
 pub use overflow::check_overflow;
 
 use self::ops::{Setup, StorageKind};
 use crate::cached::CachedHeap;
-use crate::sim::SystemPages;
+use crate::sim::SimGrowing;
 
 /// Runs the operations in `input` on a new ledger over `backend`, and on the model.
 ///
@@ -26,7 +27,7 @@ pub fn check(backend: impl Backend, input: &[u8]) {
     let (setup, steps) = ops::decode(input);
     let Setup { storage, .. } = setup;
     match storage {
-        StorageKind::Growing => world::run::<Growing<SystemPages>>(&backend, setup, &steps),
+        StorageKind::Growing => world::run::<SimGrowing>(&backend, setup, &steps),
         StorageKind::Batched => world::run::<Batched<8, 3, 2>>(&backend, setup, &steps),
         StorageKind::Fixed => world::run::<Fixed<8>>(&backend, setup, &steps),
         StorageKind::BatchedWithOwners => {

@@ -154,8 +154,6 @@ pub struct Step {
     pub within: Within,
     pub refusable: bool,
     pub backend_fails: bool,
-    /// Whether another context has the ledger's lock, until the step waits for it.
-    pub finds_lock_taken: bool,
     pub op: Op,
 }
 
@@ -286,5 +284,5 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
         248.. => Within::RefusalsOff,
     };
     let (refusable, backend_fails) = (flags % 8 >= 5, who % 32 == 31);
-    Step { thread: *thread, within, refusable, backend_fails, finds_lock_taken: wrap % 4 != 0, op }
+    Step { thread: *thread, within, refusable, backend_fails, op }
 }

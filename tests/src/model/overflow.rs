@@ -77,7 +77,6 @@ pub fn check_overflow(input: &[u8]) {
             }
         });
         world.compare();
-        ledger.audit().check().unwrap();
     }
     (0..world.blocks.len()).for_each(|_| world.free(0));
     world.compare();

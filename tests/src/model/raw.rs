@@ -27,7 +27,7 @@ impl<'l, S: Kind> World<'l, S> {
             .expect("the root");
         assert_eq!(self.ledger.hand_to_parent(tag, old.bytes), Tag::from(id));
         let new: Holding = Holding { owner, ..old };
-        self.replace(place, old, new);
+        self.reassign(place, old, new);
         self.raw[at] = (new, Tag::from(id));
     }
 

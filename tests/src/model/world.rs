@@ -4,14 +4,15 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use heapledger_core::{Batched, Builder, Charge, Error, Fixed, Growing, MAX_DEPTH};
+use heapledger_core::{Batched, Builder, Charge, Error, Fixed, MAX_DEPTH};
 use heapledger_core::{Observer, Owners, Sample, Sampler, Scope, Storage, Tag, Tracked};
 
 use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
 use super::ops::{Amount, Op, Setup, Step, Within};
+use super::peaks::LeastPeaks;
 use super::reference::{Holding, Model, Node, Refused};
-use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread, while_locked};
+use crate::sim::{Sim, SimGrowing, SimLedger, SimTracker, Thread};
 
 /// What the documentation says of a kind of storage.
 pub trait Kind: Storage + Sized {
@@ -47,7 +48,7 @@ macro_rules! kind {
         }
     };
 }
-kind!(Growing<SystemPages>, usize::MAX, Some(usize::MAX), 4, 4096, true);
+kind!(SimGrowing, usize::MAX, Some(usize::MAX), 4, 4096, true);
 kind!(Batched<8, 3, 2>, 8, None, 1, usize::MAX, true);
 kind!(Fixed<8>, 8, None, 1, usize::MAX, false);
 kind!(Batched<5, 3, 2, Owners<12>>, 5, Some(12), 1, usize::MAX, true);
@@ -85,6 +86,7 @@ pub struct World<'l, S: Kind> {
     pub tagged: &'l Tracked<'l, Failing<'l>, SimLedger<S>>,
     pub untagged: &'l Tracked<'l, Failing<'l>, SimLedger<S>, false>,
     pub model: Model,
+    pub least_peaks: LeastPeaks,
     pub trackers: Vec<Real<'l, S>>,
     pub actors: HashMap<usize, Actor<'l, S>>,
     pub blocks: Vec<Block<'l, S>>,
@@ -120,6 +122,7 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
         tagged: &Tracked::with(ledger, backend),
         untagged: &Tracked::untagged_with(ledger, backend),
         model: Model(vec![Node::default()]),
+        least_peaks: LeastPeaks::default(),
         trackers: vec![root],
         actors: HashMap::new(),
         blocks: Vec::new(),
@@ -128,18 +131,15 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     };
     let take = |world: &mut World<'_, S>, step: Step| {
         fails.set(step.backend_fails);
-        match step.finds_lock_taken {
-            true => _ = while_locked(ledger, || world.take(step)),
-            false => world.take(step),
-        }
+        world.take(step);
         world.compare(setup.reads_every_step || matches!(step.op, Op::ReadFigures));
     };
     steps.iter().flat_map(Step::parts).for_each(|step| take(&mut world, step));
     world.compare(true);
     while let Some(op) = world.next_release() {
         let (within, thread) = (Within::Nothing, steps.last().map_or(0, |step| step.thread));
-        let (refusable, backend_fails, finds_lock_taken) = (false, false, false);
-        world.take(Step { thread, within, refusable, backend_fails, finds_lock_taken, op });
+        let (refusable, backend_fails) = (false, false);
+        world.take(Step { thread, within, refusable, backend_fails, op });
     }
     world.compare(true);
     world.actors.clear();
@@ -185,9 +185,12 @@ impl<'l, S: Kind> World<'l, S> {
             }
             Within::Scope(number) => {
                 let (scope, tracker) = self.live(number);
+                self.least_peaks.switch(place.scope, scope);
                 tracker.scope(|| self.apply(step, Place { scope, ..place }));
+                self.least_peaks.switch(scope, place.scope);
             }
         });
+        self.least_peaks.switch(place.scope, Self::scope_of(&self.actors[&step.thread]));
     }
 
     fn apply(&mut self, step: Step, place: Place) {
@@ -238,6 +241,7 @@ impl<'l, S: Kind> World<'l, S> {
                 let (index, handle) = self.live(tracker);
                 handle.reset_peak();
                 self.model.0[index].peak = self.model.0[index].used;
+                self.least_peaks.reset(&self.model, index);
             }
             Op::SetLimit { tracker, above_usage, limit } => {
                 let (index, handle) = self.live(tracker);
@@ -263,6 +267,7 @@ impl<'l, S: Kind> World<'l, S> {
             Op::ResumeContext => self.ledger.resume_context(),
             Op::Flush => {
                 self.ledger.flush();
+                self.least_peaks.end_run();
                 self.compare_published();
             }
             Op::Credit { .. } | Op::MakeRaw { .. } | Op::Evict { .. } | Op::ReadFigures => {}
@@ -283,6 +288,12 @@ impl<'l, S: Kind> World<'l, S> {
 
     /// Makes a change in the model, and notes which peaks need no longer be exact.
     pub fn replace(&mut self, place: Place, old: Holding, new: Holding) {
+        self.reassign(place, old, new);
+        self.least_peaks.follow(&self.model, old, new);
+    }
+
+    /// [`Self::replace`] for a change that no live tracker sees.
+    pub fn reassign(&mut self, place: Place, old: Holding, new: Holding) {
         let mut others = self.actors.iter().filter(|(thread, _)| **thread != place.thread);
         let shares_scope = others.any(|(_, actor)| Self::scope_of(actor) == place.scope);
         for holding in [old, new].into_iter().filter(|holding| holding.bytes > 0) {

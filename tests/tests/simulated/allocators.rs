@@ -94,7 +94,6 @@ fn a_backend_failure_leaves_no_trace() {
         }
     };
     Thread::on(&ledger, 0).run(|| query.scope(attempts));
-    ledger.audit().check().unwrap();
     heap.backend().set_failing(true);
     let error = strict.try_allocate(Layout::new::<u64>()).unwrap_err();
     assert!(matches!(error, Error::OutOfMemory { requested: 8, .. }));

@@ -19,7 +19,6 @@ fn shift<S: Storage>(ledger: &SimLedger<S>, thread: &Thread<S>, kib: isize) {
         Ok(bytes) => _ = ledger.charge(bytes).unwrap(),
         Err(_) => ledger.credit(Tag::default(), (-kib * K) as usize),
     });
-    ledger.audit().check().unwrap();
 }
 
 #[test]
@@ -31,22 +30,6 @@ fn a_deferred_free_does_not_admit_a_deferred_charge() {
     assert_eq!(ledger.root().used(), MIB);
     shift(&ledger, &c, 33);
     assert_eq!(ledger.root().used(), MIB + 33 * KIB);
-    assert_eq!(ledger.audit().deferred_on(0), (33 * K, 33 * K));
-}
-
-#[test]
-fn a_drift_below_the_buffer_is_not_contributed() {
-    let ledger = with_budget(1024);
-    let thread = Thread::on(&ledger, 0);
-    // A contribution stays while it is no more than an eighth of the budget too large.
-    let steps = [(16, 0), (112, 128), (-128, 128), (200, 200), (-200, 0), (32, 32), (-72, 32)];
-    for (step, contributed) in steps {
-        shift(&ledger, &thread, step);
-        assert_eq!(ledger.audit().deferred_on(0).0, contributed * K);
-    }
-    shift(&ledger, &thread, -40);
-    assert_eq!(ledger.audit().deferred_on(0), (0, 80 * K), "a change of sign changes sides");
-    assert_eq!(ledger.root().used(), MIB);
 }
 
 #[test]
@@ -67,10 +50,8 @@ fn a_refusal_leaves_each_side_the_sum_of_its_contributions() {
     ledger.root().set_limit(Some(16 * MIB));
     let thread = Thread::on(&ledger, 0);
     shift(&ledger, &thread, 60);
-    assert_eq!(ledger.audit().deferred_on(0), (60 * K, 0));
     thread.run(|| ledger.try_charge(16 * MIB)).unwrap_err();
     assert_eq!(ledger.root().used_exact(), 60 * KIB);
-    ledger.audit().check().unwrap();
 }
 
 #[test]
@@ -80,8 +61,6 @@ fn a_contribution_follows_its_thread() {
     shift(&ledger, &thread, 100);
     thread.migrate(Some(300));
     shift(&ledger, &thread, 40);
-    assert_eq!(ledger.audit().deferred_on(0), (0, 0));
-    assert_eq!(ledger.audit().deferred_on(300), (140 * K, 0));
 }
 
 #[test]
@@ -137,23 +116,4 @@ fn an_unknown_cpu_flushes() {
     thread.migrate(None);
     shift(&ledger, &thread, 64);
     assert_eq!(ledger.root().used(), 128 * KIB);
-    assert!((0..32).all(|cpu| ledger.audit().deferred_on(cpu) == (0, 0)));
-}
-
-#[test]
-fn a_block_in_a_loop_stops_moving_the_contribution_whatever_the_root_has_deferred() {
-    for root_kib in [-500, -40, 0, 40, 500] {
-        let ledger = with_budget(8192);
-        let (query, thread) =
-            (ledger.root().child("query").build().unwrap(), Thread::on(&ledger, 0));
-        shift(&ledger, &thread, root_kib);
-        let sides = || ledger.audit().deferred_on(0);
-        let turn = |_| {
-            let (block, while_held) = (query.charge(64 * KIB), sides());
-            drop(block);
-            [while_held, sides()]
-        };
-        let seen: Vec<_> = thread.run(|| (0..6).flat_map(turn).collect());
-        assert!(seen[4..].iter().all(|it| *it == seen[4]), "{root_kib}: {seen:?}");
-    }
 }

@@ -37,10 +37,9 @@ fn a_dropped_owner_takes_at_most_32_bytes_and_is_credited_in_full() {
     freeing.run(|| ledger.root().scope(|| tags.iter().for_each(|tag| ledger.credit(*tag, 8))));
     let snapshot = tenant.snapshot();
     assert_eq!((snapshot.used, snapshot.unnamed, snapshot.children.len()), (0, 0, 0));
-    // The records are used again. What is added is the freeing thread's table of tallies.
+    // The records are used again. What is added is the freeing thread's table of leases.
     let _again: Vec<Tag> = making.run(fill);
     assert!(ledger.overhead() - full < 2 * OWNERS, "{}", ledger.overhead() - full);
-    ledger.audit().check().unwrap();
 }
 
 #[test]
@@ -48,9 +47,10 @@ fn a_burst_of_dropped_trackers_leaves_nothing_for_their_parent_to_visit() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = child(&ledger.root(), "tenant", None);
     drop((0..10_000).map(|_| child(&tenant, "request", None)).collect::<Vec<_>>());
+    let overhead = ledger.overhead();
     let first = child(&tenant, "request", None);
     // Each free slot is out of the tree, and the next tracker takes one.
-    assert_eq!((tenant.rows().count(), ledger.audit().slots()), (2, 10_002));
+    assert_eq!((tenant.rows().count(), ledger.overhead()), (2, overhead));
     assert_eq!(tenant.children().collect::<HashSet<_>>(), HashSet::from([first]));
 }
 

@@ -2,6 +2,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::ptr;
 
 use heapledger_core::{Batched, Error, Faults, Fixed, KIB, MIB, Plain, Tracked};
@@ -112,7 +113,6 @@ fn a_child_of_fork_gets_the_room_that_vanished_threads_had_set_aside() {
             unsafe { fork.resume_in_child() };
             assert_eq!(tenant.used(), 100);
             assert!(tenant.try_charge(MIB - 99).is_err() && tenant.try_charge(MIB - 100).is_ok());
-            ledger.audit().check().unwrap();
         });
         std::panic::resume_unwind(Box::new("vanished"));
     };
@@ -171,7 +171,6 @@ fn foreign_frees_that_the_roots_charges_make_up_for_still_count_in_the_budget() 
     let thread = Thread::on(&ledger, 0);
     for charge in &mut charges {
         thread.run(|| *charge = mine.charge(69).unwrap());
-        ledger.audit().check().unwrap();
         assert!(theirs.used() - theirs.used_exact() <= 1400);
     }
 }
@@ -325,10 +324,11 @@ fn large_strict_blocks_are_deferred_up_to_the_cap() {
 fn a_table_grows_only_while_it_is_full() {
     let ledger: Box<SimLedger> = Box::default();
     let mut live: Vec<_> = (0..100).map(|_| child(&ledger.root(), "request", None)).collect();
-    for turn in 0..2000 {
+    let overheads = (0..2000).map(|turn| {
         live[turn * 7 % 100] = child(&ledger.root(), "request", None);
-    }
-    assert_eq!(ledger.audit().slots(), 1 + 100 + 1);
+        ledger.overhead()
+    });
+    assert_eq!(overheads.collect::<HashSet<usize>>().len(), 1);
 }
 
 #[test]

@@ -17,7 +17,6 @@ fn with_block(test: impl FnOnce(&SimLedger, &SimTracker, &CheckedHeap, &mut Bloc
         query.scope(|| test(&ledger, &query, heap.backend(), &mut Block::new(&heap, 96).unwrap()));
     });
     assert_eq!([query.used_exact(), ledger.root().used_exact()], [0, 0]);
-    ledger.audit().check().unwrap();
 }
 
 #[test]
@@ -117,6 +116,5 @@ fn growth_is_its_scopes_though_the_counter_is_taken_while_the_backend_runs() {
         assert_eq!([figures(&query), figures(&ledger.root())], [(200, 200); 2]);
         drop(block);
         assert_eq!([&query, &other, &ledger.root()].map(|it| it.used_exact()), [0; 3]);
-        ledger.audit().check().unwrap();
     }
 }

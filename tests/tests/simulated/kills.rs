@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Mutex, mpsc};
 
 use heapledger_core::{
-    Batched, Context, Fixed, Ledger, Plain, Platform, Storage, Task, Tracked, Tracker,
+    Batched, Context, Fixed, Hooks, Ledger, Plain, Platform, Storage, Tracked, Tracker,
 };
 
 use crate::Block;
@@ -15,12 +15,10 @@ use crate::Block;
 /// One core, which the test and the task take turns on.
 struct Rtos {
     context: Context,
-    task: Task,
     deferrals: AtomicUsize,
     /// How many more points the task passes. It is 0 while the test itself runs.
     points_left: AtomicUsize,
     on_kill: Mutex<Option<mpsc::Sender<bool>>>,
-    victims: Mutex<Vec<u32>>,
 }
 
 impl Rtos {
@@ -42,11 +40,9 @@ impl Rtos {
 unsafe impl Platform for Rtos {
     const NEW: Self = Self {
         context: Context::new(),
-        task: Task::new(),
         deferrals: AtomicUsize::new(0),
         points_left: AtomicUsize::new(0),
         on_kill: Mutex::new(None),
-        victims: Mutex::new(Vec::new()),
     };
 
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
@@ -60,10 +56,6 @@ unsafe impl Platform for Rtos {
         Some(0)
     }
 
-    fn notify_victim(&self, id: u32) {
-        self.victims.lock().unwrap().push(id);
-    }
-
     fn defer_kills(&self) {
         self.preemption_point();
         self.deferrals.fetch_add(1, SeqCst);
@@ -73,9 +65,13 @@ unsafe impl Platform for Rtos {
         self.deferrals.fetch_sub(1, SeqCst);
         self.preemption_point();
     }
+}
 
-    fn running_task(&self) -> Option<&Task> {
-        Some(&self.task)
+static VICTIMS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
+
+impl Hooks for Rtos {
+    fn notify_victim(id: u32) {
+        VICTIMS.lock().unwrap().push(id);
     }
 }
 
@@ -127,8 +123,6 @@ fn kill_at<S: Storage>(
     rtos.points_left.store(0, SeqCst);
 
     drop(ledger.swap_scope(ledger.root().into()));
-    // SAFETY: the thread is parked for good where kills were allowed, or has left every scope.
-    unsafe { ledger.reap(&rtos.task) };
     [own, inner, full]
         .into_iter()
         .for_each(|id| drop(std::mem::ManuallyDrop::into_inner(handle(id))));
@@ -153,11 +147,11 @@ fn a_task_that_is_killed_anywhere_leaves_no_slot_or_reservation() {
 
 #[test]
 fn the_port_is_told_of_a_victim_once() {
-    let ledger = Ledger::<Rtos, Fixed<4>>::new();
+    let ledger = Ledger::<Rtos, Fixed<4, (), Rtos>>::new();
     let group = ledger.root().child("group").limit(1000).build().unwrap();
     let [sleeper, worker] = ["sleeper", "worker"].map(|name| group.child(name).build().unwrap());
     let _held = (sleeper.charge(1000).unwrap(), worker.charge(10).unwrap());
     (0..3).for_each(|_| worker.scope(|| ledger.checkpoint()).unwrap());
     worker.cancel();
-    assert_eq!(*ledger.platform().victims.lock().unwrap(), [sleeper.id()]);
+    assert_eq!(*VICTIMS.lock().unwrap(), [sleeper.id()]);
 }

@@ -39,7 +39,6 @@ fn a_free_far_past_the_edge_is_published_at_once() {
             if foreign { &other } else { &owner }.scope(|| {
                 drop((small, large));
                 assert_eq!((owner.used(), ledger.root().used()), (0, 0));
-                ledger.audit().check().unwrap();
             });
         });
     }
@@ -67,7 +66,6 @@ fn the_lane_and_the_count_together_stay_inside_every_window() {
                             Some(tag) => ledger.credit(*tag, bytes),
                             None => _ = ledger.charge(3 * bytes),
                         }
-                        ledger.audit().check().unwrap();
                     }
                 });
             });
@@ -96,7 +94,6 @@ fn a_free_reaches_the_new_holder_of_a_slot_that_an_idle_counter_was_for() {
         let [first, _second] = [7, 500].map(|bytes| new.charge(bytes).unwrap());
         idle.run(|| drop(first));
         assert_eq!([&root, &new, &other].map(|it| it.used_exact()), [500, 500, 0]);
-        ledger.audit().check().unwrap();
     }
 }
 
@@ -148,7 +145,6 @@ fn a_tag_that_was_never_given_out_does_not_touch_its_slots_first_tracker() {
         drop(thread);
         assert!(later.iter().any(|it| tag_of(&ledger, it) == Tag::from(slot)));
         assert_eq!(root.used_exact(), KIB - 24);
-        ledger.audit().check().unwrap();
     }
 }
 

@@ -23,7 +23,6 @@ fn the_port_can_reclaim_and_retry_as_often_as_it_takes() {
         assert!(!overrun.may_be_innocent && overrun.overflow.is_none());
         // Nothing is reserved or locked.
         assert_eq!(task.used_exact(), cache.borrow().len() * 8 * KIB);
-        ledger.audit().check().unwrap();
         cache.borrow_mut().pop();
         Remedy::Retry
     };

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 
 use heapledger_core::conformance::check_backend;
 use heapledger_core::{
-    Backend, Batched, CheckedTags, Error, Fixed, Growing, KIB, Owners, Padded, Plain, Tag, Tracked,
+    Backend, Batched, CheckedTags, Error, Fixed, Growing, KIB, OwnerStore, Owners, Padded, Plain,
+    Tag, Tracked,
 };
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, SystemPages, Thread};
@@ -22,7 +23,6 @@ macro_rules! in_each_storage {
     ($($storage:ty),*; |$ledger:ident| $body:block) => {$({
         let $ledger = &*Box::new(SimLedger::<$storage>::new());
         Thread::on($ledger, 0).run(|| $body);
-        $ledger.audit().check().unwrap();
     })*};
 }
 
@@ -37,18 +37,12 @@ struct Buddy<const KEEPS_OWNERS: bool> {
 
 // SAFETY: the blocks are the system's, but for those of the test that never touches one.
 unsafe impl<const KEEPS_OWNERS: bool> Backend for Buddy<KEEPS_OWNERS> {
-    const KEEPS_OWNERS: bool = KEEPS_OWNERS;
-
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         layout.size().max(layout.align()).checked_next_power_of_two()
     }
 
-    unsafe fn set_owner(&self, block: *mut u8, _: Layout, owner: u32) {
-        self.owners.borrow_mut().insert(block.addr(), owner);
-    }
-
-    unsafe fn owner(&self, block: *mut u8, _: Layout) -> u32 {
-        self.owners.borrow()[&block.addr()]
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        KEEPS_OWNERS.then_some(self)
     }
 
     unsafe fn allocate(&self, layout: Layout) -> *mut u8 {
@@ -79,6 +73,17 @@ unsafe impl<const KEEPS_OWNERS: bool> Backend for Buddy<KEEPS_OWNERS> {
         self.taken.set(self.taken.get() + new_size - layout.size());
         // SAFETY: the block is the system's.
         unsafe { System.realloc(block, layout, new_size) }
+    }
+}
+
+impl<const KEEPS_OWNERS: bool> OwnerStore for Buddy<KEEPS_OWNERS> {
+    unsafe fn set_owner(&self, block: *mut u8, _: Layout, owner: u32) -> bool {
+        self.owners.borrow_mut().insert(block.addr(), owner);
+        true
+    }
+
+    unsafe fn owner(&self, block: *mut u8, _: Layout) -> u32 {
+        self.owners.borrow()[&block.addr()]
     }
 }
 

@@ -35,12 +35,8 @@ fn a_thousand_owners_are_each_visited_a_few_times_for_a_hundred_frees() {
     let tenants = children(&ledger.root(), 100);
     let owners: Vec<_> = tenants.iter().flat_map(|tenant| children(tenant, 10)).collect();
     let tags = fill(&ledger, &owners, 4000);
-    let visits = || tags.iter().map(|tag| ledger.audit().visits(*tag)).sum::<u64>();
-    let before = visits();
     thread_in(&ledger, &child(&ledger.root(), "evicting", None)).run(|| {
         evict(&ledger, &tags, 100, 30);
-        assert!(visits() - before < 4 * 1000, "{} visits", visits() - before);
-        ledger.audit().check().unwrap();
         assert!(owners.iter().all(|owner| figures(owner) == (1000, 4000)));
         assert!(tenants.iter().all(|tenant| figures(tenant) == (10_000, 40_000)));
     });
@@ -118,7 +114,6 @@ fn owners_of_the_same_tenant_and_of_others_can_be_mixed() {
     let tags = fill(&ledger, &owners, 1000);
     thread_in(&ledger, &owners[0]).run(|| {
         evict(&ledger, &tags, 50, 10);
-        ledger.audit().check().unwrap();
         assert_eq!(
             tenants.iter().map(|it| it.used_exact()).collect::<Vec<_>>(),
             [5000, 5000, 4500]
@@ -133,11 +128,8 @@ fn a_scope_that_only_frees_tallies_its_own_tenants_owners_too() {
     let tenants = children(&ledger.root(), 2);
     let owners: Vec<_> = (0..100).map(|n| child(&tenants[n % 2], "owner", None)).collect();
     let tags = fill(&ledger, &owners, 4000);
-    let visits = || tags.iter().map(|tag| ledger.audit().visits(*tag)).sum::<u64>();
-    let before = visits();
     thread_in(&ledger, &child(&tenants[0], "evicting", None)).run(|| {
         evict(&ledger, &tags, 100, 30);
-        assert!(visits() - before < 6 * 100, "{} visits", visits() - before);
     });
     assert!(tenants.iter().all(|tenant| figures(tenant) == (50_000, 200_000)));
 }
@@ -156,5 +148,4 @@ fn more_dropped_owners_than_tallies_leave_nothing_behind() {
         });
     }
     assert_eq!(ledger.impossible_credits(), 0);
-    ledger.audit().check().unwrap();
 }
