@@ -5,7 +5,7 @@ use core::mem::ManuallyDrop;
 use super::lazy_error::Failure;
 use super::{LazyError, Ledger, Tracker};
 use crate::ledger::base::error::Error;
-use crate::ledger::form::Refusal;
+use crate::ledger::form::{ROOT, Refusal};
 use crate::ledger::port::{Context, Platform, Request, ScopeState};
 use crate::ledger::seam::Seam;
 
@@ -80,7 +80,10 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         finish: impl FnOnce(T, Option<Taken<'l, P, S>>) -> R,
     ) -> R {
         let mut request = Taken(self, Request { size: at_least, ..Request::NONE });
+        let deferred = self.defer_kills();
         request.swap();
+        // An outer request that was refused has a handle, which a kill must not leave on this stack.
+        let _deferred = Some(deferred).filter(|_| request.1.payer != ROOT);
         let restore = Restore(&mut request);
         let was_made = || {
             let is_awaited =
