@@ -10,10 +10,10 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::slice;
 
 use heapledger_core::collections::{Arena, BlockPool, Growth, PartitionedTable, PodArray};
-use heapledger_core::{Allocator, Error, Faults, Growing, Tracked};
+use heapledger_core::{Allocator, Error, Faults, Tracked};
 
 use crate::heap::CheckedHeap;
-use crate::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
+use crate::sim::{Sim, SimGrowing, SimLedger, SimTracker, Thread};
 
 /// Longer scripts find nothing new, and are slow since each step checks all the contents.
 const LONGEST_SCRIPT: usize = 1024;
@@ -65,7 +65,7 @@ pub fn check(container: Container, script: &[u8], faults: Faults) -> bool {
     gates.iter().any(|gate| gate.refusals() > 0)
 }
 
-type Strict<'l> = Allocator<'l, CheckedHeap, Sim, Growing<SystemPages>>;
+type Strict<'l> = Allocator<'l, CheckedHeap, Sim, SimGrowing>;
 
 struct Rig<'l> {
     script: slice::Iter<'l, u8>,

@@ -11,6 +11,7 @@ pub mod overruns;
 mod pages;
 #[cfg(feature = "process")]
 pub mod service;
+pub mod shorthand;
 pub mod sim;
 
 /// The README's code runs as a test.

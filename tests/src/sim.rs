@@ -33,6 +33,8 @@ thread_local! {
     static RUNNING: Cell<*const Running> = const { Cell::new(ptr::null()) };
     /// What the platform says that threads keep of freed blocks.
     pub static CACHED_BYTES: Cell<usize> = const { Cell::new(0) };
+    /// How many times the ledger has entered `with_context`, where a kernel masks interrupts.
+    pub static CONTEXT_ENTRIES: Cell<usize> = const { Cell::new(0) };
     /// What runs when the ledger next asks for the CPU's id. See [`while_locked`].
     static PREEMPT: Cell<Option<*mut dyn FnMut()>> = const { Cell::new(None) };
     static IS_PREEMPTED: Cell<bool> = const { Cell::new(false) };
@@ -83,6 +85,7 @@ unsafe impl Platform for Sim {
     const NEW: Self = Self { _identity: 0 };
 
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
+        CONTEXT_ENTRIES.set(CONTEXT_ENTRIES.get() + 1);
         f(self.running().map(|running| &running.context))
     }
 

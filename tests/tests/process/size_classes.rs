@@ -2,7 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-use heapledger::{Backend, GIB, Jemalloc};
+use heapledger::{GIB, Jemalloc};
+use heapledger_core::KnowsSizes;
 
 use crate::{HEAP, tracker};
 
@@ -20,7 +21,7 @@ fn the_charge_equals_sallocx() {
                     let block = allocator.alloc(layout);
                     assert!(block.addr().is_multiple_of(layout.align()));
                     query.set_cap(None); // Publishes, so that one load is exact.
-                    assert_eq!(Some(query.used()), Jemalloc.usable_size_of(block), "{layout:?}");
+                    assert_eq!(query.used(), Jemalloc.usable_size_of(block), "{layout:?}");
                     allocator.dealloc(block, layout);
                 });
             }

@@ -5,7 +5,7 @@ use heapledger_core::{Faults, KIB, MIB, Tracked};
 use heapledger_tests::cached::CachedHeap;
 use heapledger_tests::sim::{SimLedger, Thread};
 
-use crate::{Block, child};
+use heapledger_tests::shorthand::{Block, child};
 
 type Heap<'l> = Tracked<'l, CachedHeap, SimLedger>;
 

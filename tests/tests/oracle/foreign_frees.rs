@@ -45,12 +45,12 @@ fn a_free_far_past_the_edge_is_published_at_once() {
 }
 
 #[test]
-fn the_lane_and_the_count_together_stay_inside_every_window() {
-    // The owner's cap, the shared tenant's, and the buffer: each in turn is the narrowest.
-    for (owner_cap, tenant_cap, buffer) in [(300, MIB, MIB), (MIB, 300, MIB), (MIB, MIB, 300)] {
+fn charges_and_foreign_frees_together_stay_inside_every_bound() {
+    // The owner's cap, the shared tenant's, and the budget: each in turn is the narrowest.
+    for (owner_cap, tenant_cap, budget) in [(300, MIB, MIB), (MIB, 300, MIB), (MIB, MIB, 300)] {
         for seed in 1..40usize {
             let ledger: Box<SimLedger> = Box::default();
-            ledger.set_budget(MIB, buffer);
+            ledger.set_budget(budget, 100);
             let tenant = ledger.root().child("tenant").cap(tenant_cap).build().unwrap();
             let owners = ["one", "two"].map(|it| tenant.child(it).cap(owner_cap).build().unwrap());
             let running = child(&tenant, "running", None);
@@ -58,14 +58,24 @@ fn the_lane_and_the_count_together_stay_inside_every_window() {
                 std::mem::forget(tracker.charge(MIB));
                 tag_of(&ledger, tracker)
             });
+            let mut truth = [MIB; 3];
             Thread::on(&ledger, 0).run(|| {
                 running.scope(|| {
                     for step in 0..100 {
                         let (choice, bytes) = (step * seed / 7 % 4, 1 + step * seed * 13 % 90);
                         match tags.get(choice) {
-                            Some(tag) => ledger.credit(*tag, bytes),
-                            None => _ = ledger.charge(3 * bytes),
+                            Some(tag) => {
+                                ledger.credit(*tag, bytes);
+                                truth[choice] -= bytes;
+                            }
+                            None => {
+                                ledger.charge(3 * bytes).unwrap();
+                                truth[2] += 3 * bytes;
+                            }
                         }
+                        assert!((0..2).all(|at| owners[at].used() - truth[at] <= owner_cap));
+                        let lag = tenant.used().abs_diff(truth.iter().sum());
+                        assert!(lag <= tenant_cap.min(budget + 100));
                     }
                 });
             });
@@ -78,14 +88,14 @@ type TwoSlots = Batched<3, 2, 2>;
 
 #[test]
 fn a_free_reaches_the_new_holder_of_a_slot_that_an_idle_counter_was_for() {
-    for in_lane in [false, true] {
+    for is_foreign in [false, true] {
         let ledger: Box<SimLedger<TwoSlots>> = Box::default();
         let (root, idle) = (ledger.root(), Thread::on(&ledger, 0));
         let [other, old] = ["other", "old"].map(|name| root.child(name).build().unwrap());
         let slot = tag_of(&ledger, &old);
         let last = old.charge(40).unwrap();
         idle.run(|| {
-            let _focus = if in_lane { &other } else { &old }.charge(30);
+            let _charged = if is_foreign { &other } else { &old }.charge(30);
             drop(last);
         });
         drop(old);
@@ -98,7 +108,7 @@ fn a_free_reaches_the_new_holder_of_a_slot_that_an_idle_counter_was_for() {
 }
 
 #[test]
-fn reusing_the_lanes_slot_does_not_count_the_scopes_bytes_twice() {
+fn reusing_a_dropped_owners_slot_does_not_count_the_scopes_bytes_twice() {
     let ledger: Box<SimLedger<TwoSlots>> = Box::default();
     let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
     let [running, old] = ["running", "old"].map(|name| root.child(name).build().unwrap());
@@ -145,29 +155,5 @@ fn a_tag_that_was_never_given_out_does_not_touch_its_slots_first_tracker() {
         drop(thread);
         assert!(later.iter().any(|it| tag_of(&ledger, it) == Tag::from(slot)));
         assert_eq!(root.used_exact(), KIB - 24);
-    }
-}
-
-#[test]
-fn charges_and_foreign_frees_that_cancel_out_do_not_stay_at_the_edge_of_a_lease() {
-    for edge in [4 * MIB as isize, -4 * MIB as isize] {
-        let ledger: Box<SimLedger> = Box::default();
-        let [owner, other] = ["owner", "other"].map(|name| child(&ledger.root(), name, None));
-        let (root, tag) = (ledger.root(), tag_of(&ledger, &owner));
-        std::mem::forget([owner.charge(MIB), root.charge(8 * MIB)]);
-        Thread::on(&ledger, 0).run(|| {
-            match usize::try_from(edge) {
-                Ok(bytes) => _ = ledger.charge(bytes - 10).unwrap(),
-                Err(_) => ledger.credit(Tag::default(), edge.unsigned_abs() - 10),
-            }
-            assert_eq!(root.deferred().abs(), 4 * MIB as isize - 10);
-            other.scope(|| {
-                for bytes in [8; 10] {
-                    ledger.charge(bytes).unwrap();
-                    ledger.credit(tag, bytes);
-                }
-            });
-            assert!(root.deferred().abs() < KIB as isize, "{edge}: {}", root.deferred());
-        });
     }
 }

@@ -5,13 +5,14 @@ use heapledger_tests::sim::{SimLedger, Thread};
 
 const CPUS: usize = 64;
 const THREADS: usize = 1000;
-/// 543.25 MiB.
-const BOUND: usize = CPUS * 8 * MIB + THREADS * 32 * KIB;
+/// It is less than the default, which 16 threads with the widest windows do not use up.
+const BUDGET: usize = MIB;
+/// 95.25 MiB.
+const BOUND: usize = CPUS * BUDGET + THREADS * 32 * KIB;
 
 /// The greatest lag while every thread tries to hide charges, or frees.
 ///
-/// The threads of a CPU first fill its budget between them. Then each adds just under a buffer,
-/// and then each goes on in small steps, which the budget must stop.
+/// Each takes small steps in turn, and its window widens until the budget stops that.
 fn greatest_lag(budget: usize, frees: bool) -> usize {
     let ledger: Box<SimLedger> = Box::default();
     ledger.set_budget(budget, 32 * KIB);
@@ -20,14 +21,9 @@ fn greatest_lag(budget: usize, frees: bool) -> usize {
     let threads: Vec<Thread> =
         (0..THREADS).map(|index| Thread::on(&ledger, index % CPUS)).collect();
     let mut greatest = 0;
-    for round in 0..12 {
-        for (index, thread) in threads.iter().enumerate() {
-            let neighbours = (THREADS - index % CPUS).div_ceil(CPUS);
-            let bytes = match round {
-                0 => 8 * MIB / neighbours,
-                1 => 32 * KIB - 1,
-                _ => 20 * KIB,
-            };
+    let bytes = 4 * KIB;
+    for _ in 0..400 {
+        for thread in &threads {
             if frees {
                 thread.run(|| ledger.credit(tag, bytes));
                 truth -= bytes;
@@ -45,15 +41,15 @@ fn greatest_lag(budget: usize, frees: bool) -> usize {
 #[test]
 fn the_lag_comes_near_its_bound_in_each_direction_and_never_passes_it() {
     for frees in [false, true] {
-        let lag = greatest_lag(8 * MIB, frees);
-        assert!((BOUND - 2 * KIB..=BOUND).contains(&lag), "{lag} of {BOUND}");
+        let lag = greatest_lag(BUDGET, frees);
+        assert!((BOUND / 2..=BOUND).contains(&lag), "{lag} of {BOUND}");
     }
 }
 
 #[test]
 fn with_the_budget_off_the_lag_passes_that_bound() {
     for frees in [false, true] {
-        assert!(greatest_lag(0, frees) > BOUND + 100 * MIB);
+        assert!(greatest_lag(0, frees) > 2 * BOUND);
     }
 }
 

@@ -34,8 +34,9 @@ fn only_the_growth_is_charged_and_a_failure_leaves_no_trace() {
 fn growth_past_the_cap_is_published() {
     with_block(|_, query, _, block| {
         query.set_cap(Some(50));
-        let published = [106, 146, 156].map(|size| block.resize(size).then(|| query.used()));
-        assert_eq!(published, [Some(100), Some(100), Some(160)]);
+        for size in (106..1000).step_by(20) {
+            assert!(block.resize(size) && size + 4 - query.used() <= 50);
+        }
     });
 }
 

@@ -103,7 +103,7 @@ fn a_child_of_fork_gets_the_room_that_vanished_threads_had_set_aside() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = child(&ledger.root(), "tenant", Some(MIB));
     let [forking, idle, busy] = [0, 1, 2].map(|cpu| Thread::on(&ledger, cpu));
-    let _deferred = idle.run(|| tenant.charge(100).unwrap());
+    let _deferred = idle.run(|| [1, 99].map(|bytes| tenant.charge(bytes).unwrap()));
     // The fork comes while `busy` holds a reservation and is in the backend. It never returns.
     let fork = || {
         forking.run(|| {
@@ -128,9 +128,10 @@ fn the_parent_of_a_fork_goes_on_as_it_was() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = child(&ledger.root(), "tenant", Some(MIB));
     let [forking, other] = [0, 1].map(|cpu| Thread::on(&ledger, cpu));
-    let _deferred = other.run(|| tenant.charge(100).unwrap());
+    let _deferred = other.run(|| [1, 99].map(|bytes| tenant.charge(bytes).unwrap()));
+    let used = tenant.used();
     forking.run(|| drop(ledger.prepare_fork()));
-    assert_eq!((tenant.used(), figures(&tenant)), (0, (100, 100)));
+    assert_eq!((tenant.used(), figures(&tenant)), (used, (100, 100)));
     assert!(forking.run(|| tenant.try_charge(MIB)).is_err());
 }
 
@@ -154,7 +155,7 @@ fn a_spike_before_a_foreign_free_is_in_the_shared_ancestors_peak() {
     let [mine, theirs] = ["mine", "theirs"].map(|name| child(&root, name, None));
     Thread::on(&ledger, 0).run(|| {
         let foreign = theirs.charge(300).unwrap();
-        // The first charge moves the focus, and the second is in the counter alone.
+        // The first charge opens the lease, and the second is in the counter alone.
         let _kept = mine.charge(1).unwrap();
         drop(mine.charge(1).unwrap());
         drop(foreign);
@@ -172,22 +173,6 @@ fn foreign_frees_that_the_roots_charges_make_up_for_still_count_in_the_budget() 
     for charge in &mut charges {
         thread.run(|| *charge = mine.charge(69).unwrap());
         assert!(theirs.used() - theirs.used_exact() <= 1400);
-    }
-}
-
-#[test]
-fn the_batches_of_threads_that_ended_are_used_again() {
-    let ledger: Box<SimLedger<Batched<1, 3, 1>>> = Box::default();
-    let charged = || {
-        let thread = Thread::on(&ledger, 0);
-        thread.run(|| ledger.charge(1).unwrap());
-        thread
-    };
-    let mut threads: Vec<_> = (0..3).map(|_| charged()).collect();
-    for ending in [1, 0, 2, 2, 1] {
-        threads.swap_remove(ending);
-        threads.push(charged());
-        assert_eq!(ledger.root().deferred(), 3);
     }
 }
 
@@ -220,18 +205,24 @@ fn what_a_recall_took_from_the_counter_is_not_in_the_peak_twice() {
 }
 
 #[test]
-fn exactly_the_cap_is_deferred() {
-    for cap in [1, 2, 1000] {
+fn no_more_than_the_cap_is_deferred_of_raw_charges_or_of_large_strict_blocks() {
+    for (cap, bytes) in [(1, 1), (2, 1), (1000, 1), (1000, 7), (10 * KIB, PAGE.size())] {
         let ledger: Box<SimLedger> = Box::default();
+        let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(4096), || ())));
         let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
         root.set_cap(Some(cap));
-        let published = [cap, 1].map(|bytes| (thread.run(|| ledger.charge(bytes)), root.used()).1);
-        assert_eq!(published, [0, cap + 1]);
+        for count in 1..3000 {
+            thread.run(|| match bytes == PAGE.size() {
+                true => _ = heap.strict_allocator(&root).try_allocate(PAGE).unwrap(),
+                false => _ = ledger.charge(bytes).unwrap(),
+            });
+            assert!(count * bytes - root.used() <= cap);
+        }
     }
 }
 
 #[test]
-fn foreign_frees_and_the_focuss_own_share_one_cap() {
+fn foreign_frees_and_a_scopes_own_share_one_cap() {
     let ledger: Box<SimLedger> = Box::default();
     let root = ledger.root();
     root.set_cap(Some(1000));
@@ -276,7 +267,7 @@ fn a_checkpoint_sees_to_the_byte_what_another_thread_has_deferred() {
         let ledger: Box<SimLedger> = Box::default();
         ledger.root().set_limit(Some(MIB));
         let other = Thread::on(&ledger, 0);
-        other.run(|| ledger.charge(deferred)).unwrap();
+        other.run(|| ledger.charge(1).and(ledger.charge(deferred - 1))).unwrap();
         ledger.charge(MIB - 100).unwrap();
         assert_eq!(ledger.checkpoint().is_err(), is_over);
     }
@@ -293,7 +284,7 @@ fn a_scope_that_is_left_publishes_whatever_the_counter_was_doing() {
 }
 
 #[test]
-fn without_batches_a_move_and_a_failed_request_leave_exactly_their_room() {
+fn without_leases_a_move_and_a_failed_request_leave_exactly_their_room() {
     let ledger: Box<SimLedger<Fixed<3>>> = Box::default();
     let heap = Tracked::with(&ledger, Plain(Addresses(Cell::new(0), || ())));
     let root = ledger.root();
@@ -306,18 +297,6 @@ fn without_batches_a_move_and_a_failed_request_leave_exactly_their_room() {
     ));
     assert_eq!([&from, &to, &root].map(figures), [(0, 100), (100, 100), (100, 100)]);
     assert!(to.try_charge(MIB - 99).is_err() && to.try_charge(MIB - 100).is_ok());
-}
-
-#[test]
-fn large_strict_blocks_are_deferred_up_to_the_cap() {
-    let ledger: Box<SimLedger> = Box::default();
-    let (root, heap) =
-        (ledger.root(), Tracked::with(&ledger, Plain(Addresses(Cell::new(4096), || ()))));
-    root.set_cap(Some(10 * KIB));
-    let thread = Thread::on(&ledger, 0);
-    let allocate =
-        || thread.run(|| heap.strict_allocator(&root).try_allocate(PAGE)).map(|_| root.used());
-    assert_eq!([allocate(), allocate(), allocate()], [Ok(0), Ok(0), Ok(12 * KIB)]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::cell::{Cell, RefCell};
 use heapledger_core::{Faults, Fixed, KIB, Overrun, Plain, Remedy, Tracked, Unsized};
 use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::overruns::with_hook;
-use heapledger_tests::sim::{SimLedger, SimTracker, Thread};
+use heapledger_tests::sim::{Sim, SimLedger, SimTracker, Thread};
 
 use crate::{Block, child, figures};
 
@@ -83,7 +83,7 @@ fn handlers_clean_up_refusable_requests_and_injected_faults_never_reach_the_port
 
 #[test]
 fn the_opt_in_of_a_call_follows_its_task_through_switches_and_inner_scopes() {
-    let ledger = &SimLedger::<Fixed<4>>::default();
+    let ledger = &SimLedger::<Fixed<4, (), Sim>>::default();
     let heap = Tracked::with(ledger, Plain(System));
     let full = ledger.root().child("full").limit(0).build().unwrap();
     let fits = || Block::new(&heap, 100).is_some();
@@ -154,8 +154,9 @@ fn bytes_that_a_thread_defers_count_towards_the_limit_beside_those_on_disk() {
     assert!(task.checkpoint().is_err() && task.checkpoint().is_ok());
     let _flushed = task.charge(178 * KIB);
     Thread::on(ledger, 0).run(|| {
-        let _deferred = task.charge(3 * KIB);
-        assert_eq!(task.used(), 178 * KIB);
+        // The first charge opens the lease, and the second is deferred in it.
+        let _held = [task.charge(KIB), task.charge(2 * KIB)];
+        assert_eq!(task.used(), 179 * KIB);
         assert!(task.checkpoint().is_err());
     });
 }

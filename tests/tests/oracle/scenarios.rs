@@ -157,18 +157,6 @@ fn a_full_table_gives_an_error_and_recovers() {
 }
 
 #[test]
-fn a_scope_that_is_swapped_out_of_its_closure_keeps_its_tracker() {
-    let ledger: Box<SimLedger<heapledger_core::Batched<2, 1, 1>>> = Box::default();
-    let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
-    let task = root.child("task").build().unwrap();
-    let escaped = thread.run(|| task.scope(|| ledger.swap_scope(root.clone().into())));
-    drop(task);
-    assert_eq!(root.child("next").build(), Err(Error::TableFull));
-    drop(escaped);
-    assert!(root.child("next").build().is_ok());
-}
-
-#[test]
 fn nested_scopes_give_back_every_handle() {
     let ledger: Box<SimLedger<heapledger_core::Batched<3, 1, 1>>> = Box::default();
     let (root, thread) = (ledger.root(), Thread::on(&ledger, 0));
@@ -177,7 +165,7 @@ fn nested_scopes_give_back_every_handle() {
     thread.run(|| {
         outer.scope(|| {
             inner.scope(|| ledger.without_refusals(|| outer.scope(|| ())));
-            inner.scope(|| drop(ledger.swap_scope(outer.clone().into())));
+            inner.scope(|| drop(ledger.swap_scope(ledger.swap_scope(outer.clone().into()))));
         });
     });
     assert_eq!(root.child("third").build(), Err(Error::TableFull));

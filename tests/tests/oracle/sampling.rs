@@ -231,8 +231,9 @@ fn deferred_is_what_used_leaves_out() {
     let ledger = <SimLedger>::new();
     let tag = ledger.charge(100).unwrap();
     let thread = Thread::on(&ledger, 0);
-    thread.run(|| ledger.credit(tag, 30));
-    assert_eq!((ledger.root().used(), ledger.root().deferred()), (100, -30));
+    // The first free opens the lease, and the second is deferred in it.
+    thread.run(|| [10, 30].map(|bytes| ledger.credit(tag, bytes)));
+    assert_eq!((ledger.root().used(), ledger.root().deferred()), (90, -30));
 }
 
 #[test]

@@ -30,7 +30,7 @@ fn evict(ledger: &SimLedger, tags: &[Tag], rounds: usize, bytes: usize) {
 }
 
 #[test]
-fn a_thousand_owners_are_each_visited_a_few_times_for_a_hundred_frees() {
+fn a_thousand_owners_are_each_credited_with_their_own_frees() {
     let ledger: Box<SimLedger> = Box::default();
     let tenants = children(&ledger.root(), 100);
     let owners: Vec<_> = tenants.iter().flat_map(|tenant| children(tenant, 10)).collect();
@@ -43,7 +43,7 @@ fn a_thousand_owners_are_each_visited_a_few_times_for_a_hundred_frees() {
 }
 
 #[test]
-fn what_an_idle_thread_has_tallied_causes_no_refusal() {
+fn what_an_idle_thread_has_freed_causes_no_refusal() {
     let ledger: Box<SimLedger> = Box::default();
     let tenant = child(&ledger.root(), "tenant", Some(MIB));
     let tags = fill(&ledger, &children(&tenant, 16), 64 * KIB);
@@ -54,7 +54,7 @@ fn what_an_idle_thread_has_tallied_causes_no_refusal() {
 }
 
 #[test]
-fn tallies_keep_within_each_cap_and_the_budget() {
+fn frees_keep_within_each_cap_and_the_budget() {
     // The owners' cap, their tenant's, and the budget: each in turn is the narrowest.
     for (owner_cap, tenant_cap, budget) in [(300, MIB, MIB), (MIB, 900, MIB), (MIB, MIB, 2000)] {
         let ledger: Box<SimLedger> = Box::default();
@@ -64,7 +64,7 @@ fn tallies_keep_within_each_cap_and_the_budget() {
         let tags = fill(&ledger, &owners, 10_000);
         thread_in(&ledger, &ledger.root()).run(|| {
             for step in 0..8000 {
-                // The charges keep the root's lease still, so that only the tallies drift.
+                // The charges keep the root's lease still, so that only the owners drift.
                 ledger.charge(10).unwrap();
                 ledger.credit(tags[step % 8], 10);
                 let lag = owners[step % 8].used() - (10_000 - 10 * (step / 8 + 1));
@@ -76,7 +76,7 @@ fn tallies_keep_within_each_cap_and_the_budget() {
 }
 
 #[test]
-fn a_lower_cap_ends_the_tallies_that_were_opened_before_it() {
+fn a_lower_cap_ends_the_leases_that_were_opened_before_it() {
     let ledger: Box<SimLedger> = Box::default();
     let owners = children(&ledger.root(), 3);
     let tags = fill(&ledger, &owners, 1000);
@@ -88,7 +88,7 @@ fn a_lower_cap_ends_the_tallies_that_were_opened_before_it() {
 }
 
 #[test]
-fn a_charge_after_tallied_frees_raises_no_peak() {
+fn a_charge_after_deferred_frees_raises_no_peak() {
     for enters in [false, true] {
         let ledger: Box<SimLedger> = Box::default();
         let tenant = child(&ledger.root(), "tenant", None);
@@ -123,7 +123,7 @@ fn owners_of_the_same_tenant_and_of_others_can_be_mixed() {
 }
 
 #[test]
-fn a_scope_that_only_frees_tallies_its_own_tenants_owners_too() {
+fn a_scope_that_only_frees_credits_its_own_tenants_owners_too() {
     let ledger: Box<SimLedger> = Box::default();
     let tenants = children(&ledger.root(), 2);
     let owners: Vec<_> = (0..100).map(|n| child(&tenants[n % 2], "owner", None)).collect();
@@ -135,10 +135,10 @@ fn a_scope_that_only_frees_tallies_its_own_tenants_owners_too() {
 }
 
 #[test]
-fn more_dropped_owners_than_tallies_leave_nothing_behind() {
+fn more_dropped_owners_than_leases_leave_nothing_behind() {
     let ledger: Box<SimLedger> = Box::default();
     let tenants = children(&ledger.root(), 2);
-    // Most of them shrink to records. Their heir is on the count's path the first time.
+    // Most of them shrink to records. Their heir is the scope's tracker the first time.
     for tenant in &tenants {
         let tags = fill(&ledger, &children(tenant, 20_000), 30);
         thread_in(&ledger, &tenants[0]).run(|| {

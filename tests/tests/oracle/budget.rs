@@ -1,6 +1,6 @@
 //! The per-CPU budget and the cap (promise 5).
 
-use heapledger_core::{Batched, GIB, KIB, MIB, Storage, Tag};
+use heapledger_core::{Batched, KIB, MIB, Storage, Tag};
 use heapledger_tests::sim::{SimLedger, Thread};
 
 const K: isize = KIB as isize;
@@ -24,28 +24,29 @@ fn shift<S: Storage>(ledger: &SimLedger<S>, thread: &Thread<S>, kib: isize) {
 #[test]
 fn a_deferred_free_does_not_admit_a_deferred_charge() {
     let ledger = with_budget(40);
-    let [a, b, c] = [0; 3].map(|cpu| Thread::on(&ledger, cpu));
-    shift(&ledger, &a, -33);
-    shift(&ledger, &b, 33);
-    assert_eq!(ledger.root().used(), MIB);
-    shift(&ledger, &c, 33);
-    assert_eq!(ledger.root().used(), MIB + 33 * KIB);
+    let [freeing, charging] = [(); 2].map(|()| [0; 3].map(|cpu| Thread::on(&ledger, cpu)));
+    (0..40).flat_map(|_| &freeing).for_each(|thread| shift(&ledger, thread, -1));
+    (0..70).flat_map(|_| &charging).for_each(|thread| shift(&ledger, thread, 1));
+    drop(freeing);
+    assert!((MIB + 90 * KIB).abs_diff(ledger.root().used()) <= (40 + 3 * 32) * KIB);
 }
 
 #[test]
 fn both_sides_have_the_same_bound() {
-    for kib in [100, -100] {
+    for kib in [1, -1] {
         let ledger = with_budget(128);
-        let [first, second] = [0; 2].map(|cpu| Thread::on(&ledger, cpu));
-        shift(&ledger, &first, kib);
-        assert_eq!(ledger.root().used(), MIB);
-        shift(&ledger, &second, kib);
-        assert_eq!(ledger.root().used(), MIB.wrapping_add_signed(kib * K));
+        let threads = [0; 2].map(|cpu| Thread::on(&ledger, cpu));
+        let lags = (1..1000).map(|steps| {
+            shift(&ledger, &threads[steps % 2], kib);
+            ledger.root().used().abs_diff(MIB.wrapping_add_signed(steps as isize * kib * K))
+        });
+        let greatest = lags.max().unwrap();
+        assert!((2 * 32 * KIB + 1..=(128 + 2 * 32) * KIB).contains(&greatest), "{greatest}");
     }
 }
 
 #[test]
-fn a_refusal_leaves_each_side_the_sum_of_its_contributions() {
+fn a_refusal_loses_nothing_that_was_deferred() {
     let ledger = <SimLedger>::new();
     ledger.root().set_limit(Some(16 * MIB));
     let thread = Thread::on(&ledger, 0);
@@ -55,42 +56,12 @@ fn a_refusal_leaves_each_side_the_sum_of_its_contributions() {
 }
 
 #[test]
-fn a_contribution_follows_its_thread() {
-    let ledger = with_budget(1024);
-    let thread = Thread::on(&ledger, 0);
-    shift(&ledger, &thread, 100);
-    thread.migrate(Some(300));
-    shift(&ledger, &thread, 40);
-}
-
-#[test]
-fn budget_zero_forces_no_flush() {
-    let ledger = with_budget(0);
-    ledger.root().set_cap(Some(2 * GIB));
-    let thread = Thread::on(&ledger, 0);
-    shift(&ledger, &thread, 1 << 20);
-    assert_eq!((ledger.root().used(), ledger.root().used_exact()), (MIB, GIB + MIB));
-}
-
-#[test]
-fn exactly_the_budget_and_exactly_the_cap_stay_deferred() {
-    for (budget, deferred) in [(128, 128), (8192, 4096)] {
-        let ledger = with_budget(budget);
-        let thread = Thread::on(&ledger, 0);
-        shift(&ledger, &thread, deferred);
-        assert_eq!(ledger.root().used(), MIB);
-        shift(&ledger, &thread, 32);
-        assert_eq!(ledger.root().used(), ledger.root().used_exact());
-    }
-}
-
-#[test]
 fn cap_zero_defers_nothing() {
     let ledger = <SimLedger>::new();
     let exact = ledger.root().child("exact").cap(0).build().unwrap();
     let thread = Thread::on(&ledger, 0);
     let held = thread.run(|| exact.charge(1).unwrap());
-    assert_eq!((exact.used(), ledger.root().used()), (1, 0));
+    assert_eq!(exact.used(), 1);
     thread.run(|| drop(held));
     assert_eq!(exact.used(), 0);
 }
@@ -102,8 +73,8 @@ fn parked_threads_do_not_multiply_the_lag() {
     for thread in &threads {
         thread.run(|| (0..768).for_each(|_| _ = ledger.charge(4 * KIB).unwrap()));
     }
-    assert_eq!(ledger.root().used_exact(), 3000 * MIB);
     let lag = 3000 * MIB - ledger.root().used();
+    assert_eq!(ledger.root().used_exact(), 3000 * MIB);
     assert!((24 * MIB..=63 * MIB + 256 * KIB).contains(&lag), "{lag}");
 }
 

@@ -1,11 +1,12 @@
 //! Dropped trackers that still own blocks, and the ledger's own memory (promise 8).
 
+use std::alloc::System;
 use std::collections::HashSet;
 
-use heapledger_core::{Batched, Error, Fixed, Owners, Tag};
+use heapledger_core::{Batched, Error, Fixed, MIB, Owners, Plain, Tag, Tracked};
 use heapledger_tests::sim::{SimLedger, SimTracker, Thread};
 
-use crate::{child, figures};
+use crate::{Block, child, figures};
 
 /// Leaves 8 bytes behind under a tracker that is then dropped.
 fn leave_behind(ledger: &SimLedger, parent: &SimTracker<'_>, name: &str) -> Tag {
@@ -40,6 +41,83 @@ fn a_dropped_owner_takes_at_most_32_bytes_and_is_credited_in_full() {
     // The records are used again. What is added is the freeing thread's table of leases.
     let _again: Vec<Tag> = making.run(fill);
     assert!(ledger.overhead() - full < 2 * OWNERS, "{}", ledger.overhead() - full);
+}
+
+#[test]
+fn old_and_large_dropped_owners_keep_their_names_in_a_crowd() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", None);
+    let crowd = || (0..10_000).for_each(|_| _ = leave_behind(&ledger, &tenant, "small"));
+    Thread::on(&ledger, 0).run(|| {
+        leave_behind(&ledger, &tenant, "old");
+        crowd();
+        child(&tenant, "large", None).scope(|| ledger.charge(MIB)).unwrap();
+        crowd();
+    });
+    let snapshot = tenant.snapshot();
+    let bytes_of = |name| snapshot.children.iter().find(|it| it.name == name).map(|it| it.used);
+    assert_eq!([bytes_of("old"), bytes_of("large")], [Some(8), Some(MIB)]);
+    assert!(snapshot.unnamed > 17_000);
+}
+
+#[test]
+#[ignore = "it takes 400 MiB"]
+fn seventeen_million_dropped_owners_do_not_use_up_the_ids() {
+    const OWNERS: usize = 17_000_000;
+    let ledger: Box<SimLedger> = Box::default();
+    let [tenant, other] = ["tenant", "other"].map(|name| child(&ledger.root(), name, None));
+    let heap = Tracked::with(&ledger, Plain(System));
+    Thread::on(&ledger, 0).run(|| {
+        (0..OWNERS).for_each(|_| _ = leave_behind(&ledger, &tenant, "request"));
+        let request = child(&other, "request", None);
+        let blocks = request.scope(|| [96, 8192].map(|size| Block::new(&heap, size)));
+        assert!(request.id() > 1 << 24 && request.used_exact() == 100 + 8192);
+        drop(blocks);
+    });
+    assert_eq!((tenant.used_exact(), other.used_exact()), (8 * OWNERS, 0));
+}
+
+#[test]
+fn idle_threads_that_evicted_take_little_and_keep_few_dropped_trackers() {
+    const ENTRIES: usize = 100_000;
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", None);
+    let new_entry = || leave_behind(&ledger, &tenant, "request");
+    let mut cache: Vec<Tag> = (0..ENTRIES).map(|_| new_entry()).collect();
+    let before = ledger.overhead();
+    let mut places = (0..).map(|turn: usize| turn * 7919 % ENTRIES);
+    let mut serve_and_idle = || {
+        let threads: Vec<_> = (0..2000).map(|index| Thread::on(&ledger, index % 8)).collect();
+        for thread in &threads {
+            for place in places.by_ref().take(100) {
+                thread.run(|| ledger.credit(std::mem::replace(&mut cache[place], new_entry()), 8));
+            }
+        }
+        assert!(tenant.rows().count() < 3000, "{} trackers have nodes", tenant.rows().count());
+        ledger.overhead() - before
+    };
+    let [first, second] = [serve_and_idle(), serve_and_idle()];
+    // The second crowd of threads uses what the first gave back.
+    assert!(first < 64 * MIB && second < first + MIB, "{first}, and then {second}");
+    assert_eq!(tenant.used_exact(), 8 * ENTRIES);
+}
+
+#[test]
+fn threads_that_only_free_take_little_and_give_it_back() {
+    let ledger: Box<SimLedger> = Box::default();
+    let tenant = child(&ledger.root(), "tenant", None);
+    let owners: Vec<_> = (0..1000).map(|_| child(&tenant, "owner", None)).collect();
+    let charge = |owner: &SimTracker<'_>| owner.scope(|| ledger.charge(MIB)).unwrap();
+    let tags: Vec<Tag> = Thread::on(&ledger, 0).run(|| owners.iter().map(charge).collect());
+    let before = ledger.overhead();
+    let threads: Vec<_> = (0..2000).map(|index| Thread::on(&ledger, index % 8)).collect();
+    threads.iter().for_each(|it| it.run(|| tags.iter().for_each(|tag| ledger.credit(*tag, 1))));
+    let idle = ledger.overhead() - before;
+    assert!(idle < 64 * MIB, "{idle}");
+    drop((owners, threads));
+    assert!(ledger.overhead() - before < idle - MIB);
+    tags.iter().for_each(|tag| ledger.credit(*tag, MIB - 2000));
+    assert_eq!((tenant.used(), tenant.rows().count()), (0, 1));
 }
 
 #[test]
