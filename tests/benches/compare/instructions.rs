@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::contenders::{Case, Contenders};
 
 /// Each row's title, contender, case and size, and for ours its count on x86-64 with Rust 1.95.
-const ROWS: [(&str, &str, &str, usize, Option<u64>); 19] = [
+const ROWS: [(&str, &str, &str, usize, Option<u64>); 23] = [
     ("A 64-byte pair: bare jemalloc", "bare", "pair", 64, None),
     ("The cache with no accounting", "cached", "pair", 64, None),
     ("ClickHouse's rule", "clickhouse", "pair", 64, None),
@@ -23,6 +23,10 @@ const ROWS: [(&str, &str, &str, usize, Option<u64>); 19] = [
     ("The same at depth 15", "tagged", "deep-pair", 32_768, Some(678)),
     ("A block in one of 3 scopes, and its free elsewhere", "tagged", "evict", 3, Some(1093)),
     ("The same among 100", "tagged", "evict", 100, Some(1680)),
+    ("A short scope with 4 pairs, among 40", "tagged", "short-scopes", 40, Some(0)),
+    ("A scope that replaces 6 shared entries", "tagged", "shared-cache", 200, Some(0)),
+    ("A checkpoint", "tagged", "checkpoint", 0, Some(0)),
+    ("An empty scope", "tagged", "empty-scope", 0, Some(0)),
     ("Entering and leaving a scope", "tagged", "switch", 4, Some(735)),
     ("Creating and dropping a tracker", "tagged", "create", 1000, Some(1524)),
 ];

@@ -31,28 +31,18 @@ pub fn report(contenders: &Contenders) {
     println!("| A foreign free, added | {} |", in_t(foreign - own));
 
     for threads in [2, 64, 1000] {
-        let cases = |name| {
-            [5000, 9900, 9999, 10_100].map(|fill| ours(name, threads, 10_000_000 / threads, fill))
-        };
-        let ([half, times @ ..], [_, recalls @ ..]) = (
-            contenders.measure(cases("filled")),
-            cases("filled-recalls").map(|case| contenders.run(case)),
-        );
-        for ((time, recalls), fill) in
-            times.into_iter().zip(recalls).zip(["99%", "99.99%", "101%, forced"])
-        {
+        let cases: [Case; 4] = [5000, 9900, 9999, 10_100]
+            .map(|fill| ours("filled", threads, 10_000_000 / threads, fill));
+        let [half, times @ ..] = contenders.measure(cases);
+        for (time, fill) in times.into_iter().zip(["99%", "99.99%", "101%, forced"]) {
             let figures = format!("{}, {:.2} of the time at 50%", in_t(time), time / half);
-            println!(
-                "| 1 GiB at {fill}, {threads} threads | {figures}; {recalls:.1} recalls a million |"
-            );
+            println!("| 1 GiB at {fill}, {threads} threads | {figures} |");
         }
     }
     for threads in [64, 1000] {
-        let cases = ["crowded", "crowded-recalls"]
-            .map(|name| ours(name, threads, 2_000_000 / threads, 9999));
-        let [time, recalls] = contenders.measure(cases);
-        let figures = format!("{}; {recalls:.0} recalls a million", in_t(time));
-        println!("| 1 GiB at 99.99%, {threads} threads that want more than the room | {figures} |");
+        let [time] = contenders.measure([ours("crowded", threads, 2_000_000 / threads, 9999)]);
+        let figure: String = in_t(time);
+        println!("| 1 GiB at 99.99%, {threads} threads that want more than the room | {figure} |");
     }
     let [calm, own, shared] =
         contenders.measure([0, 1, 2].map(|by| ours("neighbour", 1, 4_000_000, by)));

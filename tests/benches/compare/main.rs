@@ -10,7 +10,6 @@ mod limits;
 mod patterns;
 mod peers;
 mod plot;
-mod sharing;
 
 use std::env;
 use std::process::ExitCode;
@@ -18,7 +17,7 @@ use std::process::ExitCode;
 use self::contenders::Contenders;
 
 const USAGE: &str = "\
-parts:   instructions, peers, allocators, patterns, limits, scale, sharing (default: all)
+parts:   instructions, peers, allocators, owners, patterns, limits, scale (default: all)
 options: --threads N, --operations N, --size BYTES   for `peers`
          --rounds N (default 5), --plot FILE.svg";
 
@@ -47,8 +46,8 @@ fn parse() -> Result<Options, String> {
             "--size" => options.size = number()?,
             "--rounds" => options.rounds = number()?,
             "--plot" => options.plot = Some(arguments.next().ok_or("--plot takes a file")?),
-            "instructions" | "peers" | "allocators" | "patterns" | "limits" | "scale"
-            | "sharing" => options.parts.push(argument),
+            "instructions" | "peers" | "allocators" | "owners" | "patterns" | "limits"
+            | "scale" => options.parts.push(argument),
             _ => return Err(format!("`{argument}` is no part or option")),
         }
     }
@@ -62,6 +61,9 @@ fn run() -> Result<(), String> {
     if wants("peers") {
         peers::report(&contenders, &options)?;
     }
+    if wants("owners") {
+        peers::report_owners(&contenders);
+    }
     if wants("allocators") {
         patterns::report_allocators(&contenders);
     }
@@ -73,9 +75,6 @@ fn run() -> Result<(), String> {
     }
     if wants("scale") {
         patterns::report_scale(&contenders);
-    }
-    if wants("sharing") {
-        sharing::report();
     }
     if wants("instructions") {
         instructions::report(&contenders, !options.parts.is_empty())?;

@@ -3,7 +3,7 @@
 use crate::contenders::{Case, Contenders, LARGER_CACHE};
 
 /// Each row's title and case, and the threads, operations and size that it is run with.
-const ROWS: [(&str, &str, usize, usize, usize); 23] = [
+const ROWS: [(&str, &str, usize, usize, usize); 18] = [
     ("JSON, 10,000 objects", "large-json", 1, 10, 0),
     ("4 KiB pair", "pair", 1, 2_000_000, 4096),
     ("8 KiB pair", "pair", 1, 2_000_000, 8192),
@@ -12,11 +12,6 @@ const ROWS: [(&str, &str, usize, usize, usize); 23] = [
     ("32 KiB pair, at depth 2", "pair", 1, 1_000_000, 32_768),
     ("32 KiB pair, at depth 15, in a troubled process", "deep-pair", 1, 1_000_000, 32_768),
     ("1 MiB pair", "pair", 1, 100_000, 1 << 20),
-    ("Frees of 3 owners' blocks, interleaved", "evict", 1, 524_288, 3),
-    ("The same of 100 owners", "evict", 1, 524_288, 100),
-    ("The same of 1,000 owners", "evict", 1, 262_144, 1000),
-    ("The same of 10,000 owners", "evict", 1, 262_144, 10_000),
-    ("Replacing the blocks of 100 owners", "replace", 1, 524_288, 100),
     ("A million cold frees", "cold-frees", 1, 1_000_000, 0),
     ("A pair beneath `refuse_from(0)`, in a troubled process", "threshold-pair", 1, 4_000_000, 64),
     ("The same of 8 KiB", "threshold-pair", 1, 2_000_000, 8192),

@@ -46,3 +46,24 @@ pub fn report(contenders: &Contenders, options: &Options) -> Result<(), String> 
     let Some(file) = &options.plot else { return Ok(()) };
     std::fs::write(file, plot::bars(&ALL[1..], &rows)).map_err(|error| format!("{file}: {error}"))
 }
+
+/// Each row's title and case, and the operations and owners that it is run with.
+const AMONG_OWNERS: [(&str, &str, usize, usize); 7] = [
+    ("Short scopes of 40 trackers in turn, 4 pairs in each", "short-scopes", 500_000, 40),
+    ("Short scopes that each replace 6 entries of a shared cache", "shared-cache", 200_000, 200),
+    ("One scope that replaces the entries of 200 owners", "replace", 524_288, 200),
+    ("Frees of 3 owners' blocks, interleaved", "evict", 524_288, 3),
+    ("The same of 100 owners", "evict", 524_288, 100),
+    ("The same of 10,000 owners", "evict", 262_144, 10_000),
+    ("The same of 10,000 dropped owners", "evict-dropped", 262_144, 10_000),
+];
+
+pub fn report_owners(contenders: &Contenders) {
+    println!("\n| Time over bare | Bare, ns | tagged | clickhouse | cap |\n|---|---|---|---|---|");
+    for (title, name, operations, size) in AMONG_OWNERS {
+        let case = |contender: &'static str| Case { contender, name, threads: 1, operations, size };
+        let [bare, tagged, clickhouse, cap] =
+            contenders.compare(["bare", "tagged", "clickhouse", "cap"].map(case));
+        println!("| {title} | {bare:.1} | {tagged:.2} | {clickhouse:.2} | {cap:.2} |");
+    }
+}

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
 use tikv_jemallocator::Jemalloc;
 
 use crate::LIMIT;
+use crate::owners::Owners;
 
 const MAX_UNTRACKED: isize = 4 << 20;
 const PER_CPU_BUDGET: isize = 8 << 20;
@@ -39,7 +40,7 @@ impl Counter {
 
 static ROOT: Counter = Counter::new();
 static TENANT: Counter = Counter::new();
-static QUERIES: [Counter; 64] = [const { Counter::new() }; 64];
+static QUERIES: [Counter; 256] = [const { Counter::new() }; 256];
 /// Each CPU's deferred charges, and its deferred frees.
 static CPUS: [[Counter; 2]; 64] = [const { [Counter::new(), Counter::new()] }; 64];
 static THREADS: AtomicUsize = AtomicUsize::new(1);
@@ -59,6 +60,23 @@ unsafe extern "C" {
 pub fn in_scope(work: &mut dyn FnMut()) {
     QUERY.set(THREADS.fetch_add(1, Relaxed) % QUERIES.len());
     work();
+}
+
+/// Queries as owners. A thread flushes whenever it changes its query.
+pub struct Queries;
+
+impl Owners for Queries {
+    fn scope(&self, owner: usize, work: &mut dyn FnMut()) {
+        let enter = |query: usize| {
+            if UNTRACKED.get() != 0 {
+                charge_tree(UNTRACKED.replace(0));
+            }
+            QUERY.replace(query)
+        };
+        let outer: usize = enter(owner % QUERIES.len());
+        work();
+        enter(outer);
+    }
 }
 
 fn charge_tree(bytes: isize) {

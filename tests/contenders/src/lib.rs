@@ -2,6 +2,7 @@
 //! number. The workloads are compiled once, so every contender runs the same code.
 
 pub mod baseline;
+pub mod owners;
 pub mod patterns;
 pub mod scoped_service;
 #[path = "../../src/service.rs"]

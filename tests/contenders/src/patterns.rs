@@ -4,11 +4,10 @@
 use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::sync::Barrier;
 use std::thread;
 
 use crate::workloads::{next, pairs};
-use crate::{InScope, Run, resident, timed};
+use crate::{InScope, Run, owners, resident, timed};
 
 pub fn measure(run: &Run, in_scope: InScope) -> f64 {
     let Run { operations, size, .. } = *run;
@@ -49,8 +48,8 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
             let work = || (0..size).for_each(|bytes| drop(black_box(vec![1u8; 1 + bytes])));
             thread::scope(|threads| _ = threads.spawn(|| in_scope(&mut || work())));
         }),
-        "evict" | "replace" => {
-            run.on_threads(in_scope, &|_, start| evict(run, start, &|_, work| work()))
+        name if owners::CASES.contains(&name) => {
+            run.on_threads(in_scope, &|_, start| owners::work(run, start, &mut owners::Nobody))
         }
         "cold-frees" => run.on_threads(in_scope, &|_, start| {
             let blocks = shuffled_blocks(operations);
@@ -63,26 +62,6 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
         }
         other => panic!("there is no case `{other}`"),
     }
-}
-
-/// Frees blocks of `size` owners, in random order of owner, or in the case `replace` puts a new one
-/// in the place of each. `as_owner` runs work in an owner's scope.
-pub fn evict(run: &Run, start: &Barrier, as_owner: &dyn Fn(usize, &mut dyn FnMut())) -> f64 {
-    const ROUND: usize = 32_768;
-    let (seed, mut blocks) = (&mut 1, Vec::with_capacity(ROUND));
-    start.wait();
-    let rounds = (0..run.operations / ROUND).map(|_| {
-        for _ in 0..ROUND {
-            as_owner(next(seed) % run.size, &mut || blocks.push(Box::new([0u64; 7])));
-        }
-        let taken: f64 = timed(&Barrier::new(1), || match run.case.as_str() {
-            "replace" => black_box(&mut blocks).fill_with(|| Box::new([0; 7])),
-            _ => black_box(&mut blocks).clear(),
-        });
-        blocks.clear();
-        taken
-    });
-    rounds.sum()
 }
 
 /// Blocks of 56 to 312 bytes, in an order that no cache can follow.

@@ -35,11 +35,10 @@ pub fn refusable_pairs(run: &Run, tenant: &Tracker) -> f64 {
 /// refusable, and over it forced. Each thread frees each block at once, or if `crowded` keeps
 /// the last 8, which at 64 threads is more than the room at 99.99%. An operation is a request or a free.
 ///
-/// Returns the CPU nanoseconds of an operation, and the recalls in a million.
-pub fn filled(run: &Run, tenant: &Tracker, crowded: bool) -> (f64, f64) {
+/// Returns the CPU nanoseconds of an operation.
+pub fn filled(run: &Run, tenant: &Tracker, crowded: bool) -> f64 {
     tenant.set_limit(Some(GIB));
     let _filler = tenant.charge(GIB * run.size / 10_000).unwrap();
-    let recalls = heapledger::ledger().audit().recalls();
     let (spans, end) = (Mutex::new(Vec::with_capacity(run.threads)), Barrier::new(run.threads));
     run.on_threads(&|work| work(), &|index, start| {
         let (query, seed) = (child(tenant), &mut (index as u64));
@@ -71,8 +70,7 @@ pub fn filled(run: &Run, tenant: &Tracker, crowded: bool) -> (f64, f64) {
     let taken = *lasts.iter().max().unwrap() - *firsts.iter().min().unwrap();
     let cpus = run.threads.min(thread::available_parallelism().unwrap().get());
     let operations = (run.threads * run.operations) as f64;
-    let recalls = (heapledger::ledger().audit().recalls() - recalls) as f64;
-    (taken.as_nanos() as f64 * cpus as f64 / operations, recalls * 1e6 / operations)
+    taken.as_nanos() as f64 * cpus as f64 / operations
 }
 
 /// A refusable pair, while a sibling's thread loops. With `size` 0 that thread's requests fit,

@@ -8,7 +8,7 @@ use std::alloc::Layout;
 use std::sync::Mutex;
 
 use heapledger::{Jemalloc, KIB, MIB, Tracked, Tracker};
-use heapledger_contenders::{LIMIT, Run, patterns, scoped_service, workloads};
+use heapledger_contenders::{LIMIT, Run, owners, scoped_service, workloads};
 
 #[global_allocator]
 static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
@@ -64,29 +64,23 @@ fn main() {
             tenant.set_refuse_from(Some(0));
             beside_trouble(&run, &tenant)
         }
-        "evict" | "replace" => {
-            // Up to 100 tenants own the blocks, and beyond that requests beneath them.
-            let tenants: Vec<Tracker> = (0..run.size.min(100)).map(|_| child(&root)).collect();
-            let beneath = |index: usize| child(&tenants[index % tenants.len()]);
-            let owners =
-                if run.size > 100 { (0..run.size).map(beneath).collect() } else { tenants };
-            let as_owner = |index: usize, work: &mut dyn FnMut()| owners[index].scope(work);
-            run.on_threads(&in_query, &|_, start| patterns::evict(&run, start, &as_owner))
-        }
+        name if owners::CASES.contains(&name) => run.on_threads(&in_query, &|_, start| {
+            owners::work(&run, start, &mut trackers::Many::new(run.size))
+        }),
         "dropped-owner-bytes" => scale::dropped_owner_bytes(&run, &tenant),
         "tail" => scale::tail(&run, &tenant),
         name if name.starts_with("small-") => scale::among_others(&run, &tenant),
         "buffer-overhead" => trackers::buffer_overhead(&run, &tenant),
+        "checkpoint" => trackers::checkpoints(&run, &tenant),
+        "empty-scope" => trackers::empty_scopes(&run, &tenant),
         "switch" => trackers::switch(&run, &tenant),
         "foreign-free" => trackers::free(&run, &tenant, true),
         "own-free" => trackers::free(&run, &tenant, false),
         "create" => trackers::create(&run, &tenant),
         "snapshot" => trackers::snapshot(&run, &tenant),
         "refusable-pair" => limits::refusable_pairs(&run, &tenant),
-        "filled" => limits::filled(&run, &tenant, false).0,
-        "crowded" => limits::filled(&run, &tenant, true).0,
-        "crowded-recalls" => limits::filled(&run, &tenant, true).1,
-        "filled-recalls" => limits::filled(&run, &tenant, false).1,
+        "filled" => limits::filled(&run, &tenant, false),
+        "crowded" => limits::filled(&run, &tenant, true),
         "neighbour" => limits::neighbour(&run, &tenant),
         _ => workloads::measure(&run, &in_query),
     };

@@ -6,6 +6,7 @@ use std::hint::black_box;
 use std::sync::Barrier;
 
 use heapledger::{KIB, Tracker};
+use heapledger_contenders::owners::Owners;
 use heapledger_contenders::workloads::{next, pairs};
 use heapledger_contenders::{Run, timed};
 
@@ -13,6 +14,44 @@ use crate::child;
 
 fn children(parent: &Tracker, count: usize) -> Vec<Tracker> {
     (0..count).map(|_| child(parent)).collect()
+}
+
+/// Up to 200 owners are tenants. More than that are requests, beneath 100 tenants.
+pub struct Many(Vec<Tracker>);
+
+impl Many {
+    pub fn new(count: usize) -> Self {
+        let root: Tracker = heapledger::root();
+        if count <= 200 {
+            return Self(children(&root, count));
+        }
+        Self(children(&root, 100).iter().cycle().take(count).map(child).collect())
+    }
+}
+
+impl Owners for Many {
+    fn scope(&self, owner: usize, work: &mut dyn FnMut()) {
+        self.0[owner].scope(work);
+    }
+
+    fn renew(&mut self) {
+        *self = Self::new(self.0.len());
+    }
+}
+
+pub fn checkpoints(run: &Run, tenant: &Tracker) -> f64 {
+    run.on_threads(&|work| child(tenant).scope(work), &|_, start| {
+        pairs(Layout::new::<u64>(), 100);
+        timed(start, || (0..run.operations).for_each(|_| heapledger::checkpoint().unwrap()))
+    })
+}
+
+pub fn empty_scopes(run: &Run, tenant: &Tracker) -> f64 {
+    run.on_threads(&|work| work(), &|_, start| {
+        let query: Tracker = child(tenant);
+        query.scope(|| pairs(Layout::new::<u64>(), 100));
+        timed(start, || (0..run.operations).for_each(|_| black_box(&query).scope(|| black_box(()))))
+    })
 }
 
 /// Entering the next tracker's scope and leaving it, less the pair that is made there.
