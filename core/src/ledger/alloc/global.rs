@@ -413,7 +413,7 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Blocks<B, P, S>
         self.ledger.with_context(|context| {
             let Some(context) = context else { return };
             let scope: ScopeState = context.scope.get();
-            if let Some((_, caution)) = CurrentScope::<true>.without_lock(scope, SMALL_BELOW - 1) {
+            if let Some((_, caution)) = CurrentScope::<true>.deferrable(scope, SMALL_BELOW - 1) {
                 if S::HEARS_OF_BLOCKS && !heard.counts_down {
                     context.countdown.set(isize::MAX);
                 }

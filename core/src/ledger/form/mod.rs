@@ -134,11 +134,13 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     fn events(&self, id: u32) -> Totals;
 }
 
-/// What could make a charge depend on its limits, though its caller has not asked for that.
+/// Whether a charge depends on its limits.
 #[derive(Clone, Copy)]
 pub enum Caution {
-    /// Nothing, since the charge is forced.
+    /// It does not, since the charge is forced.
     None,
+    /// It does, since its caller can take a refusal.
+    Refusable,
     /// The charge is a global allocator's request of this size, which a threshold may make refusable.
     Threshold(usize),
     /// The charge is such a request, in a scope that intercepts those that do not fit.
@@ -147,7 +149,7 @@ pub enum Caution {
 
 /// Deferring charges, and getting at those that are deferred. Each default is right where none are.
 ///
-/// The first four methods take no lock, and do nothing if they fail.
+/// The first four methods wait for no lock, and do nothing if they fail.
 pub trait Deferring {
     const HAS_LEASES: bool = false;
 

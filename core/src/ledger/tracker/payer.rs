@@ -29,8 +29,8 @@ pub trait Payer: Copy {
     ) -> Terms;
 
     /// The tracker to charge, if a request of `size` bytes in this `scope` may be deferred without
-    /// a lock. A request that is refusable in its own right may not, since it could slip past a recall.
-    fn without_lock(self, scope: ScopeState, size: usize) -> Option<(u32, Caution)>;
+    /// asking for its [terms](Self::terms).
+    fn deferrable(self, scope: ScopeState, size: usize) -> Option<(u32, Caution)>;
 }
 
 /// The caller names the tracker, on which it has a handle, and says whether it can take a refusal.
@@ -54,8 +54,8 @@ impl Payer for NamedTracker {
     }
 
     #[inline(always)]
-    fn without_lock(self, _: ScopeState, _: usize) -> Option<(u32, Caution)> {
-        (!self.is_refusable).then_some((self.id, Caution::None))
+    fn deferrable(self, _: ScopeState, _: usize) -> Option<(u32, Caution)> {
+        Some((self.id, if self.is_refusable { Caution::Refusable } else { Caution::None }))
     }
 }
 
@@ -79,8 +79,8 @@ impl Payer for RawCharge {
     }
 
     #[inline(always)]
-    fn without_lock(self, scope: ScopeState, _: usize) -> Option<(u32, Caution)> {
-        (!self.is_refusable).then_some((scope.id, Caution::None))
+    fn deferrable(self, scope: ScopeState, _: usize) -> Option<(u32, Caution)> {
+        Some((scope.id, if self.is_refusable { Caution::Refusable } else { Caution::None }))
     }
 }
 
@@ -116,7 +116,7 @@ impl<const IS_TAGGED: bool> Payer for CurrentScope<IS_TAGGED> {
     }
 
     #[inline(always)]
-    fn without_lock(self, scope: ScopeState, size: usize) -> Option<(u32, Caution)> {
+    fn deferrable(self, scope: ScopeState, size: usize) -> Option<(u32, Caution)> {
         let caution: Caution = match scope.has(ScopeState::INTERCEPTED) {
             true => Caution::Intercepted(size),
             false => Caution::Threshold(size),

@@ -69,7 +69,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
             |context| {
                 if let Some(context) = context
                     && let scope = self.visible_scope(Some(context))
-                    && let Some((id, caution)) = payer.without_lock(scope, growth.requested)
+                    && let Some((id, caution)) = payer.deferrable(scope, growth.requested)
                     && !growth.moves_to(id)
                     && self.form.defer_charge(context, id, growth.bytes, caution)
                 {

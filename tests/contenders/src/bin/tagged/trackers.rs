@@ -17,25 +17,26 @@ fn children(parent: &Tracker, count: usize) -> Vec<Tracker> {
 }
 
 /// Up to 200 owners are tenants. More than that are requests, beneath 100 tenants.
-pub struct Many(Vec<Tracker>);
+pub struct Many {
+    parents: Vec<Tracker>,
+    owners: Vec<Tracker>,
+}
 
 impl Many {
     pub fn new(count: usize) -> Self {
         let root: Tracker = heapledger::root();
-        if count <= 200 {
-            return Self(children(&root, count));
-        }
-        Self(children(&root, 100).iter().cycle().take(count).map(child).collect())
+        let parents: Vec<Tracker> = if count <= 200 { vec![root] } else { children(&root, 100) };
+        Self { owners: parents.iter().cycle().take(count).map(child).collect(), parents }
     }
 }
 
 impl Owners for Many {
     fn scope(&self, owner: usize, work: &mut dyn FnMut()) {
-        self.0[owner].scope(work);
+        self.owners[owner].scope(work);
     }
 
     fn renew(&mut self) {
-        *self = Self::new(self.0.len());
+        self.owners = self.parents.iter().cycle().take(self.owners.len()).map(child).collect();
     }
 }
 
