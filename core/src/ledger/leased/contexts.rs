@@ -121,6 +121,10 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
             leases.state.exhausted = Slot::NONE;
             leases.end_children(exhausted);
         }
+        if let Some(newest) = leases.state.newest.some() {
+            leases.state.newest = Slot::NONE;
+            leases.end_if_empty(newest);
+        }
         result
     }
 

@@ -86,6 +86,7 @@ impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
         self.counter(slot).assign(id, own.min(above as usize) as u32);
         self.enter_bucket(id, slot);
         self.add_holder(slot, &mut node);
+        self.state.newest = slot;
         Some(slot)
     }
 
@@ -190,6 +191,19 @@ impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
     pub fn end_children(&mut self, slot: Slot) {
         while let Some(child) = self[slot].first_child.some() {
             self.end(child);
+        }
+    }
+
+    /// Ends a new lease that was given nothing, and its ancestors that have nothing either. Near a limit
+    /// no thread is given a window, and every recall would otherwise have to visit them all.
+    pub fn end_if_empty(&mut self, mut slot: Slot) {
+        while self.is_evictable(slot, Slot::NONE)
+            && self[slot].window == Window::NONE
+            && !self.counter(slot).is_validated()
+        {
+            let parent: Slot = self[slot].parent;
+            self.end(slot);
+            slot = parent;
         }
     }
 

@@ -72,6 +72,8 @@ pub struct TableState<T: Tables> {
     pub clock_hand: Slot,
     /// A lease that could not lend enough, since its other children have the rest of its window.
     pub exhausted: Slot,
+    /// The lease that was opened last, until the table is unlocked.
+    pub newest: Slot,
     /// Each exhausted lease halves the widest range, and a generous budget doubles that again.
     pub backoff: u8,
     /// Counts the frees that found no lease and no free slot.
@@ -82,8 +84,8 @@ pub struct TableState<T: Tables> {
     pub leases: T::PerSlot<Lease>,
 }
 impl_empty!([T: Tables] TableState<T> {
-    number, postponed, grown, last_used, first_free, first_recalled, clock_hand, exhausted, backoff,
-    misses, has_overdrawn, shares, leases
+    number, postponed, grown, last_used, first_free, first_recalled, clock_hand, exhausted, newest,
+    backoff, misses, has_overdrawn, shares, leases
 });
 
 /// The half of a lease that is under the table's lock.
