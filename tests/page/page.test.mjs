@@ -1,13 +1,13 @@
 // The page in Chromium, live and from a dump. Build the examples first. SCREENSHOTS names a folder for pictures.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawnSync } from "node:child_process";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { after, test } from "node:test";
 import { pathToFileURL } from "node:url";
 
-import { folderFor, launch, open, run } from "./support.mjs";
+import { examples, folderFor, launch, open, run } from "./support.mjs";
 
 const browser = await launch();
 after(() => browser.close());
@@ -102,4 +102,21 @@ test("10,000 tenants can be searched and sorted, and a name stays text", async (
     await page.setViewportSize({ width: 390, height: 800 });
     await page.waitForFunction(() => document.documentElement.scrollWidth <= innerWidth);
   }
+});
+
+test("a C++ program that dies of its limit leaves a page that names the function", async (t) => {
+  const cwd = folderFor(t);
+  const source = join(import.meta.dirname, "../../shims/malloc/tests/programs/dies.cpp");
+  const die = async (how, ...flags) => {
+    execFileSync("g++", ["-O1", ...flags, "-o", "dies", source], { cwd });
+    const env = { LD_PRELOAD: join(examples, "../libheapledger_malloc.so"), HEAPLEDGER_LIMIT: "32M", HEAPLEDGER_REPORT: "heap.html" };
+    assert.equal(spawnSync("./dies", [how], { cwd, env }).signal, "SIGABRT");
+    return open(t, browser, pageOf(cwd));
+  };
+  const page = await die("grows", "-g");
+  await sees(page, "#sites tbody tr", /dies\.cpp:11index_documents/);
+  await photograph(page, "preload");
+  await sees(await die("huge", "-g"), "#notices", "size_matrix() dies.cpp:15");
+  await sees(await die("grows"), "#sites", /index_documents.*no debug information/);
+  await sees(await die("grows", "-s"), "#sites", "There are no symbols");
 });

@@ -94,7 +94,7 @@ fn a_stack_ends_in_the_caller_and_a_name_stays_text() {
     profile::live().unwrap().write_folded(&mut folded).unwrap();
     let folded = String::from_utf8(folded).unwrap();
     let line = folded.lines().find(|line| line.starts_with(r"[root/a,b 7\nc];")).unwrap();
-    let (_, inside) = line.split_once("make_block").unwrap();
+    let (_, inside) = line.split_once("make_block (profile.rs:").unwrap();
     assert!(inside.ends_with(" 1048576"), "{line}");
     assert!(inside.split(';').skip(1).all(|name| name.contains("with_capacity")), "{line}");
 }

@@ -9,6 +9,7 @@ mod python;
 mod report;
 mod resident;
 mod run;
+mod signal;
 mod size;
 mod stacks;
 mod stream;
@@ -29,6 +30,7 @@ use crate::stderr::complain;
 const LIMIT: &str = "HEAPLEDGER_LIMIT";
 const REPORT: &str = "HEAPLEDGER_REPORT";
 const PROFILE: &str = "HEAPLEDGER_PROFILE";
+const SIGNAL: &str = "HEAPLEDGER_SIGNAL";
 
 /// The status with which a bad value stops the program, as `env` and `timeout` use it for their own.
 const BAD_VALUE: i32 = 125;
@@ -59,10 +61,14 @@ fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
     let limit = setting(LIMIT, |limit| size::parse_limit(&limit.value.to_string_lossy())).flatten();
     let (report, profile) = (setting(REPORT, Output::new), setting(PROFILE, Output::new));
     let has_output = report.is_some() || profile.is_some();
+    let signal = setting(SIGNAL, |name| match has_output {
+        true => signal::parse(&name.value.to_string_lossy()),
+        false => Err(format!("there is nothing to write, so set {REPORT} or {PROFILE} too")),
+    });
     if limit.is_none() && !has_output {
         return;
     }
-    let has_profile = profile.is_some();
+    let has_profile = profile.is_some() || report.as_ref().is_some_and(Output::is_page);
     let run = Run::new(command.collect(), limit, report, profile);
     if !is_in_use {
         return complain(format_args!(
@@ -77,6 +83,9 @@ fn start(command: impl Iterator<Item = String>, is_in_use: bool) {
         profile::start().unwrap_or_else(|error| stop(format_args!("{PROFILE}: {error}")));
     }
     run.begin();
+    if let Some(Err(error)) = signal.map(signal::begin) {
+        stop(format_args!("{SIGNAL}: cannot start a thread: {error}"));
+    }
     if let Some(limit) = limit {
         purge::begin(limit);
         root().set_limit(Some(limit));

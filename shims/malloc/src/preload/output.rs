@@ -95,6 +95,11 @@ impl Output {
         }
     }
 
+    /// Whether a report is to be written here as the page, and not as JSON.
+    pub fn is_page(&self) -> bool {
+        self.pattern.ends_with(b".html")
+    }
+
     /// Whether all of the run's processes compete for one file.
     pub fn is_shared(&self) -> bool {
         self.path_for(0) == self.path_for(1) && !self.is_stream()

@@ -1,4 +1,4 @@
-//! The profile of the heap's peak.
+//! The profile of the heap's peak, or of the present.
 
 use std::io;
 
@@ -7,20 +7,20 @@ use heapledger::root;
 
 use super::PEAK_PRECISION;
 use super::output::Output;
+use super::report::Occasion;
 
 pub fn start() -> io::Result<()> {
     // A profiled run is for finding a fault, so it samples more closely than a server would.
     profile::start(Options { interval: 32 << 10, peak_step: PEAK_PRECISION, ..Options::default() })
 }
 
-pub fn save(output: &Output) -> io::Result<()> {
-    write(output).map_err(|error| {
+pub fn save(profile: &Profile, output: &Output) -> io::Result<()> {
+    write(profile, output).map_err(|error| {
         io::Error::other(format!("cannot write the profile {:?}: {error}", output.path()))
     })
 }
 
-fn write(output: &Output) -> io::Result<()> {
-    let Some(profile) = of_peak() else { return Ok(()) };
+fn write(profile: &Profile, output: &Output) -> io::Result<()> {
     let mut bytes: Vec<u8> = Vec::new();
     if output.path().extension().is_some_and(|extension| extension == "folded") {
         profile.write_folded(&mut bytes)?;
@@ -37,8 +37,11 @@ fn is_profile(start: &[u8]) -> bool {
     start.starts_with(&[0x1f, 0x8b]) || start.starts_with(b"[root")
 }
 
-/// By now most programs have freed what they held, so the peak says more than the present.
-fn of_peak() -> Option<Profile> {
+/// By their exit most programs have freed what they held, so the peak says more than the present.
+pub fn take(occasion: Occasion) -> Option<Profile> {
+    if occasion == Occasion::Signal {
+        return profile::live();
+    }
     // The recorder's copy may be 1/32 short of the peak, so a heap that is closer than that wins.
     let is_at_peak = root().used_exact() >= root().peak() - root().peak() / 32;
     if is_at_peak { profile::live() } else { profile::at_peak().or_else(profile::live) }

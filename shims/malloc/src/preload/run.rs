@@ -11,7 +11,7 @@ use heapledger::{Snapshot, root};
 
 use super::output::Output;
 use super::report::{Occasion, Report};
-use super::{profile, resident, undisturbed};
+use super::{profile, resident, signal, undisturbed};
 use crate::reentry;
 use crate::stderr::complain;
 
@@ -83,26 +83,40 @@ impl Run {
     }
 
     fn write(&self, occasion: Occasion, with_profile: bool) {
-        let report = Report::new(&self.command, occasion, self.snapshot());
-        // A stream gets one line from each process.
-        let is_due = |output: &&Output| occasion == Occasion::Exit || !output.is_stream();
-        // A failure is reported, and leaves the program's exit status alone.
-        let attempt = |output: &Output, outcome: io::Result<()>| {
-            _ = outcome.map_err(|error| complain(format_args!("{}: {error}", output.variable)));
+        let mut report = Report::new(&self.command, occasion, self.snapshot());
+        let needs_profile = |output: &Output, is_profile: bool| is_profile || output.is_page();
+        // A stream gets one line from each process, and one for each signal.
+        let is_due = |output: &Output, is_profile: bool| {
+            (occasion != Occasion::Refusal || !output.is_stream())
+                && (with_profile || !needs_profile(output, is_profile))
         };
-        if let Some(output) = self.report.as_ref().filter(is_due) {
-            attempt(output, report.save(output).map(drop));
-        }
-        if let Some(output) = self.profile.as_ref().filter(|_| with_profile).filter(is_due) {
-            let outcome = if reentry::is_nested() {
-                Err(io::Error::other("not written, since a signal handler exited inside malloc"))
-            } else if let Some(companion) = &self.companion {
-                let locked = report.save(companion);
-                locked.and_then(|locked| locked.map_or(Ok(()), |_locked| profile::save(output)))
-            } else {
-                profile::save(output)
+        let outputs = [(&self.report, false), (&self.profile, true)];
+        for (output, is_profile) in outputs {
+            let Some(output) = output.as_ref().filter(|it| is_due(it, is_profile)) else {
+                continue;
             };
-            attempt(output, outcome);
+            let outcome: io::Result<()> = if !needs_profile(output, is_profile) {
+                report.save(output).map(drop)
+            } else if reentry::is_nested() {
+                Err(io::Error::other("not written, since a signal handler exited inside malloc"))
+            } else {
+                report.profile = report.profile.or_else(|| profile::take(occasion));
+                if is_profile {
+                    self.save_profile(&report, output)
+                } else {
+                    report.save(output).map(drop)
+                }
+            };
+            // A failure is reported, and leaves the program's exit status alone.
+            _ = outcome.map_err(|error| complain(format_args!("{}: {error}", output.variable)));
+        }
+    }
+
+    fn save_profile(&self, report: &Report<'_>, output: &Output) -> io::Result<()> {
+        let save = || report.profile.as_ref().map_or(Ok(()), |it| profile::save(it, output));
+        match &self.companion {
+            Some(companion) => report.save(companion)?.map_or(Ok(()), |_locked| save()),
+            None => save(),
         }
     }
 }
@@ -115,6 +129,8 @@ extern "C" fn in_child() {
     // The parent's peak is the parent's to report.
     if !reentry::is_nested() {
         root().reset_peak();
+        // Without the thread the child ignores the signal, which is no reason to stop it.
+        _ = crate::heap::keeping_errno(signal::start_thread);
     }
     resident::note_fork();
 }
@@ -133,6 +149,14 @@ extern "C" fn on_exit() {
         }
         if run.report.is_some() || run.profile.is_some() {
             run.write(Occasion::Exit, true);
+        }
+    });
+}
+
+pub fn on_signal() {
+    undisturbed::run(|| {
+        if let Some(run) = RUN.get().filter(|_| RUNNING.load(Relaxed) == process::id()) {
+            resident::excusing(|| run.write(Occasion::Signal, true));
         }
     });
 }
@@ -162,6 +186,10 @@ pub fn on_failure() {
     if !(count.is_power_of_two() || has_grown()) || root().refusals() == 0 {
         // This thread must not end the process while another is writing.
         return undisturbed::wait();
+    }
+    if !reentry::is_nested() {
+        // The writing is done on another stack, which does not lead to the program's code.
+        reentry::marked(|| heapledger::as_backend(heapledger::profile::note_refusal));
     }
     undisturbed::run(|| {
         if RUNNING.load(Relaxed) == process::id() {

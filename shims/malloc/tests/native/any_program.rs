@@ -1,6 +1,5 @@
 //! Programs that run on glibc's heap, and that a replacement for it can hang or crash.
 
-use std::fs;
 use std::process::Command;
 
 use tempfile::tempdir;
@@ -60,7 +59,7 @@ fn a_program_with_a_jit_can_be_profiled() {
     let program = build(folder.path(), "registered_frames.c", |cc| cc.arg("-shared-libgcc"));
     let profile = folder.path().join("heap.folded");
     stdout(preloaded(program).env(PROFILE, &profile));
-    assert!(fs::read_to_string(profile).unwrap().contains(";main 8388608\n"));
+    assert!(crate::read_functions(profile).contains(";main 8388608\n"));
 }
 
 #[test]

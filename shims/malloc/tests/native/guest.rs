@@ -179,7 +179,7 @@ fn a_program_that_dies_of_its_limit_leaves_a_profile() {
             command.env(PROFILE, "p.folded").status().unwrap().signal(),
             Some(libc::SIGABRT)
         );
-        let stacks = text(folder.path().join("p.folded"));
+        let stacks = crate::read_functions(folder.path().join("p.folded"));
         let held =
             stacks.lines().filter_map(|line| line.split_once(";hoard ")?.1.parse::<u64>().ok());
         assert!(held.sum::<u64>() > 26 << 20, "{stacks}");

@@ -7,6 +7,7 @@
 mod any_program;
 mod guest;
 mod linked;
+mod page;
 mod preload;
 mod real_programs;
 mod reports;
@@ -36,4 +37,12 @@ fn preloaded(program: impl AsRef<OsStr>) -> Command {
 
 fn read_report(path: impl AsRef<Path>) -> Value {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// Folded stacks without their files and lines.
+fn read_functions(path: impl AsRef<Path>) -> String {
+    let stacks = fs::read_to_string(path).unwrap();
+    let mut parts = stacks.split(" (");
+    let first = parts.next().unwrap();
+    parts.fold(first.into(), |all, part| all + part.split_once(')').unwrap().1)
 }

@@ -146,7 +146,7 @@ fn the_profile_shows_who_held_the_peak() {
     let profile = folder.path().join("heap.folded");
     for (keep, summary) in [(None, 0), (Some("keep"), 1 << 20)] {
         stdout(preloaded(&program).args(keep).env(PROFILE, &profile).env(LIMIT, "256M"));
-        let stacks = fs::read_to_string(&profile).unwrap();
+        let stacks = crate::read_functions(&profile);
         let holders = ["warm_up", "read_rows", "load_index", "summarise"];
         for (holder, held) in holders.into_iter().zip([0, 64 << 20, 64 << 20, summary]) {
             let lines = stacks.lines().filter_map(|line| line.rsplit_once(' '));

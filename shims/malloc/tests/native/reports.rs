@@ -55,7 +55,7 @@ fn the_file_has_the_process_with_the_highest_peak_beneath_any_shell() {
             assert_eq!(report["command"], json!(["../ends", "30", "exit"]), "{shell}");
             assert_eq!((mib(&report["peak"]), &report["written_at"]), (30, &json!("exit")));
         }
-        assert!(fs::read_to_string(folder.file("p.folded")).unwrap().contains(";main 31457280\n"));
+        assert!(crate::read_functions(folder.file("p.folded")).contains(";main 31457280\n"));
         assert_eq!(fs::read_dir(folder.file("elsewhere")).unwrap().count(), 0);
     }
 }
@@ -130,7 +130,7 @@ fn a_profile_lays_nothing_to_the_library_that_took_anothers_place() {
     let plugins = [plugin(&folder.0, "-DHOLDER=former"), plugin(&elsewhere, "-DHOLDER=latter")];
     build(folder.0.path(), "reloads.c", |cc| cc);
     stdout(folder.command(&["./reloads"]).args(plugins).env(PROFILE, "p.folded"));
-    let stacks = fs::read_to_string(folder.file("p.folded")).unwrap();
+    let stacks = crate::read_functions(folder.file("p.folded"));
     assert!(stacks.contains(";main;hold;latter 4194304\n"), "{stacks}");
     assert!(stacks.contains(";main;(unloaded);(unloaded) 8388608\n"), "{stacks}");
 }

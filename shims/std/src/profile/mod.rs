@@ -102,6 +102,13 @@ pub fn is_recording() -> bool {
     RECORDER.is_recording()
 }
 
+/// Keeps the caller's stack for the page, since a request that was refused is in no sample. It is
+/// for the preload, and allocates nothing.
+#[doc(hidden)]
+pub fn note_refusal() {
+    RECORDER.note_refusal();
+}
+
 /// The present moment, for [`live_since`].
 pub fn mark() -> u64 {
     RECORDER.mark()
@@ -133,6 +140,9 @@ pub struct Profile {
     pub time: SystemTime,
     /// The stacks, largest first.
     pub stacks: Vec<Stack>,
+    /// The calls that led to the last `note_refusal`, innermost first.
+    #[doc(hidden)]
+    pub refused: Vec<Call>,
     allocated: Vec<Allocated>,
 }
 

@@ -29,6 +29,7 @@ pub static RECORDER: Recorder = Recorder {
     used_at_peak: AtomicUsize::new(0),
     readers: AtomicUsize::new(0),
     is_copying: AtomicBool::new(false),
+    refused: Mutex::new(None),
     samplers: Mutex::new(Vec::new()),
 };
 
@@ -47,6 +48,8 @@ pub struct Recorder {
     /// How many threads are making a profile, whose symbols swell the heap for a moment.
     readers: AtomicUsize,
     is_copying: AtomicBool,
+    /// The stack of the last refusal that was noted. Nobody waits for the lock.
+    refused: Mutex<Option<CallStack>>,
     /// Every sampler so far, since a thread may use one at any later time. Only `start` and `stop`
     /// take the lock.
     samplers: Mutex<Vec<(Options, &'static Sampler)>>,
@@ -99,6 +102,14 @@ impl Recorder {
         self.samples.load(Relaxed)
     }
 
+    pub fn note_refusal(&self) {
+        if self.is_recording()
+            && let Ok(mut refused) = self.refused.try_lock()
+        {
+            *refused = Some(CallStack::capture());
+        }
+    }
+
     pub fn live(&self, since: u64) -> Option<Profile> {
         self.read(&self.live, SystemTime::now(), || {
             let (mark, root) = (self.mark(), crate::report::snapshot());
@@ -128,6 +139,9 @@ impl Recorder {
         let profile = LEDGER.unobserved(move || {
             let mut sums = Sums::of(table, &selection, &mut budget);
             sums.add_totals(totals, &mut budget);
+            if let Some(stack) = self.refused.try_lock().ok().and_then(|refused| *refused) {
+                sums.add_refusal(&stack);
+            }
             profile_of(sums, time, budget)
         });
         self.readers.fetch_sub(1, Relaxed);

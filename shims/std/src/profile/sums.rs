@@ -28,6 +28,8 @@ pub struct OfStack {
     pub live: Vec<(String, Sum)>,
     /// The bytes and the number of all the blocks that it has allocated.
     pub allocated: (u64, u64),
+    /// Whether it made the last request that was refused.
+    pub was_refused: bool,
 }
 
 #[derive(Default)]
@@ -71,6 +73,10 @@ impl Sums {
             *allocated = (allocated.0 + bytes, allocated.1 + blocks);
         }
         budget.spend(self.cost - before);
+    }
+
+    pub fn add_refusal(&mut self, stack: &CallStack) {
+        self.of_stack(stack.frames().collect()).was_refused = true;
     }
 
     fn of_stack(&mut self, frames: Box<[Return]>) -> &mut OfStack {

@@ -65,11 +65,15 @@ pub fn profile_of(sums: Sums, time: SystemTime, mut budget: Budget) -> Profile {
     }
 
     let (mut stacks, mut allocated) = (Vec::<Stack>::new(), Vec::<Allocated>::new());
+    let mut refused: Vec<Call> = Vec::new();
     for (returns, of_stack) in sums.stacks {
         let frame = |at: &Return| known.entry(*at).or_insert_with(|| frame_outside(*at)).clone();
         let mut frames: Vec<Arc<Frame>> = returns.iter().map(frame).collect();
         trim_allocator(&mut frames, preload);
         let frames: Arc<[Arc<Frame>]> = frames.into();
+        if of_stack.was_refused {
+            refused = frames.iter().flat_map(|frame| &frame.calls).cloned().collect();
+        }
         let (bytes, blocks) = of_stack.allocated;
         allocated.extend((bytes > 0).then(|| Allocated { bytes, blocks, frames: frames.clone() }));
         stacks.extend(of_stack.live.into_iter().map(|(tracker, sum)| Stack {
@@ -81,7 +85,7 @@ pub fn profile_of(sums: Sums, time: SystemTime, mut budget: Budget) -> Profile {
         }));
     }
     stacks.sort_by_key(|stack| Reverse(stack.bytes));
-    Profile { interval: sums.interval, time, stacks, allocated }
+    Profile { interval: sums.interval, time, stacks, refused, allocated }
 }
 
 fn loaded_modules() -> Vec<Arc<Module>> {

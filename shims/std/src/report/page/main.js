@@ -12,6 +12,10 @@ function showAll() {
   const notices = [...new Set(problems.values())];
   if (state && !state.is_installed) notices.push("Allocations are not being counted, since heapledger’s Tracked is not this program’s global allocator.");
   if (state?.trackers.some((row) => row[2] === "merged")) notices.push("Memory is too short to list every tracker, so the small ones are summed up.");
+  if (view.profile?.refused.length) {
+    const call = ownCall(view.profile.refused);
+    notices.push(["The last request that was refused came from ", code(`${call.function} ${placeOf(call)}`.trim()), "."]);
+  }
   show("notices", notices.map((text) => element("p", { class: "notice" }, text)));
   document.querySelector("main").classList.toggle("stale", problems.has("state.json"));
   if (!state) return;

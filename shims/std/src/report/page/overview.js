@@ -1,18 +1,23 @@
 // Real memory, what is growing, and the lists of requests.
 
 function showMemory() {
-  const [{ memory }, { used, limit }] = [model.state, model.root];
-  const ofRoot = limit === null ? "" : ` of the ${bytes(limit)} that is allowed`;
-  if (!memory) {
-    const why = "This system does not say how much real memory the process has.";
-    return show("memory", element("span", { class: "figure" }, bytes(used)), ` tracked${ofRoot}`, paragraph(quiet(why)));
-  }
+  const { used, limit, peak, fill } = model.root;
+  const figure = element("span", { class: "figure" }, bytes(used), limit !== null && ` of ${bytes(limit)}`);
+  // The root's own limit, where it has one, is most likely the one that is met first.
+  const tracked = (limit !== null || !model.state.memory) && [
+    element("div", {}, figure, limit === null ? " tracked" : ` tracked, ${Math.round(100 * fill)}% of the root’s limit`, quiet(` · the peak was ${bytes(peak)}`)),
+    limit !== null && bar(Math.max(1, fill), [[fill > 0.9 ? "is-full" : "is-tracked", fill]]),
+  ];
+  show("memory", tracked, model.state.memory ? realMemory(model.state.memory, used) : paragraph(quiet("This system does not say how much real memory the process has.")));
+}
+
+function realMemory(memory, used) {
   // Bytes that were allocated and never touched are tracked, and are not in real memory.
   const tracked = Math.min(used, memory.resident);
   const waste = Math.min(memory.waste ?? 0, memory.resident - tracked);
   const untouched = used > tracked ? `, of which ${bytes(used - tracked)} is not resident` : "";
   const parts = [
-    ["is-tracked", tracked, `${bytes(used)} tracked`, `allocated by the program${ofRoot && `,${ofRoot}`}${untouched}`],
+    ["is-tracked", tracked, `${bytes(used)} tracked`, `allocated by the program${untouched}`],
     memory.waste !== null && ["is-waste", waste, `up to ${bytes(waste)} waste`, "free, but kept by the allocator"],
     ["is-rest", memory.resident - tracked - waste, `${bytes(memory.resident - tracked - waste)} other`,
       `${memory.waste === null ? "the allocator’s waste, " : ""}stacks, mappings and other allocators`],
@@ -20,15 +25,14 @@ function showMemory() {
   const pressure = { soft: ["warning", "Memory is short: caches are being shrunk"], hard: ["danger", "Memory is full: work is being refused and stopped"] }[memory.level];
   const whose = memory.level ? "the process’s limit" : "all that the container or machine has";
   const share = Math.round((100 * memory.resident) / memory.limit);
-  show(
-    "memory",
+  return [
     element("div", { class: "heading" },
       element("span", {}, element("span", { class: "figure" }, `${bytes(memory.resident)} of ${bytes(memory.limit)}`), ` real memory in use, ${share}% of ${whose}`),
       pressure && element("span", { class: pressure[0] }, pressure[1])),
     bar(Math.max(memory.limit, memory.resident), parts),
     element("div", { class: "legend" }, parts.map(([kind, , size, meaning]) =>
       element("span", {}, element("span", { class: `swatch ${kind}` }), element("b", {}, size), " ", quiet(meaning)))),
-  );
+  ];
 }
 
 /** The five trackers in which `figure` rises fastest, or else is largest. */

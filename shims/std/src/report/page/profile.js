@@ -16,7 +16,7 @@ function takeProfile(profile) {
   });
   const stacks = profile.stacks.map((stack) => stack.map((index) => calls[index]));
   const samples = profile.samples.map(([path, stack, size, retained]) => ({ path: wholePath(path), calls: stacks[stack], size, retained }));
-  view.profile = { time: profile.time, interval: profile.interval, calls, samples };
+  view.profile = { time: profile.time, interval: profile.interval, calls, samples, refused: profile.refused.map((index) => calls[index]) };
 }
 
 /** A long path has only its end. This finds the tracker whose path ends in the most of its start. */
@@ -51,11 +51,14 @@ function samplesOf({ key, part }, isOnlyRetained) {
 
 const NO_STACK = { function: "(no stack)", file: "", line: null };
 
-/** Sums the samples by the innermost line of the program's own code, largest first. */
+/** The innermost of the calls that is in the program's own code, or the next best. */
+const ownCall = (calls) => calls.find((it) => !it.isLibrary) ?? calls.find((it) => !it.isStandard) ?? calls[0] ?? NO_STACK;
+
+/** Sums the samples by the program's own calls, largest first. */
 function sitesOf(samples) {
   const sites = new Map();
   for (const { calls, size, path } of samples) {
-    const call = calls.find((it) => !it.isLibrary) ?? calls.find((it) => !it.isStandard) ?? calls[0] ?? NO_STACK;
+    const call = ownCall(calls);
     const site = sites.get(call) ?? sites.set(call, { ...call, size: 0, paths: new Map() }).get(call);
     site.size += size;
     site.paths.set(path, (site.paths.get(path) ?? 0) + size);

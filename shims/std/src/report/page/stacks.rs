@@ -19,6 +19,8 @@ pub struct Stacks<'p> {
     stacks: Table<Box<[u32]>>,
     /// A tracker's path, the index of a stack, its bytes and those of them that are retained.
     samples: Vec<(&'p str, u32, usize, usize)>,
+    /// The indices of the calls whose request was last refused.
+    refused: Vec<u32>,
 }
 
 impl<'p> Stacks<'p> {
@@ -33,8 +35,9 @@ impl<'p> Stacks<'p> {
             (&*stack.tracker, index, stack.bytes, stack.retained)
         });
         let samples = samples.collect();
+        let refused: Vec<u32> = profile.refused.iter().map(call).collect();
         let (time, interval) = (milliseconds(profile.time), profile.interval);
-        Self { time, interval, texts, calls, stacks, samples }
+        Self { time, interval, texts, calls, stacks, samples, refused }
     }
 }
 
