@@ -50,6 +50,8 @@ test("each leak is two clicks from a process whose profiler is off", async (t) =
   await photograph(page, "off");
   await page.getByRole("button", { name: "Start the profiler" }).click();
   await findLeaks(page);
+  await sees(page, "#refusals", /tenant-0 POST \/json/);
+  await sees(page, "#peaks", /tenant-0 POST \/json/);
   await photograph(page, "live");
 
   const top = execFileSync("go", ["tool", "pprof", "-top", "-lines", "-cum", "-sample_index=alloc_space", `${address}/debug/pprof/heap`], {

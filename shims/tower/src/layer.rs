@@ -12,6 +12,7 @@ use http::request::Parts;
 use http::{Request, Response};
 use tower::{Layer, Service};
 
+use crate::finished::{Finished, OnFinish};
 use crate::refusal::{OnError, Refuser};
 use crate::request::Failure;
 use crate::response::Admitted;
@@ -26,6 +27,7 @@ pub struct MemoryLayer {
     classify: Arc<Classify>,
     configure: Option<Arc<Configure>>,
     on_error: Option<Arc<OnError>>,
+    on_finish: Option<Arc<OnFinish>>,
     is_strict: bool,
 }
 
@@ -51,7 +53,13 @@ impl MemoryLayer {
     pub fn try_new(
         classify: impl Fn(&Parts) -> Result<(Tracker, usize), Rejection> + Send + Sync + 'static,
     ) -> Self {
-        Self { classify: Arc::new(classify), configure: None, on_error: None, is_strict: true }
+        Self {
+            classify: Arc::new(classify),
+            configure: None,
+            on_error: None,
+            on_finish: None,
+            is_strict: true,
+        }
     }
 
     /// Has `configure` add settings to each request's tracker, such as `overflow` or `soft_limit`.
@@ -75,6 +83,13 @@ impl MemoryLayer {
         Self { on_error: Some(Arc::new(on_error)), ..self }
     }
 
+    /// Has `on_finish` hear of each request that was admitted or refused, once its response and its
+    /// upload have ended. It gives the request's peak, as for a histogram from which to choose limits.
+    #[must_use]
+    pub fn on_finish(self, on_finish: impl Fn(&Finished) + Send + Sync + 'static) -> Self {
+        Self { on_finish: Some(Arc::new(on_finish)), ..self }
+    }
+
     /// Sends the response of a handler that completes, even if it passed its limit on the way.
     /// It suits handlers whose effects have happened by then. One that waits is still stopped.
     #[must_use]
@@ -85,11 +100,13 @@ impl MemoryLayer {
     fn admit(&self, parts: &Parts, refuser: &mut Refuser) -> Result<Admitted, Rejection> {
         let (tenant, limit): (Tracker, usize) = (self.classify)(parts)?;
         refuser.tenant_depth = tenant.depth();
+        let tenant: &Tracker = refuser.finished.tenant.get_or_init(|| tenant);
         let mut builder: Builder<'static> = tenant.child("request").limit(limit).query();
         if let Some(configure) = &self.configure {
             builder = configure(parts, builder);
         }
         let tracker: Tracker = builder.build()?;
+        refuser.finished.tracker.get_or_init(|| tracker.clone());
         tracker.checkpoint()?;
         Ok(Admitted(tracker))
     }
@@ -149,7 +166,8 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (parts, body): (Parts, In) = request.into_parts();
-        let mut refuser: Refuser = Refuser::new(&parts, self.layer.on_error.clone());
+        let finished: Finished = Finished::new(&parts, self.layer.on_finish.clone());
+        let mut refuser: Refuser = Refuser::new(&parts, self.layer.on_error.clone(), finished);
         let admitted: Admitted = match self.layer.admit(&parts, &mut refuser) {
             Ok(admitted) => admitted,
             Err(rejection) => return self.refuse(refuser.reject(rejection)),

@@ -32,6 +32,7 @@
 //!
 //! `docs/servers.md` is the guide.
 
+mod finished;
 mod future;
 mod grpc;
 #[cfg(feature = "inspect")]
@@ -41,6 +42,7 @@ mod refusal;
 mod request;
 mod response;
 
+pub use finished::Finished;
 pub use future::ResponseFuture;
 #[cfg(feature = "inspect")]
 pub use inspect::{Inspect, inspect};

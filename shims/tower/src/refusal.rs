@@ -8,7 +8,7 @@ use http::header::{CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
 
-use crate::grpc;
+use crate::{Finished, grpc};
 
 pub type OnError = dyn Fn(&Error, Response<Bytes>) -> Response<Bytes> + Send + Sync;
 
@@ -62,15 +62,18 @@ pub struct Refuser {
     grpc: Option<HeaderValue>,
     is_head: bool,
     on_error: Option<Arc<OnError>>,
+    /// It is reported when the last clone goes.
+    pub finished: Arc<Finished>,
 }
 
 impl Refuser {
-    pub fn new(parts: &Parts, on_error: Option<Arc<OnError>>) -> Self {
+    pub fn new(parts: &Parts, on_error: Option<Arc<OnError>>, finished: Finished) -> Self {
         // Every gRPC call is a POST. Its refusal has status 200, which would accept a CONNECT.
         let is_grpc: bool =
             parts.method == Method::POST && grpc::Framing::of(&parts.headers).is_some();
         let grpc: Option<HeaderValue> = is_grpc.then(|| parts.headers[CONTENT_TYPE].clone());
-        Self { tenant_depth: usize::MAX, grpc, is_head: parts.method == Method::HEAD, on_error }
+        let (is_head, finished) = (parts.method == Method::HEAD, Arc::new(finished));
+        Self { tenant_depth: usize::MAX, grpc, is_head, on_error, finished }
     }
 
     #[cold]
@@ -85,6 +88,11 @@ impl Refuser {
     #[cold]
     pub fn answer(&self, error: &Error) -> Response<Bytes> {
         let (status, message): (StatusCode, &'static str) = self.status(error);
+        if status != BAD_NAME.0 {
+            self.finished
+                .error
+                .get_or_init(|| heapledger::root().scope(|| Box::new(error.clone())));
+        }
         let response: Response<Bytes> = self.response(status, message);
         self.for_method(match &self.on_error {
             // A log's buffers must not be charged to whichever task met the error.

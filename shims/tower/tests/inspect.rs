@@ -113,3 +113,23 @@ async fn only_a_post_from_the_pages_own_origin_drives_the_profiler() {
         assert!(String::from_utf8_lossy(&profile).contains("root/profiled"));
     }
 }
+
+#[tokio::test]
+async fn one_counter_has_every_request_that_was_turned_away() {
+    let tenant = root().child("full").limit(MIB).build().unwrap();
+    let _full = tenant.charge(2 * MIB);
+    let layer = heapledger_tower::MemoryLayer::new(move |_| (tenant.clone(), MIB));
+    let app: Router = Router::new().fallback(async || "hello").layer(layer);
+    for _ in 0..34 {
+        let request = Request::get("/rows?token=secret").body(Body::empty()).unwrap();
+        assert_eq!(app.clone().oneshot(request).await.unwrap().status(), 429);
+    }
+    let metrics = send("GET /metrics", &[]).await;
+    for (limit, count) in [("request", 0), ("tenant", 34), ("process", 0)] {
+        let line = format!("heapledger_rejected_requests_total{{limit=\"{limit}\"}} {count}\n");
+        assert!(text(&metrics).contains(&line), "{}", text(&metrics));
+    }
+    // A query may have secrets in it, so the page does not get it.
+    let state = send("GET /state.json", &[]).await;
+    assert!(text(&state).contains("\"GET /rows\"") && !text(&state).contains("secret"));
+}

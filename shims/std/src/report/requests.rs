@@ -21,7 +21,7 @@ static LEAST_PEAK: AtomicUsize = AtomicUsize::new(0);
 #[cfg_attr(not(feature = "inspect"), allow(dead_code))]
 pub struct Request {
     pub time: SystemTime,
-    pub tenant: Path,
+    pub tenant: Option<Path>,
     pub label: String,
     pub peak: usize,
     pub error: Option<Error>,
@@ -40,13 +40,13 @@ pub fn requests() -> MutexGuard<'static, Requests> {
     REQUESTS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Notes that one of `tenant`'s requests has ended, with the error that refused or stopped it.
+/// Notes that a request has ended, with its tenant if that is known, and the error that stopped it.
 /// The page lists the last that failed and those with the highest peaks, and the metrics count
 /// those that failed. The tower layer calls this itself.
 ///
 /// `label` describes the request, as `GET /rows` does. It is called only if the request is listed.
 pub fn note_request(
-    tenant: &Tracker,
+    tenant: Option<&Tracker>,
     peak: usize,
     error: Option<&Error>,
     label: impl Fn() -> String,
@@ -56,14 +56,14 @@ pub fn note_request(
         return;
     }
     super::reporting(|| {
-        let (time, path, label) = (SystemTime::now(), tenant.path(), label());
+        let (time, path, label) = (SystemTime::now(), tenant.map(Tracker::path), label());
         let request =
             || Request { time, tenant: path, label: label.clone(), peak, error: error.cloned() };
         let mut requests = requests();
         if let Some(error) = error {
             let whose: usize = match error.limit_depth() {
                 _ if *error == Error::TooLarge => 0,
-                Some(depth) if depth > tenant.depth() => 0,
+                Some(depth) if tenant.is_some_and(|tenant| depth > tenant.depth()) => 0,
                 Some(1..) => 1,
                 Some(0) | None => 2,
             };

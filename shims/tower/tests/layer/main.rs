@@ -2,6 +2,7 @@
 
 mod attribution;
 mod endings;
+mod finishing;
 mod protocols;
 mod rejections;
 mod statuses;

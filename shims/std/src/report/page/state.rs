@@ -151,7 +151,7 @@ impl Request {
     fn of(request: &requests::Request) -> Self {
         Self {
             time: milliseconds(request.time),
-            tenant: request.tenant.to_string(),
+            tenant: request.tenant.as_ref().map(ToString::to_string).unwrap_or_default(),
             label: request.label.clone(),
             peak: request.peak,
             error: request.error.as_ref().map(ToString::to_string),
