@@ -9,7 +9,7 @@ use super::peak::Delta;
 use super::{Leased, Tables};
 use crate::ledger::base::array::{Array, Zeroed};
 use crate::ledger::base::sync::{
-    AcqRel, Acquire, AtomicIndex, AtomicU8, AtomicU32, AtomicUsize, Relaxed, Release, impl_empty,
+    AcqRel, Acquire, AtomicIndex, AtomicU8, AtomicUsize, Relaxed, Release, impl_empty,
 };
 use crate::ledger::form::{MAX_DEPTH, MAX_IDS, ROOT, State};
 use crate::ledger::port::Platform;
@@ -26,7 +26,7 @@ pub struct Record {
     /// The parent's id. In a free record, the next free id.
     parent: AtomicIndex,
     /// The index of the tracker's node. It is 0 for the root, and for a tracker that has no node.
-    node: AtomicU32,
+    node: AtomicIndex,
     retired_children: AtomicIndex,
     depth: AtomicU8,
 }
@@ -116,13 +116,15 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
 
     /// Leaves the `bytes` of the tracker `id` in its record. The caller has locked the tracker's node.
     pub(super) fn retire(&self, id: u32, parent: u32, bytes: usize) {
+        let index: u32 = self.node_index(id);
         self.record(parent).retired_children.fetch_add(1, Relaxed);
         self.record(parent).bytes.fetch_add(bytes << 1, Relaxed);
-        // Release: partner of the Acquire in `credit_retired`, whose subtraction from the parent's
+        // Release: partner of the Acquire in `subtract`, whose subtraction from the parent's
         // record so follows the addition above.
         self.record(id).bytes.swap(bytes << 1 | RETIRED, Release);
+        // By now the last free may have freed the id, and a new tracker with another node may have it.
         // Release: partner of the Acquire in `try_lock_node`.
-        self.record(id).node.store(0, Release);
+        _ = self.record(id).node.compare_exchange(index, 0, Release, Relaxed);
     }
 
     /// Credits the retired trackers from `id` upwards.
@@ -144,15 +146,21 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     }
 
     /// Takes `bytes` off one record. If its tracker is retired, returns the parent.
+    ///
+    /// The count stops at 0, so that even among wrong credits only one call frees the id.
     #[inline(always)]
     fn subtract(&self, id: u32, bytes: isize) -> Option<u32> {
         let (record, amount): (&Record, usize) = (self.record(id), (bytes as usize) << 1);
         let parent: u32 = record.parent.load(Relaxed);
+        let less = |word: usize| Some(word - amount.min(word & !RETIRED));
         // AcqRel: partner of itself and of the swap in `retire`. Every free has read the parent before
         // the last one frees the id.
-        let before: usize = record.bytes.fetch_sub(amount, AcqRel);
-        if before == amount | RETIRED {
-            self.record(parent).retired_children.fetch_sub(1, Relaxed);
+        let before: usize = record.bytes.fetch_update(AcqRel, Relaxed, less).unwrap_or(0);
+        if before & RETIRED != 0 && (1..=amount).contains(&(before - RETIRED)) {
+            let children: &AtomicIndex = &self.record(parent).retired_children;
+            _ = children.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+            // `retire` may not have cleared the node yet. A swap is ordered with that exchange.
+            record.node.swap(0, Relaxed);
             self.free_id(id);
         }
         (before & RETIRED != 0).then_some(parent)
@@ -170,7 +178,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         } else if let Some(parent) = self.subtract(id, bytes) {
             // A parent that is retired has a detached lease too, which will credit its record.
             let less = |word: usize| {
-                (word & RETIRED == 0).then(|| word.wrapping_sub((bytes as usize) << 1))
+                (word & RETIRED == 0).then(|| word.saturating_sub((bytes as usize) << 1))
             };
             _ = self.record(parent).bytes.fetch_update(Relaxed, Relaxed, less);
         }
