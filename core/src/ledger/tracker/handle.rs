@@ -119,8 +119,9 @@ impl<'l, P: Platform, S: Seam> Tracker<'l, P, S> {
 
     /// This handle, for the program to keep.
     pub(crate) fn revived(self) -> Self {
-        if self.is_dropped() {
-            self.account().is_dropped.store(false, Relaxed);
+        // Another thread may have found no handle, and be about to set the flag under the lock.
+        if self.is_dropped() || (Ledger::<P, S>::HAS_LEASES && self.id != ROOT) {
+            self.locked(|account| account.is_dropped.store(false, Relaxed));
         }
         self
     }
