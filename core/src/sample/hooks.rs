@@ -51,9 +51,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     pub fn set_sampler(&self, sampler: Option<&'static Sampler>) {
         let Some(sampling) = self.state.sampling.get() else { return };
         let sampler: *const Sampler = sampler.map_or(ptr::null(), ptr::from_ref);
-        // Recalling the root takes every context off the fast path, until the seam has heard from it.
         // Release: partner of the Acquire in `sampler`.
-        self.root().exactly(|_| sampling.sampler.store(sampler.cast_mut().cast(), Release));
+        sampling.sampler.store(sampler.cast_mut().cast(), Release);
+        // Recalling the root takes every context off the fast path, until the seam has heard from it.
+        self.flush();
     }
 
     /// Runs `f` as an observer runs: in the root's scope, with refusals off, and unseen by the

@@ -116,7 +116,8 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     fn locked<R>(&self, id: u32, f: impl FnOnce(&Account<D>) -> R) -> R;
 
     /// [`Self::locked`], with nothing deferred for the tracker. So the account's figures are exact,
-    /// and every context sees the settings that `f` stores.
+    /// and no lease is validated or given a window until `f` has returned. A lease may be opened
+    /// meanwhile, so a setting that leases copy must be stored before this call.
     fn exactly<R>(&self, id: u32, f: impl FnOnce(&Account<D>) -> R) -> R;
 
     /// Whether every tracker on the path of `id` is within its limit and [is calm](Account::is_calm).

@@ -24,6 +24,7 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
     /// What threads have deferred: [`used_exact`](Self::used_exact) less [`used`](Self::used).
     /// Unlike `used_exact`, it leaves those bytes deferred.
     pub fn deferred(&self) -> isize {
+        let _deferred = self.ledger.defer_kills();
         self.ledger.form.deferred(self.id)
     }
 
@@ -88,7 +89,9 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
 
     /// Changes the [refusal threshold](super::Builder::refuse_from). `None` removes it.
     pub fn set_refuse_from(&self, size: Option<usize>) {
-        self.exactly(|account| account.set_threshold(size));
+        // A lease copies the threshold when it is opened, so the recall must come after the store.
+        self.locked(|account| account.set_threshold(size));
+        self.exactly(|_| ());
     }
 
     /// See [`Form::exactly`].
