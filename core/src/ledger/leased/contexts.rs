@@ -185,9 +185,10 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     #[cfg(not(loom))]
     pub unsafe fn forget_other_contexts(&self, context: Option<&Context>) {
         let own: Option<&Table<T>> = context.and_then(|context| self.table_of(context));
+        // Releasing one table can recall the leases of all, so every table is unlocked first.
+        // SAFETY: a thread that had locked its table only to find the gate closed is gone.
+        self.all_tables().for_each(|table| unsafe { table.state.unlock_if_locked() });
         for table in self.all_tables().filter(|table| own.is_none_or(|own| !ptr::eq(*table, own))) {
-            // SAFETY: a thread that had locked its table only to find the gate closed is gone.
-            unsafe { table.state.unlock_if_locked() };
             if self.lock_table(table, None).state.number != 0 {
                 self.release_table(table);
             }

@@ -284,7 +284,8 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         let node: &Node<D> = self.node_at(index);
         let is_dropped =
             |locked: &LockedNode<'_, P, D, T>| node.is_abandoned() && locked.first_child == 0;
-        if node.handles.load(Relaxed) != 0 {
+        // The recall must come after every charge that was made through a handle.
+        if !node.is_abandoned() {
             return;
         }
         let (id, pass) = (node.id.load(Relaxed), self.enter_gate());
