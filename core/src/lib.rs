@@ -91,9 +91,9 @@ pub use checked_tags::CheckedTags;
 pub use conformance::faults::Faults;
 pub use hooks::Hooks;
 #[cfg(all(feature = "hosted", not(loom)))]
-pub use hosted::{Fork, Unsized};
+pub use hosted::Unsized;
 #[cfg(feature = "hosted")]
-pub use hosted::{Growing, KnowsSizes, Pages};
+pub use hosted::{Fork, Growing, KnowsSizes, Pages};
 #[cfg(feature = "intercept")]
 pub use intercept::{OnDisk, Overflow, Overrun};
 pub use ledger::alloc::{Allocator, Tracked};

@@ -3,7 +3,6 @@
 use core::marker::PhantomData;
 
 use super::{Growing, Pages};
-use crate::ledger::form::Deferring;
 use crate::ledger::port::ScopeState;
 use crate::{Hooks, Ledger, Platform};
 
@@ -25,7 +24,8 @@ impl<P: Platform, M: Pages, H: Hooks> Ledger<P, Growing<M, H>> {
     /// Makes other threads wait at the ledger's locks, so that a child gets a whole copy.
     ///
     /// Until the result is gone, this thread may go on using the ledger, and nothing is refused. A
-    /// thread that has no context must not use the ledger meanwhile.
+    /// thread that has no context must not use the ledger meanwhile. A second call waits until the
+    /// first result is gone, even on the same thread.
     pub fn prepare_fork(&self) -> Fork<'_, P, M, H> {
         self.with_context(|context| {
             self.form.close_for_fork(context);
@@ -37,6 +37,7 @@ impl<P: Platform, M: Pages, H: Hooks> Ledger<P, Growing<M, H>> {
     }
 }
 
+#[cfg(not(loom))]
 impl<P: Platform, M: Pages, H: Hooks> Fork<'_, P, M, H> {
     /// Settles for the threads that did not come along: flushes what they deferred, and drops their
     /// reservations. Their blocks stay charged, since the child has copies of them. Every waiting
@@ -51,7 +52,7 @@ impl<P: Platform, M: Pages, H: Hooks> Fork<'_, P, M, H> {
         ledger.with_context(|context| unsafe { ledger.form.forget_other_contexts(context) });
         drop(self);
         // The monitor did not come along, so nothing would ever lift its limit.
-        ledger.form.set_real_limit(None);
+        crate::ledger::form::Deferring::set_real_limit(&ledger.form, None);
         #[cfg(feature = "arbiter")]
         crate::policy::forget_in_child(ledger);
     }

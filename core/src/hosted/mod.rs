@@ -1,7 +1,6 @@
 //! What only a process needs: tables that grow, owners by page, blocks with no size, and `fork`.
 
 mod chunks;
-#[cfg(not(loom))]
 mod fork;
 mod page_map;
 #[cfg(not(loom))]
@@ -10,7 +9,6 @@ mod unsized_blocks;
 use core::alloc::Layout;
 use core::marker::PhantomData;
 
-#[cfg(not(loom))]
 pub use fork::Fork;
 pub use page_map::PageOwners;
 #[cfg(not(loom))]

@@ -68,9 +68,9 @@ impl<P: Platform, S: Storage> OnDisk<'_, P, S> {
         for above in self.tracker.lineage() {
             let Some(disk) = above.disk() else { return };
             disk.bytes.fetch_add(change, Relaxed);
-            // AcqRel: partner of the update in `end_alert`.
+            // `count` takes the account's lock, which orders this with `end_alert`.
             if above.account().depth() == self.full_depth
-                && disk.excess.fetch_add(change, AcqRel) & !UNREPORTED == 0
+                && disk.excess.fetch_add(change, Relaxed) & !UNREPORTED == 0
             {
                 above.count(Event::Overrun);
                 above.set_alert(alerts::OVERFLOW, true);
@@ -194,8 +194,8 @@ impl<'l, P: Platform, S: Storage> Tracker<'l, P, S> {
             && disk.excess.load(Relaxed) == 0
         {
             self.set_alert(alerts::OVERFLOW, false);
-            // AcqRel: partner of the updates that make the word nonzero. Either their thread sees that
-            // the alert has ended and starts it again, or this thread sees their update.
+            // AcqRel: partner of the update in `fail_next_checkpoint`. Either that thread sees that the
+            // alert has ended and starts the alert again, or this thread sees the update.
             if disk.excess.fetch_add(0, AcqRel) != 0 {
                 self.set_alert(alerts::OVERFLOW, true);
             }

@@ -1,5 +1,4 @@
-//! A small block that grows on the fast path, which calls the backend between its test of the
-//! counter and its charge (promises 1 and 3).
+//! Small blocks on the fast path, against recalls and thresholds (promises 1 and 3).
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::mem::ManuallyDrop;
@@ -44,7 +43,7 @@ impl Drop for Block {
     }
 }
 
-/// A tracker with a limit, and a thread in its scope whose counter holds a block of 40 bytes.
+/// A tracker with a limit, and a thread in its scope whose lease holds a block of 40 bytes.
 fn owner_of_block(ledger: &'static Ledger<Loom, Small>) -> (ModelTracker, Thread, Block) {
     let query = ledger.root().child("query").limit(LIMIT).build().unwrap();
     let owner = Thread::on(0);
@@ -130,12 +129,9 @@ fn a_threshold_lets_only_blocks_that_overlap_a_recall_past_the_limit() {
     });
 }
 
-/// The context remembers that its path was clear, until another tracker becomes overdrawn.
 #[test]
-fn a_threshold_binds_once_an_overdraft_has_raced_with_its_look_at_the_path() {
+fn a_threshold_binds_once_an_overdraft_has_raced_with_the_validation_of_its_lease() {
     model::<Small>(|ledger| {
-        let neighbour = ledger.root().child("neighbour").limit(0).build().unwrap();
-        let _overdraft = neighbour.charge(1);
         let query = ledger.root().child("query").limit(LIMIT).refuse_from(0).build().unwrap();
         let owner = Thread::on(0);
         owner.run(|| {
@@ -146,5 +142,21 @@ fn a_threshold_binds_once_an_overdraft_has_raced_with_its_look_at_the_path() {
         let _full = query.charge(LIMIT);
         let (_, owner) = racer.join();
         assert!(owner.run(|| ManuallyDrop::new(Block::new(ledger, 20))).start.is_null());
+    });
+}
+
+#[test]
+fn a_new_threshold_binds_a_lease_that_was_opened_meanwhile() {
+    model::<Small>(|ledger| {
+        let query = ledger.root().child("query").limit(LIMIT).build().unwrap();
+        let (_excess, owner) = (query.charge(LIMIT + 1), Thread::on(0));
+        owner
+            .run(|| ledger.charge(1).map(|_| drop(ledger.swap_scope(query.clone().into()))))
+            .unwrap();
+        let racer = owner.spawn(|| ledger.charge(1).unwrap());
+        query.set_refuse_from(Some(20));
+        let (_, owner) = racer.join();
+        owner.run(|| ledger.charge(1)).unwrap();
+        assert!(owner.run(|| ManuallyDrop::new(Block::new(ledger, 30))).start.is_null());
     });
 }

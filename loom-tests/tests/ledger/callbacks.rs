@@ -5,14 +5,14 @@ use std::future::pending;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use heapledger_core::{Error, Observer, Plain, Sample, Sampler, Tracked};
-use heapledger_loom_tests::{Small, Thread, model};
+use heapledger_loom_tests::{Small, Thread, long_model, model};
 use loom::cell::Cell;
 use loom::future::block_on;
 
 /// If the wake-up were lost, loom would report a deadlock.
 #[test]
 fn cancelling_against_a_poll_ends_the_future() {
-    model::<Small>(|ledger| {
+    long_model::<Small>(|ledger| {
         let tenant = ledger.root().child("tenant").build().unwrap();
         let query = tenant.child("query").build().unwrap();
         let racer = Thread::on(0).spawn(move || block_on(query.run(pending::<()>())));
@@ -87,5 +87,30 @@ fn a_block_that_is_sampled_while_sampling_starts_is_not_freed_unheard() {
         ledger.set_sampler(Some(Box::leak(Box::new(sampler))));
         racer.join();
         assert!(observer.0.load(Relaxed) <= 0);
+    });
+}
+
+#[test]
+fn a_new_sampler_hears_from_a_lease_that_was_opened_meanwhile() {
+    model::<Small>(|ledger| {
+        let allocate = move || {
+            let (heap, layout) = (Tracked::with(ledger, Plain(System)), Layout::new::<[u8; 500]>());
+            // SAFETY: the size is not 0, and the block goes back with its layout.
+            unsafe { heap.dealloc(heap.alloc(layout), layout) }
+        };
+        let racer = Thread::on(0).spawn(move || {
+            let (heap, layout) = (Tracked::with(ledger, Plain(System)), Layout::new::<u64>());
+            // SAFETY: the size is not 0.
+            (unsafe { heap.alloc(layout) }.expose_provenance(), heap, layout)
+        });
+        let observer = Box::leak(Box::new(Counting(Cell::new(0))));
+        let sampler = Sampler { interval: 1, sizes: 100..=usize::MAX, peak_step: 0, observer };
+        ledger.set_sampler(Some(Box::leak(Box::new(sampler))));
+        let ((block, heap, layout), thread) = racer.join();
+        thread.run(|| ledger.checkpoint()).unwrap();
+        thread.run(allocate);
+        assert_eq!(observer.0.get(), 2);
+        // SAFETY: the block is this heap's.
+        unsafe { heap.dealloc(block as *mut u8, layout) };
     });
 }

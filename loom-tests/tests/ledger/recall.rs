@@ -1,11 +1,11 @@
-//! A recall against each thing that a batch's owner does (promises 1 and 3).
+//! A recall against each thing that a lease's thread does (promises 1 and 3).
 
 use heapledger_core::{Ledger, Tag};
 use heapledger_loom_tests::{Loom, ModelTracker, Small, Thread, model};
 
 const LIMIT: usize = 1600;
 
-/// A tracker with a limit, and a thread in its scope whose counter holds 40 bytes for it.
+/// A tracker with a limit, and a thread in its scope whose lease holds 40 bytes for it.
 fn owner_with_40_bytes(ledger: &'static Ledger<Loom, Small>) -> (ModelTracker, Thread, Tag) {
     let query = ledger.root().child("query").limit(LIMIT).build().unwrap();
     let owner = Thread::on(0);
@@ -94,8 +94,8 @@ fn against_a_scope_switch() {
     });
 }
 
-/// The owner leaves the scope, and gives the query its lane with a free of 1 byte.
-fn open_lane(ledger: &'static Ledger<Loom, Small>, owner: &Thread, tag: Tag) {
+/// The owner leaves the scope, and frees 1 byte, so that its next frees of the query's are deferred.
+fn start_foreign_frees(ledger: &'static Ledger<Loom, Small>, owner: &Thread, tag: Tag) {
     owner.run(|| {
         drop(ledger.swap_scope(ledger.root().into()));
         ledger.charge(500).unwrap();
@@ -104,10 +104,10 @@ fn open_lane(ledger: &'static Ledger<Loom, Small>, owner: &Thread, tag: Tag) {
 }
 
 #[test]
-fn against_a_free_in_the_lane() {
+fn against_a_deferred_foreign_free() {
     model::<Small>(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
-        open_lane(ledger, &owner, tag);
+        start_foreign_frees(ledger, &owner, tag);
         let racer = owner.spawn(move || ledger.credit(tag, 10));
         assert!(fits(&query, LIMIT - 39));
         racer.join();
@@ -117,7 +117,7 @@ fn against_a_free_in_the_lane() {
 }
 
 #[test]
-fn against_a_free_in_the_lane_of_a_shared_ancestor() {
+fn against_a_deferred_free_beneath_the_tracker() {
     model::<Small>(|ledger| {
         let (tenant, owner, _) = owner_with_40_bytes(ledger);
         let query = tenant.child("query").build().unwrap();
@@ -131,7 +131,7 @@ fn against_a_free_in_the_lane_of_a_shared_ancestor() {
 }
 
 #[test]
-fn against_a_free_that_passes_the_edge() {
+fn against_a_free_that_renews_the_lease() {
     model::<Small>(|ledger| {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         std::mem::forget(query.charge(1000));
@@ -143,7 +143,7 @@ fn against_a_free_that_passes_the_edge() {
 }
 
 #[test]
-fn a_batch_that_was_locked_is_recalled_before_a_refusal() {
+fn a_table_that_was_locked_is_recalled_before_a_refusal() {
     model::<Small>(|ledger| {
         let (query, owner, _) = owner_with_40_bytes(ledger);
         let racer = owner.spawn(|| ledger.checkpoint());
@@ -175,7 +175,7 @@ fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
         let (query, owner, tag) = owner_with_40_bytes(ledger);
         let [heir, checker] = [1, 1].map(Thread::on);
         checker.run(|| drop(ledger.swap_scope(query.clone().into())));
-        heir.run(|| drop(ledger.charge(1)));
+        heir.run(|| drop(query.charge(1)));
         std::mem::forget(query.charge(LIMIT - 40));
         let racer = owner.spawn(move || {
             ledger.credit(tag, 30);
@@ -187,7 +187,7 @@ fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
 }
 
 #[test]
-fn two_recalls_against_frees_in_the_lane_and_the_count() {
+fn two_recalls_against_frees_in_two_leases() {
     model::<Small>(|ledger| {
         let (root, (_query, owner, tag)) = (ledger.root(), owner_with_40_bytes(ledger));
         root.set_limit(Some(LIMIT));
@@ -205,4 +205,61 @@ fn two_recalls_against_frees_in_the_lane_and_the_count() {
         racer.join();
         assert_room(&root, LIMIT - 44);
     });
+}
+
+/// Together the two pass the limit, so whichever comes second must be told.
+#[test]
+fn a_late_charge_fails_its_checkpoint_and_ends_the_validation_of_others() {
+    model::<Small>(|ledger| {
+        let (query, owner, _) = owner_with_40_bytes(ledger);
+        let rival = Thread::on(1);
+        rival.run(|| drop(ledger.root().charge(1)));
+        let racer = owner.spawn(|| ledger.charge(30).and_then(|_| ledger.checkpoint()));
+        let is_granted = rival.run(|| fits(&query, LIMIT - 60));
+        assert_eq!(racer.join().0.is_err(), is_granted);
+        assert_eq!(rival.run(|| query.checkpoint()).is_err(), is_granted);
+    });
+}
+
+#[test]
+fn against_the_end_of_the_next_holder_and_the_reuse_of_its_table() {
+    model::<Small>(|ledger| {
+        let (query, _idle, _) = owner_with_40_bytes(ledger);
+        let [ending, _newest] = [0, 1].map(Thread::on).map(|thread| {
+            thread.run(|| (0..2).for_each(|_| std::mem::forget(query.charge(5))));
+            thread
+        });
+        let racer = ending.spawn(|| {
+            ledger.end_context();
+            Thread::on(0).run(|| ledger.charge(1)).unwrap();
+        });
+        assert_eq!(query.used_exact(), 60);
+        racer.join();
+    });
+}
+
+#[test]
+fn against_a_new_holder_which_gets_no_room_from_under_a_lowered_limit() {
+    model::<Small>(|ledger| {
+        let (query, _idle, _) = owner_with_40_bytes(ledger);
+        let theirs = query.clone();
+        let racer = Thread::on(1).spawn(move || theirs.checkpoint().unwrap());
+        query.set_limit(Some(50));
+        let ((), newcomer) = racer.join();
+        assert!(newcomer.run(|| !fits(&query, 11) && fits(&query, 10)));
+    });
+}
+
+#[test]
+fn against_an_interrupt_between_any_two_of_its_steps() {
+    for step in 0..8 {
+        model::<Small>(move |ledger| {
+            let (query, _idle, _) = owner_with_40_bytes(ledger);
+            let (thread, handlers) = (Thread::on(1), query.clone());
+            thread.run(|| drop(query.charge(1)));
+            thread.interrupt_after(step, move || assert_room(&handlers, LIMIT - 40));
+            (0..2).for_each(|_| assert!([40, LIMIT].contains(&thread.run(|| query.used_exact()))));
+            assert_eq!((query.used(), query.peak(), query.totals().overruns), (LIMIT, LIMIT, 0));
+        });
+    }
 }

@@ -2,10 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 
-use heapledger_core::{Error, Growing, Ledger, OnDisk, Plain, Tracked};
-use heapledger_loom_tests::{Loom, ModelTracker, OVERFLOW, SystemPages, Thread, model};
-
-type Wide = Growing<SystemPages>;
+use heapledger_core::{Error, Ledger, OnDisk, Plain, Tracked};
+use heapledger_loom_tests::{Loom, ModelTracker, OVERFLOW, Thread, Wide, long_model};
 
 const LIMIT: usize = 1000;
 /// With its tag, 600 bytes.
@@ -44,7 +42,7 @@ fn query(ledger: &'static Ledger<Loom, Wide>, limit: usize) -> ModelTracker<Wide
     ledger.root().child("query").limit(limit).overflow().build().unwrap()
 }
 
-/// A context that already has its batch.
+/// A context that already has its table.
 fn warm(ledger: &'static Ledger<Loom, Wide>, cpu: usize) -> Thread {
     let thread = Thread::on(cpu);
     thread.run(|| drop(ledger.root().charge(1)));
@@ -53,7 +51,7 @@ fn warm(ledger: &'static Ledger<Loom, Wide>, cpu: usize) -> Thread {
 
 #[test]
 fn of_two_requests_for_the_last_room_exactly_one_goes_to_disk() {
-    model::<Wide>(|ledger| {
+    long_model::<Wide>(|ledger| {
         let (query, one, other) = (query(ledger, LIMIT), warm(ledger, 0), warm(ledger, 1));
         let its_query = query.clone();
         let racer = one.spawn(move || Block::new(ledger, &its_query));
@@ -65,7 +63,7 @@ fn of_two_requests_for_the_last_room_exactly_one_goes_to_disk() {
 
 #[test]
 fn a_checkpoint_that_takes_the_mark_sees_whose_limit_it_was() {
-    model::<Wide>(|ledger| {
+    long_model::<Wide>(|ledger| {
         let (query, worker, checker) = (query(ledger, 500), warm(ledger, 0), warm(ledger, 1));
         let its_query = query.clone();
         let racer = worker.spawn(move || drop(Block::new(ledger, &its_query)));
@@ -80,7 +78,7 @@ fn a_checkpoint_that_takes_the_mark_sees_whose_limit_it_was() {
 
 #[test]
 fn a_free_from_disk_never_reaches_the_next_tracker_in_the_slot() {
-    model::<Wide>(|ledger| {
+    long_model::<Wide>(|ledger| {
         let (first, owner) = (query(ledger, 0), warm(ledger, 0));
         let block = owner.run(|| Block::new(ledger, &first));
         let racer = owner.spawn(|| drop(block));
@@ -90,4 +88,26 @@ fn a_free_from_disk_never_reaches_the_next_tracker_in_the_slot() {
         assert_eq!((second.on_disk(), ledger.root().on_disk()), (0, 0));
         assert_eq!(Thread::on(1).run(|| second.scope(|| ledger.checkpoint())), Ok(()));
     });
+}
+
+#[test]
+fn an_overflow_against_the_end_of_the_last_alert_fails_a_checkpoint() {
+    for bytes in [0, 600] {
+        long_model::<Wide>(move |ledger| {
+            let (query, worker, checker) = (query(ledger, 500), warm(ledger, 0), warm(ledger, 1));
+            let heap = Tracked::with(ledger, Plain(System)).overflowing();
+            // SAFETY: the size is not 0.
+            assert!(worker.run(|| query.scope(|| unsafe { heap.alloc(LAYOUT) })).is_null());
+            let overflow = OVERFLOW.with(|note| note.take()).unwrap();
+            drop(query.count_on_disk(overflow, 600));
+            let checkpoint = || checker.run(|| query.checkpoint());
+            checkpoint().unwrap_err();
+            let its_query = query.clone();
+            let racer = worker.spawn(move || its_query.count_on_disk(overflow, bytes));
+            let during = checkpoint();
+            let _block = racer.join();
+            assert!(during.and(checkpoint()).is_err());
+            assert_eq!(checkpoint().is_err(), bytes > 500);
+        });
+    }
 }

@@ -1,14 +1,16 @@
 //! Refusable charges against each other and against the settings (promise 3).
 
+use std::alloc::{GlobalAlloc, Layout};
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use heapledger_core::{Error, Fixed};
+use heapledger_core::{Error, Fixed, Plain, Tracked};
 use heapledger_loom_tests::{ModelTracker, Small, Thread, model};
 use loom::sync::atomic::AtomicBool;
 
-/// A thread that has a lease on `tracker`, with an allowance that it is not using.
-fn with_allowance(tracker: &ModelTracker, cpu: usize) -> Thread {
+/// A thread that has a lease on `tracker`, with a window that it is not using.
+fn with_window(tracker: &ModelTracker, cpu: usize) -> Thread {
     let thread = Thread::on(cpu);
     thread.run(|| drop(tracker.charge(1)));
     thread
@@ -35,8 +37,8 @@ fn of_two_charges_the_one_that_fits_is_granted() {
 }
 
 #[test]
-fn of_two_charges_without_batches_the_one_that_fits_is_granted() {
-    model::<Fixed<2>>(|ledger| {
+fn of_two_charges_without_leases_the_one_that_fits_is_granted() {
+    model::<Fixed<3>>(|ledger| {
         let root = ledger.root();
         root.set_limit(Some(100));
         let racers = [0, 1].map(|cpu| Thread::on(cpu).spawn(|| ledger.try_charge(60).is_ok()));
@@ -51,7 +53,7 @@ fn two_charges_that_fit_together_are_both_granted() {
     model::<Small>(|ledger| {
         let root = ledger.root();
         root.set_limit(Some(1600));
-        let [one, other] = [0, 1].map(|cpu| with_allowance(&root, cpu));
+        let [one, other] = [0, 1].map(|cpu| with_window(&root, cpu));
         assert_eq!(race([(one, &root, 1550), (other, &root, 50)]), [true, true]);
         assert_eq!(root.used_exact(), 1600);
     });
@@ -88,11 +90,11 @@ fn a_parent_refuses_one_of_two_children() {
 }
 
 #[test]
-fn a_lowered_limit_binds_an_allowance_from_before() {
+fn a_lowered_limit_binds_a_window_from_before() {
     model::<Small>(|ledger| {
         let root = ledger.root();
         root.set_limit(Some(16_000));
-        let racer = with_allowance(&root, 0).spawn(|| ledger.try_charge(60).is_ok());
+        let racer = with_window(&root, 0).spawn(|| ledger.try_charge(60).is_ok());
         root.set_limit(Some(50));
         let before = root.used_exact();
         let (granted, thread) = racer.join();
@@ -104,11 +106,11 @@ fn a_lowered_limit_binds_an_allowance_from_before() {
 }
 
 #[test]
-fn an_idle_allowance_is_not_spent_after_a_forced_charge_took_its_room() {
+fn an_idle_window_is_not_spent_after_a_forced_charge_took_its_room() {
     model::<Small>(|ledger| {
         let root = ledger.root();
         root.set_limit(Some(1600));
-        let idle = with_allowance(&root, 0).spawn(|| ledger.try_charge(50).is_ok());
+        let idle = with_window(&root, 0).spawn(|| ledger.try_charge(50).is_ok());
         let forcing = Thread::on(1).spawn(|| ledger.charge(1590).unwrap());
         let ((granted, idle), _) = (idle.join(), forcing.join());
         assert_eq!(root.used_exact(), if granted { 1640 } else { 1590 });
@@ -117,12 +119,12 @@ fn an_idle_allowance_is_not_spent_after_a_forced_charge_took_its_room() {
 }
 
 #[test]
-fn a_forced_charge_that_overdraws_an_ancestor_stops_an_allowance_beneath_it() {
+fn a_forced_charge_that_overdraws_an_ancestor_stops_a_window_beneath_it() {
     model::<Small>(|ledger| {
         let root = ledger.root();
         root.set_limit(Some(1600));
         let [left, right] = ["left", "right"].map(|name| root.child(name).build().unwrap());
-        let (idle, forcing) = (with_allowance(&left, 0), with_allowance(&right, 1));
+        let (idle, forcing) = (with_window(&left, 0), with_window(&right, 1));
         let is_forced = Arc::new(AtomicBool::new(false));
         let signal = is_forced.clone();
         let forcing = forcing.spawn(move || {
@@ -134,5 +136,48 @@ fn a_forced_charge_that_overdraws_an_ancestor_stops_an_allowance_beneath_it() {
         forcing.join();
         assert!(!(is_late && granted) && idle.run(|| left.try_charge(1)).is_err());
         assert_eq!(root.used_exact(), if granted { 1611 } else { 1601 });
+    });
+}
+
+#[test]
+fn two_forced_charges_that_pass_the_limit_together_are_one_overrun() {
+    model::<Small>(|ledger| {
+        let root = ledger.root();
+        root.set_limit(Some(1600));
+        let [one, other] = [0, 1].map(|cpu| with_window(&root, cpu));
+        let racer = one.spawn(|| ledger.charge(900).unwrap());
+        other.run(|| ledger.charge(900)).unwrap();
+        racer.join();
+        assert_eq!((root.used_exact(), root.totals().overruns), (1800, 1));
+    });
+}
+
+/// A backend that has no memory.
+struct Exhausted;
+
+// SAFETY: it hands out no block.
+unsafe impl GlobalAlloc for Exhausted {
+    unsafe fn alloc(&self, _: Layout) -> *mut u8 {
+        ptr::null_mut()
+    }
+
+    unsafe fn dealloc(&self, _: *mut u8, _: Layout) {}
+}
+
+#[test]
+fn a_reservation_that_is_aborted_leaves_no_trace() {
+    model::<Small>(|ledger| {
+        let query = ledger.root().child("query").limit(1600).build().unwrap();
+        let theirs = query.clone();
+        let racer = Thread::on(0).spawn(move || {
+            let heap = Tracked::with(ledger, Plain(Exhausted));
+            heap.strict_allocator(&theirs).try_allocate(Layout::new::<[u8; 1000]>()).unwrap_err()
+        });
+        let is_granted = query.try_charge(900).map(std::mem::forget).is_ok();
+        let is_refused = matches!(racer.join().0, Error::Refused { .. });
+        assert!(is_granted || !is_refused);
+        let used = if is_granted { 900 } else { 0 };
+        assert_eq!((query.used_exact(), query.peak()), (used, used));
+        assert!(query.try_charge(1600 - used).is_ok());
     });
 }

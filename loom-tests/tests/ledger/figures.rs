@@ -1,27 +1,26 @@
 //! Readings and the per-CPU budget, against what threads do meanwhile (promise 5).
 
 use heapledger_core::{Fixed, Ledger, Tag};
-use heapledger_loom_tests::{Loom, Small, Thread, model};
+use heapledger_loom_tests::{Loom, Small, Thread, long_model, model};
 
 #[test]
-fn publishing_against_a_migration_keeps_each_cpu_within_its_budget() {
+fn a_lease_that_migrates_and_a_rival_stay_within_their_cpus_budgets() {
     model::<Small>(|ledger| {
-        ledger.set_budget(100, 8);
+        ledger.set_budget(40_000, 0);
         let migrant = Thread::on(0);
-        migrant.run(|| ledger.charge(50)).unwrap();
+        migrant.run(|| ledger.charge(100)).unwrap();
         migrant.migrate(1);
-        let racers =
-            [migrant.spawn(|| ledger.charge(20)), Thread::on(1).spawn(|| ledger.charge(60))];
-        racers.into_iter().for_each(|racer| drop(racer.join()));
-        let (root, audit) = (ledger.root(), ledger.audit());
-        let (deferred, _) = audit.deferred_on(1);
-        assert!(deferred <= 100 && audit.deferred_on(0) == (0, 0));
-        assert_eq!((root.used() + deferred as usize, root.used_exact()), (130, 130));
+        let charge_twice = || (0..2).for_each(|_| _ = ledger.charge(30_000).unwrap());
+        let racer = migrant.spawn(charge_twice);
+        Thread::on(1).run(charge_twice);
+        racer.join();
+        assert!(ledger.root().deferred() <= 40_000);
+        assert_eq!(ledger.root().used_exact(), 120_100);
     });
 }
 
 #[test]
-fn the_sum_of_batches_against_a_context_ending_counts_its_bytes_once() {
+fn an_exact_reading_against_a_context_ending_counts_its_bytes_once() {
     model::<Small>(|ledger| {
         let ending = Thread::on(0);
         ending.run(|| ledger.charge(1).and_then(|_| ledger.charge(39))).unwrap();
@@ -33,7 +32,7 @@ fn the_sum_of_batches_against_a_context_ending_counts_its_bytes_once() {
 }
 
 #[test]
-fn the_sum_of_batches_against_a_scope_exit_counts_its_bytes_once() {
+fn an_exact_reading_against_a_scope_exit_counts_its_bytes_once() {
     model::<Small>(|ledger| {
         let (query, leaving) = (ledger.root().child("query").build().unwrap(), Thread::on(0));
         leaving.run(|| {
@@ -49,7 +48,7 @@ fn the_sum_of_batches_against_a_scope_exit_counts_its_bytes_once() {
 
 #[test]
 fn a_reader_does_not_add_two_visits_to_a_scope_into_its_peak() {
-    model::<Small>(|ledger| {
+    long_model::<Small>(|ledger| {
         let query = ledger.root().child("query").build().unwrap();
         let visit =
             |query: &heapledger_loom_tests::ModelTracker| query.scope(|| drop(query.charge(40)));
@@ -65,7 +64,7 @@ fn a_reader_does_not_add_two_visits_to_a_scope_into_its_peak() {
 }
 
 #[test]
-fn a_move_without_batches_does_not_show_in_a_common_ancestor() {
+fn a_move_without_leases_does_not_show_in_a_common_ancestor() {
     model::<Fixed<3>>(|ledger| {
         let [from, to] = ["from", "to"].map(|name| ledger.root().child(name).build().unwrap());
         let mut charge = from.charge(1000).unwrap();
@@ -87,8 +86,8 @@ fn two_huge_forced_charges_do_not_wrap_the_counters() {
     });
 }
 
-/// A thread in one tracker's scope, with its lane open for another that holds 100 bytes.
-fn with_open_lane(ledger: &'static Ledger<Loom, Small>) -> (Thread, Tag) {
+/// A thread in one tracker's scope, which defers its frees of another's 100 bytes.
+fn with_foreign_lease(ledger: &'static Ledger<Loom, Small>) -> (Thread, Tag) {
     let [running, old] = ["running", "old"].map(|name| ledger.root().child(name).build().unwrap());
     let thread = Thread::on(0);
     let tag = thread.run(|| {
@@ -103,7 +102,7 @@ fn with_open_lane(ledger: &'static Ledger<Loom, Small>) -> (Thread, Tag) {
 #[test]
 fn a_recall_does_not_see_a_charge_without_the_foreign_free_before_it() {
     model::<Small>(|ledger| {
-        let (thread, tag) = with_open_lane(ledger);
+        let (thread, tag) = with_foreign_lease(ledger);
         let racer = thread.spawn(move || {
             ledger.credit(tag, 50);
             ledger.charge(40).unwrap();
@@ -114,29 +113,19 @@ fn a_recall_does_not_see_a_charge_without_the_foreign_free_before_it() {
     });
 }
 
+/// Promise 6 lets the root's peak miss the charge, since a foreign free follows that charge.
 #[test]
-fn a_reader_does_not_lose_the_peak_before_a_foreign_free() {
+fn a_reading_against_a_foreign_free_never_makes_a_peak_high() {
     model::<Small>(|ledger| {
-        let (thread, tag) = with_open_lane(ledger);
-        thread.run(|| ledger.charge(40)).unwrap();
-        let racer = thread.spawn(move || ledger.credit(tag, 50));
-        assert_eq!(ledger.root().peak(), 140);
-        racer.join();
-        assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (90, 140));
-    });
-}
-
-#[test]
-fn a_peak_that_slips_past_a_recall_before_a_foreign_free_is_kept() {
-    model::<Small>(|ledger| {
-        let (thread, tag) = with_open_lane(ledger);
+        let (thread, tag) = with_foreign_lease(ledger);
         thread.run(|| ledger.charge(7).map(|_| ledger.credit(tag, 20))).unwrap();
         let racer = thread.spawn(move || {
             ledger.charge(40).unwrap();
             ledger.credit(tag, 50);
         });
-        ledger.flush();
+        assert!((101..=127).contains(&ledger.root().peak()));
         racer.join();
-        assert_eq!((ledger.root().used_exact(), ledger.root().peak()), (77, 127));
+        assert_eq!(ledger.root().used_exact(), 77);
+        assert!((101..=127).contains(&ledger.root().peak()));
     });
 }
