@@ -4,7 +4,7 @@
 # and runs its programs. It picks the oldest Rust that the platform supports. Call it in a subshell.
 
 OLDEST=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
-# See shims/std/src/os/plain.rs.
+# See shims/std/src/port/os/plain.rs.
 OLDEST_OFF_LINUX=1.93
 
 # use_rust VERSION: puts that release first on the path.

@@ -27,19 +27,14 @@
 //! The types are those of [`heapledger_core`] for this process's ledger, and
 //! [`heapledger_core::Tracker`] lists what a [`Tracker`] can do.
 
-pub mod cache;
 mod checked;
-mod counted_once;
 #[cfg(feature = "overflow")]
 mod isolate;
-#[cfg(feature = "mimalloc")]
-mod mimalloc;
-mod os;
 #[cfg(feature = "overflow")]
 pub mod overflow;
 mod owned;
+mod port;
 pub mod pressure;
-mod process;
 #[cfg(feature = "profile")]
 pub mod profile;
 #[cfg(feature = "rayon")]
@@ -49,7 +44,6 @@ mod reserve;
 #[cfg(feature = "stream")]
 pub mod stream;
 mod tenants;
-mod tracked;
 
 #[cfg(all(feature = "jemalloc", target_os = "linux"))]
 pub use cache::Jemalloc;
@@ -69,14 +63,16 @@ pub use heapledger_core::{
 pub use heapledger_linux::Prefault;
 #[cfg(feature = "overflow")]
 pub use isolate::{Isolated, isolate};
-#[cfg(feature = "mimalloc")]
-pub use mimalloc::Mimalloc;
 pub use owned::Owned;
+pub use port::cache;
+#[cfg(feature = "mimalloc")]
+pub use port::mimalloc::Mimalloc;
+pub use port::tracked::Tracked;
 pub use report::{measure, measure_async};
 pub use reserve::{TryReserve, try_reserve};
 pub use tenants::{TenantError, Tenants};
-pub use tracked::Tracked;
 
+use self::port::{counted_once, os, process, tracked};
 use self::process::{LEDGER, Process, Tables};
 
 /// The type of this process's [`ledger`].

@@ -125,8 +125,6 @@ impl Collector {
         gauge("heapledger_overhead_bytes", "The memory that the ledger itself takes.", overhead)?;
         let cached = root.cached.map(|bytes| bytes as i64);
         gauge("heapledger_cached_bytes", "The most that threads keep of freed blocks.", cached)?;
-        let held = Some(root.held_threads as i64);
-        gauge("heapledger_held_threads", "Threads held at a request that does not fit.", held)?;
         let memory: Option<Memory> = Memory::now();
         let usage = memory.as_ref().map(|memory| memory.usage() as i64);
         gauge(
