@@ -6,6 +6,8 @@
 //! |---|---|
 //! | Ledger | A tree of trackers, with all that is needed to charge them: a [`Ledger`] |
 //! | Tracker | A holder of memory. It counts its own bytes and its descendants', and may have a limit |
+//! | Path | A tracker and its ancestors, up to the root |
+//! | Node | A tracker's place in the ledger's table. It holds the tracker's *account*, which is its figures and settings |
 //! | Scope | The tracker that a task's allocations are charged to, for the time being |
 //! | Context | What the ledger keeps for one thread or CPU: its scope, and its table of leases |
 //! | Owner | The tracker that was charged for a block. Its id is kept with the block, usually in a *tag* at the block's end |
@@ -16,6 +18,7 @@
 //! | Used, held | Used is the bytes that have reached a tracker. Held adds all that leases may still charge and all reservations, so the truth is never more |
 //! | Validated | A lease is validated while every tracker on its path is within its limit and is not stopped |
 //! | Recall | Closing every lease on a tracker, so that its figures are the truth |
+//! | Late update | A charge or a free that a thread stores in a lease just after a recall has read that lease |
 //! | Overrun | Each time that forced charges take a tracker past its limit. The tracker is then *overdrawn* |
 //! | Retired | A dropped tracker that has given up its name and its node, and keeps a *record* until its last block is freed |
 //! | Checkpoint | A call at which work may be stopped. It is *calm* if it has nothing to look into |

@@ -14,7 +14,15 @@
 //! | [`tracker`] | Handles, scopes, refusable requests, checkpoints, cancellation and futures |
 //! | [`alloc`] | The global and the explicit-size allocators, and where a block's owner is kept |
 //!
-//! A new feature does not go in here. It goes in a folder beside this one, and uses the [`seam`].
+//! The two *forms* are two implementations of the same operations, and a ledger's storage picks one.
+//! Each form's first page says why its limits are exact. The crate's first page has the glossary.
+//!
+//! # Adding a feature
+//!
+//! A new feature goes in a folder beside this one, behind a Cargo feature. It acts through the methods
+//! of trackers and of the ledger. If it needs storage in each tracker, or must hear of builds, blocks or
+//! checkpoints, it joins the implementation of the [`seam`] in `features.rs`. The seam is a trait that
+//! [`tracker`] and [`alloc`] call, so nothing in this folder changes.
 
 pub mod alloc;
 pub mod base;

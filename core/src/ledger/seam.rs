@@ -46,7 +46,7 @@ pub trait Seam: Shape {
 
     /// Whether [`Self::allocated`] may mark blocks, and may set the context's countdown.
     const HEARS_OF_BLOCKS: bool;
-    /// Whether [`Self::overrun`] is ever wanted.
+    /// Whether [`Self::overrun`] may be called. If not, the code that leads to it is left out.
     const INTERCEPTS: bool;
 
     /// A tracker is being built, and its `state` still has what the last tracker in its place left.
@@ -61,7 +61,8 @@ pub trait Seam: Shape {
     /// A tracker has been built. If this fails, the tracker is dropped again.
     fn built<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Result<(), Error>;
 
-    /// A checkpoint has found every tracker on its path calm. Returns whether it may pass at once.
+    /// A checkpoint has found every tracker on its path calm. Returns whether the checkpoint may
+    /// pass at once, or must go to [`Self::judge`] all the same.
     fn is_calm<P: Platform>(ledger: &Ledger<P, Self>) -> bool;
 
     /// Decides a checkpoint that is not calm, whose tracker is not cancelled.
@@ -93,7 +94,8 @@ pub trait Seam: Shape {
     /// Whether [`Self::freed`] is wanted now for the blocks of an allocator that cannot mark.
     fn hears_frees<P: Platform>(ledger: &Ledger<P, Self>) -> bool;
 
-    /// A block that is marked, or whose allocator cannot mark, is about to be freed or resized.
+    /// A block is about to be freed or resized. Either [`Self::allocated`] asked to mark the block, or
+    /// its allocator has no room for a mark and so reports every block.
     fn freed<P: Platform>(ledger: &Ledger<P, Self>, address: usize, size: usize, is_marked: bool);
 }
 

@@ -38,7 +38,7 @@ pub trait Blocks<B: Backend, P: Platform, S: Seam> {
     /// `block` is a live block of this class.
     unsafe fn set_owner(&self, block: *mut u8, class: Layout, owner: Owner);
 
-    /// Hears what the seam has said of a new block of this class.
+    /// Acts on the seam's answer about a new block of this class.
     #[inline(always)]
     fn heed(&self, _: Heard, _class: Layout) {}
 

@@ -404,7 +404,8 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Blocks<B, P, S>
         unsafe { self.write_owner(block, class, owner) }
     }
 
-    /// Only this opens the fast path. So after a recall, the seam hears of a block before any goes unheard.
+    /// Opens the fast path, which nothing else does. A recall closes the fast path, so the seam hears of
+    /// each context's first block after a recall.
     #[inline(always)]
     fn heed(&self, heard: Heard, class: Layout) {
         if !Ledger::<P, S>::HAS_LEASES || heard.wants_next || class.size() >= SMALL_BELOW {

@@ -5,8 +5,8 @@
 //!
 //! 1. **Usage.** A tracker's `used` is its own bytes plus its descendants'. Its `held` is that plus
 //!    the room that is reserved for blocks which the backend has yet to supply.
-//! 2. **Lifetime.** A tracker keeps its node while it has a handle, a child or a byte. A free has no
-//!    part in reuse: a build that finds the table full looks for a node that has none of those.
+//! 2. **Lifetime.** A tracker keeps its node while it has a handle, a child or a byte. Freeing a
+//!    block never releases a node. A build that finds the table full looks for a node that has none of those.
 //! 3. **Retirement.** With [records](records), a dropped tracker that has only bytes can give up its
 //!    node too.
 

@@ -121,7 +121,7 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     fn exactly<R>(&self, id: u32, f: impl FnOnce(&Account<D>) -> R) -> R;
 
     /// Whether every tracker on the path of `id` is within its limit and [is calm](Account::is_calm).
-    /// A wrong no costs only time.
+    /// It may answer false for a path that is calm, since the checkpoint then looks more closely.
     fn is_calm(&self, context: Option<&Context>, id: u32) -> bool;
 
     /// The usage of the tracker `id`, if that is more than its limit. The caller has a handle.
@@ -135,7 +135,7 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     fn events(&self, id: u32) -> Totals;
 }
 
-/// Whether a charge depends on its limits.
+/// Whether a charge depends on its limits. If it does, only a validated lease may defer the charge.
 #[derive(Clone, Copy)]
 pub enum Caution {
     /// It does not, since the charge is forced.
@@ -148,7 +148,7 @@ pub enum Caution {
     Intercepted(usize),
 }
 
-/// Deferring charges, and getting at those that are deferred. Each default is right where none are.
+/// Deferring charges, and reading or flushing the deferred ones. The defaults suit a form that defers nothing.
 ///
 /// The first four methods wait for no lock, and do nothing if they fail.
 pub trait Deferring {

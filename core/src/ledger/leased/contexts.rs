@@ -74,7 +74,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         drop(leases);
         self.free_tables.push(number, &table.next_free);
         if has_overdrawn {
-            Recall::new(self, &Pass::FORKING).pass(ROOT, |_| ());
+            Recall::new(self, &Pass::FORKING).close_leases(ROOT, |_| ());
         }
     }
 
@@ -153,14 +153,15 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         }
     }
 
-    /// Restores invariant 5, if a late update of this context took some tracker past its limit. That
-    /// is too rare to note which tracker, so every lease is recalled. Returns whether it was needed.
+    /// If a late update of this context took some tracker past its limit, ends the validation of the
+    /// leases on that tracker (invariant 5). The case is rare, so the table does not note which tracker
+    /// it was, and every lease is recalled. Returns whether there was such an update.
     #[inline(always)]
     pub(super) fn settle(&self, own: Own<'_, T>) -> bool {
         let has_overdrawn = || self.with_leases(own, |it| take(&mut it.state.has_overdrawn));
         let is_needed: bool = own.1.needs_attention.load(Relaxed) && has_overdrawn();
         if is_needed {
-            Recall::new(self, &self.pass_gate(Some(own.0))).pass(ROOT, |_| ());
+            Recall::new(self, &self.pass_gate(Some(own.0))).close_leases(ROOT, |_| ());
         }
         is_needed
     }

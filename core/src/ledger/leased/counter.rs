@@ -11,7 +11,8 @@ use crate::ledger::base::sync::{
 };
 use crate::ledger::form::{Caution, SMALL_BELOW};
 
-/// A bound that no count meets, even once every child lease has repaid its window.
+/// A closed range has its `max` this far below 0 and its `min` this far above. So no count is in
+/// range, even after every child lease has repaid its window.
 const CLOSED: isize = isize::MAX / 4;
 
 /// All zeros is a counter whose range is empty, so nothing can be deferred in it.

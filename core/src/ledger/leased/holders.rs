@@ -25,7 +25,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         self.holder(link).map(|(table, slot)| table.counter(slot))
     }
 
-    /// Calls `visit` with each lease that is on a node from start to end, under its table's lock. The
+    /// Calls `visit` with each lease that a node has throughout the call, under that lease's table's lock. The
     /// caller keeps the node, and has passed the gate.
     ///
     /// No lock is held from one table to the next, so the next lease may end meanwhile. The walk then

@@ -170,7 +170,7 @@ impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
             let mut node = self.lock_node(slot);
             if standing == Standing::Recalled {
                 node.add(Delta::step(count - reported));
-                node.replace_window(window.as_doubt(), Window::NONE);
+                node.replace_window(window.after_recall(), Window::NONE);
                 self.state.has_overdrawn |=
                     count > reported && node.room() < 0 && !node.is_overdrawn;
             } else {

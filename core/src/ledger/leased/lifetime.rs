@@ -18,9 +18,9 @@ use crate::ledger::base::text::Name;
 use crate::ledger::form::{Account, ROOT, Settings, State};
 use crate::ledger::port::{Context, Platform};
 
-/// So many dropped trackers that own bytes keep their nodes, and with them their names in reports.
+/// Up to this many dropped trackers that own bytes keep their nodes, and so their names in reports.
 const NAMES_FOR_ANY: u32 = if cfg!(loom) { 0 } else { 2048 };
-/// Beyond those, so many do for each power of four of their bytes. No tracker loses a name that it has
+/// Beyond those, this many more do for each power of four of bytes. No tracker loses a name that it has
 /// kept, so an old leak stays named, and a crowd of small owners cannot take a large owner's place.
 const NAMES_FOR_A_SIZE: u32 = if cfg!(loom) { 0 } else { 32 };
 const SIZES: usize = if cfg!(loom) { 1 } else { 20 };
@@ -58,7 +58,7 @@ impl<D> Node<D> {
         }
     }
 
-    /// Whether nothing but a lease or its own bytes can still need the node. The caller has locked it.
+    /// Whether the tracker has no handle, and no child among its arrivals.
     #[inline(always)]
     fn is_abandoned(&self) -> bool {
         // Acquire: partner of the Release in `release_handle`. Whoever reuses the node comes after every
@@ -279,7 +279,8 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     }
 
     /// Takes back the node at `index` in a full table, if its tracker is dropped. An idle CPU may have
-    /// a lease on that tracker, and only that CPU can end the lease. So the lease is recalled and detached.
+    /// a lease on that tracker, and only that CPU can end the lease. So the lease is recalled, and
+    /// then *detached*: it leaves the node's holders, and no longer keeps the node.
     pub(super) fn reclaim_node(&self, index: u32, may_retire: bool) {
         let node: &Node<D> = self.node_at(index);
         let is_dropped =
@@ -291,14 +292,15 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         let (id, pass) = (node.id.load(Relaxed), self.enter_gate());
         if id != ROOT {
             let mut recall: Recall<'_, P, D, T> = Recall::new(self, &pass);
-            if recall.pass(id, |locked| core::ptr::eq(locked.node, node) && is_dropped(locked))
+            if recall
+                .close_leases(id, |locked| core::ptr::eq(locked.node, node) && is_dropped(locked))
                 == Some(true)
             {
                 self.visit_holders(index, |leases, slot| {
                     let Some(slot) = slot else { return };
                     let mut locked = leases.lock_node(slot);
                     if leases[slot].standing == Standing::Recalled && is_dropped(&locked) {
-                        locked.replace_window(leases[slot].window.as_doubt(), Window::NONE);
+                        locked.replace_window(leases[slot].window.after_recall(), Window::NONE);
                         leases.remove_holder(slot, &mut locked);
                         leases[slot].standing = Standing::Detached;
                     }

@@ -20,8 +20,9 @@
 //!    its window from its parent, and the root's lease borrows from the **two-sided per-CPU budget**.
 //!    No window exceeds its tracker's cap. So one window bounds all that a thread defers beneath a
 //!    tracker (promise 5).
-//! 3. **Bounds.** A node knows the sum of its leases' windows. So the true usage lies from
-//!    `used - down` to `used + up`. The upper bound plus the reserved bytes is called *held*.
+//! 3. **Bounds.** A node knows the sum of its leases' windows: `up` for charges and `down` for frees.
+//!    So the true usage lies from `used - down` to `used + up`.
+//!    The upper bound plus the reserved bytes is called *held*.
 //! 4. **Room.** Unless a node is marked as *overdrawn*, it holds no more than its limit. The mark is
 //!    set only during a recall, when the usage is exact. So every overrun is a true one.
 //! 5. **Validation.** While a lease is *validated*, no tracker on its path is overdrawn, stopped or
@@ -32,8 +33,9 @@
 //! 7. **Late updates.** The thread may store a count just after a recall has read that count. The
 //!    next recall reads the count again. Until a recalled lease ends, its node allows for late frees
 //!    of the lease's whole width.
-//! 8. **Order.** Only the table's *active* lease has charges that are not yet [propagated](peak). Any
-//!    other lease with such frees is in the table's queue, and those count as having come first.
+//! 8. **Order.** For exact peaks, a thread [*propagates*](peak) each lease's changes to the leases above
+//!    it, in order. Only one lease in a table, the *active* one, has charges that are not yet propagated.
+//!    Any other lease with such frees is in the table's queue, and its frees count as having come first.
 //! 9. **Lifetime.** A tracker has a node while it has a handle, a lease, a recall or a child with a
 //!    node. After that it may be *retired*, and keep only a [record](records) until its last free.
 //!
@@ -41,7 +43,8 @@
 //!
 //! A refusable charge that fits above *held* truly fits, and is granted. One that does not fit above
 //! the lower bound truly does not, and is refused. In between, a [recall] closes every lease on the
-//! tracker and adds their counts to `used`, which is then the truth and decides.
+//! tracker and adds their counts to `used`, which is then the truth and decides. A charge that the caller
+//! made refusable is never a late update, since it is decided under the table's lock, which a recall takes.
 //!
 //! # Locks
 //!
@@ -89,7 +92,8 @@ use super::port::Platform;
 
 /// The arrays that a leased ledger is made of.
 pub trait Tables: Sized + 'static {
-    /// Whether the arrays grow, as a process's do. Otherwise nodes are scarce.
+    /// Whether the arrays grow, as a process's do. If they do not, a dropped tracker keeps its
+    /// node until a build finds no free one.
     const GROWS: bool;
     /// The most leases that one table has. It is a power of two.
     const SLOTS: usize;

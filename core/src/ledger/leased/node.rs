@@ -57,10 +57,11 @@ pub struct NodeState {
     pub real_limit: isize,
     pub leases: u32,
     pub first_holder: u32,
-    /// It changes whenever a window does, or a recall finds a late update.
+    /// A count that rises whenever a lease's window changes, or a recall finds a late update.
     pub version: u32,
-    /// The node gives no window and no validation during a recall, nor for `cooldown` more visits.
+    /// How many recalls are under way. Meanwhile the node gives no window and validates no lease.
     pub recalls: u32,
+    /// How many more renewals get no window either. See [`COOLDOWN`](super::recall::COOLDOWN).
     pub cooldown: u16,
     /// See invariant 4.
     pub is_overdrawn: bool,
@@ -79,7 +80,8 @@ impl_empty!([] NodeState {
 /// What a change must pass at a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Test {
-    /// Nothing, but an overdraft needs a recall first (invariant 4).
+    /// The change is always made. But before it takes the node past its limit, a recall must mark the
+    /// node as overdrawn (invariant 4).
     Forced,
     /// The charge must fit under the limit.
     Refusable,
@@ -95,7 +97,8 @@ pub struct Failure {
     /// The tracker that did not admit the change.
     pub id: u32,
     pub refusal: Refusal,
-    /// If that tracker's bounds were too wide to be sure, the version of its node.
+    /// `None` if the failure is certain. Otherwise a recall must decide, and this is the
+    /// [version](NodeState::version) that the node had at the failure.
     pub doubt: Option<u32>,
 }
 

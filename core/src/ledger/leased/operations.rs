@@ -35,7 +35,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     ) -> R {
         let pass = self.enter_gate();
         let mut recall: Recall<'_, P, D, T> = Recall::new(self, &pass);
-        recall.pass(id, |_| ());
+        recall.close_leases(id, |_| ());
         self.platform.with_context(|_| {
             let mut node = self.lock_node(self.node(id));
             let result: R = f(&mut node);

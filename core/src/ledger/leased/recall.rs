@@ -1,7 +1,7 @@
 //! Recall: closing the leases on a tracker, so that its account's `used` is the true usage.
 //!
 //! A recall never waits for a table's thread to answer, since a kernel's other CPU may be spinning
-//! with interrupts off. And the fast path has no fence. So one pass over the leases can miss a free,
+//! with interrupts off. And the fast path has no fence. So one walk over the leases can miss a free,
 //! and yet see a charge that came after that free:
 //!
 //! ```text
@@ -12,8 +12,9 @@
 //!                                         reads table B: the node shows both blocks
 //! ```
 //!
-//! A thread that has seen the charge can see the free. So a failure that was in doubt stands only if
-//! a whole pass, begun after the failure, leaves the node's version as it was.
+//! Once the recall has seen the charge, a second walk is sure to see the free. So a request is refused
+//! only if a whole walk, begun after the request last failed, changes nothing in the node. The node's
+//! `version` tells whether anything changed.
 
 use core::iter::successors;
 
@@ -28,7 +29,7 @@ use crate::ledger::base::sync::{Relaxed, SeqCst, fence};
 use crate::ledger::form::{MAX_DEPTH, State};
 use crate::ledger::port::Platform;
 
-/// After a recall near its limit, a node gives no window for this many visits. Otherwise a full
+/// After a recall near its limit, a node gives no window for this many renewals. Otherwise a full
 /// tracker would recall at every request.
 pub const COOLDOWN: u16 = if cfg!(loom) { 0 } else { 256 };
 
@@ -40,14 +41,14 @@ pub struct Recall<'l, P: Platform, D: State, T: Tables> {
 }
 
 impl<'l, P: Platform, D: State, T: Tables> Recall<'l, P, D, T> {
-    /// The caller holds no lock while the recall lasts, except inside its own attempts.
+    /// The caller has passed the fork gate, and holds no lock when it calls a method or drops this.
     pub fn new(ledger: &'l Leased<P, D, T>, _: &'l Pass<'_>) -> Self {
         Self { ledger, marked: [None; MAX_DEPTH + 1] }
     }
 
     /// Recalls every lease on `id` and beneath it, and then runs `f` on the tracker's node. Returns
     /// `None` if the tracker has no node.
-    pub fn pass<R>(
+    pub fn close_leases<R>(
         &mut self,
         id: u32,
         f: impl FnOnce(&mut LockedNode<'_, P, D, T>) -> R,
@@ -74,7 +75,7 @@ impl<'l, P: Platform, D: State, T: Tables> Recall<'l, P, D, T> {
         mut retry: impl FnMut() -> Result<R, Failure>,
     ) -> Result<R, Failure> {
         while let Some(version) = failure.doubt {
-            let stands: Option<bool> = self.pass(failure.id, |node| {
+            let stands: Option<bool> = self.close_leases(failure.id, |node| {
                 if node.version != version {
                     node.cooldown = COOLDOWN;
                 } else if test == Test::Forced {
@@ -145,13 +146,13 @@ impl<P: Platform, D: State, T: Tables> Leases<'_, P, D, T> {
         let (news, old_window): (Delta, Window) = match standing {
             Standing::Open => (total, window),
             Standing::Recalled if total.net != reported => {
-                (Delta::step(total.net - reported), window.as_doubt())
+                (Delta::step(total.net - reported), window.after_recall())
             }
             _ => return (frees, charges),
         };
         let mut node = self.lock_node(slot);
         node.add(news);
-        node.replace_window(old_window, window.as_doubt());
+        node.replace_window(old_window, window.after_recall());
         (self[slot].reported, self[slot].standing) = (total.net, Standing::Recalled);
         (frees, charges)
     }

@@ -22,8 +22,9 @@ const MAX_RANGE: isize = 256 << 10;
 const MAX_BACKOFF: u8 = 7;
 
 impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
-    /// Makes a change at `slot` and above, and tries to leave that lease enough `to_lend`. The caller
-    /// has propagated whatever other leases did before the change.
+    /// Makes a change at `slot` and above, and tries to leave that lease the spare room `to_lend`, which
+    /// a child lease wants to borrow. The caller has propagated
+    /// whatever other leases did before the change.
     #[inline(always)]
     pub fn apply(
         &mut self,

@@ -27,7 +27,7 @@ impl Slot {
         (self != Self::NONE).then_some(self)
     }
 
-    /// The mask only spares a test of the bounds.
+    /// Every slot is in range. The mask lets the compiler leave out the bounds check.
     #[inline(always)]
     pub fn index<T: Tables>(self) -> usize {
         usize::from(self.0) & (T::SLOTS - 1)
@@ -37,7 +37,7 @@ impl Slot {
 /// All zeros is an empty table. A table touches only the pages that its slots need.
 #[repr(C)]
 pub struct Table<T: Tables> {
-    /// Whether the table has recalled leases to end, or an overdraft to settle.
+    /// Whether the table has recalled leases to end, or [`TableState::has_overdrawn`] is set.
     pub needs_attention: AtomicBool,
     /// The only lease that may have charges that are not yet propagated (invariant 8).
     active: AtomicU16,
@@ -78,7 +78,7 @@ pub struct TableState<T: Tables> {
     pub backoff: u8,
     /// Counts the frees that found no lease and no free slot.
     pub misses: u8,
-    /// Whether a late update has broken invariant 4, so that no lease may stay validated.
+    /// Whether a late update has taken some tracker past its limit, and the recall for that is still due.
     pub has_overdrawn: bool,
     pub shares: Shares,
     pub leases: T::PerSlot<Lease>,
