@@ -69,7 +69,7 @@ impl Observer for Live {
 
 #[test]
 fn a_block_that_is_sampled_while_sampling_starts_is_not_freed_unheard() {
-    model::<Small>(|ledger| {
+    long_model::<Small>(|ledger| {
         let (heap, layout) = (Tracked::with(ledger, Plain(System)), Layout::new::<u64>());
         let [maker, freer] = [0, 1].map(Thread::on);
         for thread in [&maker, &freer] {

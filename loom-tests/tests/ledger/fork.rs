@@ -2,8 +2,11 @@
 //!
 //! Loom cannot fork. So the models check what a child would copy: no update is half made.
 
+use std::sync::Arc;
+
 use heapledger_core::Ledger;
 use heapledger_loom_tests::{Loom, ModelTracker, Thread, Wide, long_model};
+use loom::cell::Cell;
 
 /// A tracker whose every charge takes its lock and the root's.
 fn query(ledger: &'static Ledger<Loom, Wide>) -> ModelTracker<Wide> {
@@ -27,6 +30,29 @@ fn no_charge_is_half_made_or_begun_while_the_gate_is_closed() {
             assert_eq!(query.used(), 40);
         });
     }
+}
+
+/// Loom reports a race unless each use of the cell comes wholly before the next.
+struct Counted(Cell<usize>);
+
+// SAFETY: loom checks each access.
+unsafe impl Sync for Counted {}
+
+#[test]
+fn a_recall_comes_wholly_before_a_fork_or_wholly_after() {
+    long_model::<Wide>(|ledger| {
+        let (counted, thread) = (Arc::new(Counted(Cell::new(0))), Thread::on(0));
+        thread.run(|| ledger.end_context());
+        let theirs = counted.clone();
+        // A recall passes the gate in its first step.
+        thread.interrupt_after(1, move || theirs.0.set(theirs.0.get() + 1));
+        let racer = thread.spawn(|| ledger.flush());
+        let fork = ledger.prepare_fork();
+        counted.0.set(counted.0.get() + 1);
+        drop(fork);
+        racer.join();
+        assert_eq!(counted.0.get(), 2);
+    });
 }
 
 /// If the recall asked for a second pass while a fork waits for its first, neither would end.

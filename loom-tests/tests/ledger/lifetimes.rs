@@ -34,7 +34,7 @@ fn the_last_free_against_the_last_handle_against_reuse() {
 fn a_last_free_far_past_its_window_against_reuse() {
     const BYTES: usize = 6 << 20;
     for has_lease in [false, true] {
-        model::<OneNode>(move |ledger| {
+        long_model::<OneNode>(move |ledger| {
             let (root, freeing) = (ledger.root(), Thread::on(0));
             let old = root.child("old").build().unwrap();
             let tag = Thread::on(1).run(|| old.scope(|| ledger.charge(BYTES))).unwrap();

@@ -169,6 +169,22 @@ fn a_request_does_not_see_a_charge_without_the_free_before_it() {
     });
 }
 
+/// A recall visits the newest lease first, so here it reads the free's lease before the charge's.
+#[test]
+fn a_second_walk_finds_the_free_that_came_before_a_charge() {
+    model::<Small>(|ledger| {
+        let (query, heir, tag) = owner_with_40_bytes(ledger);
+        let freeing = Thread::on(1);
+        freeing.run(|| ledger.credit(tag, 1));
+        let racer = freeing.spawn(move || {
+            ledger.credit(tag, 30);
+            heir.run(|| ledger.charge(30)).unwrap();
+        });
+        assert!(fits(&query, LIMIT - 39));
+        racer.join();
+    });
+}
+
 #[test]
 fn a_checkpoint_does_not_see_a_charge_without_the_free_before_it() {
     model::<Small>(|ledger| {

@@ -153,7 +153,6 @@ fn a_late_free_beneath_a_parent_that_is_detached_too() {
         for snapshot in new.iter().flatten().map(|new| new.snapshot()) {
             assert_eq!((snapshot.used, snapshot.unnamed, snapshot.unnamed_bytes), (0, 0, 0));
         }
-        drop(new);
-        assert_left!(ledger, 0);
+        assert_eq!((root.used_exact(), ledger.impossible_credits()), (0, 0));
     });
 }
