@@ -6,9 +6,10 @@ use std::ptr::NonNull;
 use heapledger_core::{Allocator, Backend, Error};
 
 use super::failing::Failing;
+use super::kind::Kind;
 use super::ops::{Amount, Step, Via};
 use super::reference::Holding;
-use super::world::{Kind, Place, World};
+use super::world::{Place, World};
 use crate::sim::Sim;
 
 /// Larger blocks would only slow the run down. Raw charges cover those sizes.
@@ -115,6 +116,7 @@ impl<'l, S: Kind> World<'l, S> {
         }
         if outcome.is_ok() {
             self.replace(place, old, new);
+            self.model.count_block(new.owner, new.bytes.saturating_sub(old.bytes));
         }
     }
 

@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use heapledger_core::{Error, KIB, MIB};
 
+use super::kind::Kind;
 use super::reference::Refused;
-use super::world::{Kind, World};
+use super::world::World;
 
 impl<S: Kind> World<'_, S> {
     /// How far `used` may be from the truth (promise 5).
@@ -34,6 +35,10 @@ impl<S: Kind> World<'_, S> {
                 "{handle:?} lags {node:?} by over {lag}"
             );
             assert_eq!((handle.limit(), handle.refusals()), (node.limit, node.refusals));
+            assert_eq!(
+                (handle.allocations(), handle.allocated_bytes()),
+                (node.allocations, node.allocated_bytes)
+            );
             assert_eq!(handle.is_cancelled(), self.model.is_cancelled(index));
             if exactly {
                 live_children.push((index, handle.children().collect()));
@@ -65,6 +70,13 @@ impl<S: Kind> World<'_, S> {
                 listed.iter().filter(|child| expected.contains(child)).eq(expected.iter().copied())
             );
         }
+    }
+
+    /// Checks what a tracker's finished and dropped descendants own.
+    pub fn compare_retained(&self, tracker: usize) {
+        let (index, handle) = self.live(tracker);
+        let is_dropped = |at: usize| self.trackers[at].handle.is_none();
+        assert_eq!(handle.retained(), self.model.retained(index, is_dropped), "{handle:?}");
     }
 
     /// Checks that nothing is deferred.

@@ -4,6 +4,7 @@
 mod blocks;
 mod compare;
 mod failing;
+mod kind;
 mod ops;
 mod overflow;
 mod peaks;
@@ -27,7 +28,10 @@ pub fn check(backend: impl Backend, input: &[u8]) {
     let (setup, steps) = ops::decode(input);
     let Setup { storage, .. } = setup;
     match storage {
-        StorageKind::Growing => world::run::<SimGrowing>(&backend, setup, &steps),
+        StorageKind::Growing | StorageKind::CrowdedGrowing => {
+            world::run::<SimGrowing>(&backend, setup, &steps)
+        }
+        StorageKind::WideBatched => world::run::<Batched<48, 3, 2>>(&backend, setup, &steps),
         StorageKind::Batched => world::run::<Batched<8, 3, 2>>(&backend, setup, &steps),
         StorageKind::Fixed => world::run::<Fixed<8>>(&backend, setup, &steps),
         StorageKind::BatchedWithOwners => {

@@ -12,6 +12,10 @@ pub enum StorageKind {
     Fixed,
     BatchedWithOwners,
     FixedWithOwners,
+    /// A process in which other dropped trackers have all the names, so that the next are retired.
+    CrowdedGrowing,
+    /// A kernel with more trackers than a table has leases, so that leases are evicted.
+    WideBatched,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -26,11 +30,14 @@ pub struct Setup {
     pub reads_every_step: bool,
     /// Whether a sampler marks some blocks, which must change no figure.
     pub is_sampled: bool,
+    /// How many trackers are built before the first step. Many make a process's tables of leases grow.
+    pub first_trackers: usize,
 }
 
 impl Setup {
     fn has_owners(&self) -> bool {
-        matches!(self.storage, StorageKind::BatchedWithOwners | StorageKind::FixedWithOwners)
+        use StorageKind::{BatchedWithOwners, CrowdedGrowing, FixedWithOwners};
+        matches!(self.storage, BatchedWithOwners | FixedWithOwners | CrowdedGrowing)
     }
 }
 
@@ -133,6 +140,12 @@ pub enum Op {
     Migrate {
         cpu: Option<usize>,
     },
+    CountAllocations {
+        tracker: usize,
+    },
+    ReadRetained {
+        tracker: usize,
+    },
     EndContext,
     ResumeContext,
     Flush,
@@ -158,6 +171,11 @@ pub struct Step {
 }
 
 impl Step {
+    /// A forced step that is wrapped in nothing.
+    pub fn plain(thread: usize, op: Op) -> Self {
+        Self { thread, within: Within::Nothing, refusable: false, backend_fails: false, op }
+    }
+
     /// The steps that this one stands for. An eviction allocates a block in each of many scopes, and
     /// then frees as many in the present one, which single steps would seldom do in a row.
     pub fn parts(&self) -> Vec<Self> {
@@ -178,7 +196,12 @@ pub fn decode(input: &[u8]) -> (Setup, Vec<Step>) {
     let setup = decode_setup(words.first().copied().unwrap_or_default());
     let mut thread: usize = 0;
     let steps = words.iter().skip(1).map(|word| decode_step(&setup, &mut thread, *word));
-    (setup, steps.collect())
+    // They make a tree with many leaves, in which every fifth tracker has a limit.
+    let create = |n: usize| {
+        let (parent, limit) = (n * n / 200, (n % 5 == 4).then_some(n << 12));
+        Step::plain(0, Op::Create { parent, limit, cap: None })
+    };
+    (setup, (0..setup.first_trackers).map(create).chain(steps).collect())
 }
 
 /// What `input` decodes to, a line for each step.
@@ -191,25 +214,30 @@ fn pick<T: Copy>(byte: u8, choices: &[T]) -> T {
     choices[usize::from(byte) % choices.len()]
 }
 
-fn decode_setup([storage, machine, budget, reads, sampling, ..]: [u8; STEP_BYTES]) -> Setup {
+fn decode_setup([storage, machine, budget, reads, sampling, extra, ..]: [u8; STEP_BYTES]) -> Setup {
     use StorageKind::{Batched, BatchedWithOwners, Fixed, FixedWithOwners, Growing};
     let machines = [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2), (4, 4), (16, 4), (10_000, 256)];
     let (threads, cpus) = pick(machine, &machines);
     let budgets = [None, None, Some((200, 16)), Some((4096, 256)), Some((1, 1)), Some((0, 64))];
+    let usual = [
+        Growing,
+        Growing,
+        Growing,
+        Batched,
+        Fixed,
+        BatchedWithOwners,
+        BatchedWithOwners,
+        FixedWithOwners,
+    ];
+    let (storage, first_trackers) = match extra {
+        ..208 => (pick(storage, &usual), 0),
+        208..232 => (StorageKind::CrowdedGrowing, 0),
+        232..244 => (StorageKind::WideBatched, 44),
+        244.. => (Growing, 44),
+    };
     Setup {
-        storage: pick(
-            storage,
-            &[
-                Growing,
-                Growing,
-                Growing,
-                Batched,
-                Fixed,
-                BatchedWithOwners,
-                BatchedWithOwners,
-                FixedWithOwners,
-            ],
-        ),
+        storage,
+        first_trackers,
         is_sampled: sampling % 4 == 3,
         threads,
         cpus,
@@ -275,6 +303,8 @@ fn decode_step(setup: &Setup, thread: &mut usize, word: [u8; STEP_BYTES]) -> Ste
         249 => Op::EndContext,
         250..253 => Op::ResumeContext,
         253 => Op::Flush,
+        255 if flags >= 192 => Op::CountAllocations { tracker: first },
+        255 if flags >= 64 => Op::ReadRetained { tracker: first },
         _ => Op::ReadFigures,
     };
     let within = match wrap {

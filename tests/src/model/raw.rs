@@ -2,19 +2,25 @@
 
 use heapledger_core::{Charge, Tag};
 
+use super::kind::Kind;
 use super::reference::Holding;
-use super::world::{Kind, Place, World};
-use crate::sim::{Sim, SimTracker};
+use super::world::{Place, World};
+use crate::sim::{Sim, SimLedger, SimTracker};
+
+/// Keeps a charge's bytes, and gives up its handle.
+pub fn into_tag<S: Kind>(ledger: &SimLedger<S>, charge: Charge<'_, Sim, S>) -> Tag {
+    let id: u32 = charge.tracker().id();
+    std::mem::forget(charge);
+    // SAFETY: this is dropped in place of the handle that the charge had.
+    drop(unsafe { SimTracker::from_raw(ledger, id) });
+    Tag::from(id)
+}
 
 impl<'l, S: Kind> World<'l, S> {
-    /// Keeps a charge's bytes, and gives up its handle.
     pub fn make_raw(&mut self, holding: Holding, charge: Charge<'l, Sim, S>) {
-        let id: u32 = charge.tracker().id();
-        std::mem::forget(charge);
-        // SAFETY: this is dropped in place of the handle that the charge had.
-        drop(unsafe { SimTracker::from_raw(self.ledger, id) });
+        let tag: Tag = into_tag(self.ledger, charge);
         if holding.bytes > 0 {
-            self.raw.push((holding, Tag::from(id)));
+            self.raw.push((holding, tag));
         }
     }
 

@@ -7,11 +7,19 @@ pub struct Node {
     pub limit: Option<usize>,
     pub refuse_from: Option<usize>,
     pub cancelled: bool,
+    /// Whether it was finished, and had not been cancelled before.
+    pub has_finished: bool,
     /// The ancestor for whose limit the victim rule has stopped it.
     pub stopped_for: Option<usize>,
     pub used: usize,
     pub peak: usize,
     pub refusals: usize,
+    /// Whether blocks are added to `allocations` and `allocated_bytes`.
+    pub is_counting: bool,
+    pub allocations: usize,
+    pub allocated_bytes: usize,
+    /// The bytes of dropped descendants that the model does not have.
+    pub left_by_others: usize,
 }
 
 /// A number of bytes, and the tracker that is charged for them.
@@ -68,6 +76,34 @@ impl Model {
             let (after, node) = (self.used_after(tracker, old, new), &mut self.0[tracker]);
             (node.used, node.peak) = (after, node.peak.max(after));
         }
+    }
+
+    /// Counts a block of `owner` that is new, or has grown, by `growth` bytes.
+    pub fn count_block(&mut self, owner: usize, growth: usize) {
+        for tracker in self.path(owner) {
+            let node = &mut self.0[tracker];
+            if node.is_counting && growth > 0 {
+                node.allocations += 1;
+                node.allocated_bytes += growth;
+            }
+        }
+    }
+
+    /// The bytes of the descendants of `tracker` that are dropped, or whose work has finished.
+    pub fn retained(&self, tracker: usize, is_dropped: impl Fn(usize) -> bool) -> usize {
+        let is_left_behind = |at: &usize| {
+            let path: Vec<usize> = self.path(*at);
+            let Some(levels @ 1..) = path.iter().position(|above| *above == tracker) else {
+                return false;
+            };
+            is_dropped(*at) || path[..=levels].iter().any(|above| self.0[*above].has_finished)
+        };
+        let own = |at: usize| {
+            let children = self.0.iter().filter(|child| child.parent == Some(at));
+            self.0[at].used - children.map(|child| child.used).sum::<usize>()
+        };
+        let in_model: usize = (0..self.0.len()).filter(is_left_behind).map(own).sum();
+        in_model + self.0[tracker].left_by_others
     }
 
     /// The most that a refusable charge could add, if any tracker on the path has a limit.

@@ -4,55 +4,17 @@ use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use heapledger_core::{Batched, Builder, Charge, Error, Fixed, MAX_DEPTH};
-use heapledger_core::{Observer, Owners, Sample, Sampler, Scope, Storage, Tag, Tracked};
+use heapledger_core::{Charge, Error, MAX_DEPTH};
+use heapledger_core::{Observer, Sample, Sampler, Scope, Tag, Tracked};
 
 use super::blocks::Block;
 use super::failing::{AnyBackend, Failing};
-use super::ops::{Amount, Op, Setup, Step, Within};
+use super::kind::Kind;
+use super::ops::{Amount, Op, Setup, Step, StorageKind, Within};
 use super::peaks::LeastPeaks;
+use super::raw::into_tag;
 use super::reference::{Holding, Model, Node, Refused};
-use crate::sim::{Sim, SimGrowing, SimLedger, SimTracker, Thread};
-
-/// What the documentation says of a kind of storage.
-pub trait Kind: Storage + Sized {
-    const SLOTS: usize;
-    /// How many trackers can own bytes, if dropped ones give up their slots.
-    const OWNERS: Option<usize>;
-    const TAG: usize;
-    /// The least size of a block without a tag.
-    const UNTAGGED_FROM: usize;
-    const DEFERS: bool;
-
-    fn child<'l>(
-        parent: &SimTracker<'l, Self>,
-        name: &'static str,
-    ) -> Builder<'l, 'static, Sim, Self>;
-}
-
-macro_rules! kind {
-    ($storage:ty, $slots:expr, $owners:expr, $tag:expr, $untagged_from:expr, $defers:expr) => {
-        impl Kind for $storage {
-            const SLOTS: usize = $slots;
-            const OWNERS: Option<usize> = $owners;
-            const TAG: usize = $tag;
-            const UNTAGGED_FROM: usize = $untagged_from;
-            const DEFERS: bool = $defers;
-
-            fn child<'l>(
-                parent: &SimTracker<'l, Self>,
-                name: &'static str,
-            ) -> Builder<'l, 'static, Sim, Self> {
-                parent.child(name)
-            }
-        }
-    };
-}
-kind!(SimGrowing, usize::MAX, Some(usize::MAX), 4, 4096, true);
-kind!(Batched<8, 3, 2>, 8, None, 1, usize::MAX, true);
-kind!(Fixed<8>, 8, None, 1, usize::MAX, false);
-kind!(Batched<5, 3, 2, Owners<12>>, 5, Some(12), 1, usize::MAX, true);
-kind!(Fixed<4, Owners<8>>, 4, Some(8), 1, usize::MAX, false);
+use crate::sim::{Sim, SimLedger, SimTracker, Thread};
 
 const NAMES: [&str; 7] = ["a", "b", "c", "d", "e", "f", "g"];
 
@@ -129,6 +91,11 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
         charges: Vec::new(),
         raw: Vec::new(),
     };
+    let crowd: usize =
+        if setup.storage == StorageKind::CrowdedGrowing { take_all_names(ledger) } else { 0 };
+    let crowds = Holding { owner: 0, bytes: crowd };
+    world.replace(Place { thread: 0, scope: 0, refusals_on: true }, Holding::NOTHING, crowds);
+    world.model.0[0].left_by_others = crowd;
     let take = |world: &mut World<'_, S>, step: Step| {
         fails.set(step.backend_fails);
         world.take(step);
@@ -137,14 +104,23 @@ pub fn run<S: Kind>(backend: &dyn AnyBackend, setup: Setup, steps: &[Step]) {
     steps.iter().flat_map(Step::parts).for_each(|step| take(&mut world, step));
     world.compare(true);
     while let Some(op) = world.next_release() {
-        let (within, thread) = (Within::Nothing, steps.last().map_or(0, |step| step.thread));
-        let (refusable, backend_fails) = (false, false);
-        world.take(Step { thread, within, refusable, backend_fails, op });
+        world.take(Step::plain(steps.last().map_or(0, |step| step.thread), op));
     }
     world.compare(true);
     world.actors.clear();
     world.compare(true);
-    assert_eq!((ledger.root().used(), ledger.impossible_credits()), (0, 0));
+    assert_eq!((ledger.root().used(), ledger.impossible_credits()), (crowd, 0));
+}
+
+/// Drops so many small owners that no other keeps its name, and returns the bytes that they own.
+fn take_all_names<S: Kind>(ledger: &SimLedger<S>) -> usize {
+    let crowd: SimTracker<'_, S> = S::child(&ledger.root(), "crowd").build().unwrap();
+    let sizes = [1, 4, 16, 64, 256].into_iter().flat_map(|size| [size; 32]);
+    for size in [1; 2048].into_iter().chain(sizes) {
+        let charge = S::child(&crowd, "owner").build().unwrap().charge(size).unwrap();
+        into_tag(ledger, charge);
+    }
+    crowd.used()
 }
 
 impl<'l, S: Kind> World<'l, S> {
@@ -234,7 +210,9 @@ impl<'l, S: Kind> World<'l, S> {
                 } else {
                     handle.cancel()
                 }
-                self.model.0[index].cancelled = true;
+                let node = &mut self.model.0[index];
+                node.has_finished |= has_finished && !node.cancelled;
+                node.cancelled = true;
             }
             Op::Checkpoint => self.checkpoint(place.scope),
             Op::ResetPeak { tracker } => {
@@ -259,6 +237,12 @@ impl<'l, S: Kind> World<'l, S> {
                 handle.set_refuse_from(size);
                 self.model.0[index].refuse_from = size;
             }
+            Op::CountAllocations { tracker } => {
+                let (index, handle) = self.live(tracker);
+                handle.count_allocations();
+                self.model.0[index].is_counting = S::DEFERS;
+            }
+            Op::ReadRetained { tracker } => self.compare_retained(tracker),
             Op::Migrate { cpu } => actor.thread.migrate(cpu),
             Op::EndContext => {
                 self.ledger.end_context();
