@@ -18,7 +18,7 @@ use crate::port::Port;
 
 include!(concat!(env!("OUT_DIR"), "/sizes.rs"));
 
-type Storage = Fixed<TRACKERS, Owners<{ TRACKERS + DROPPED }>>;
+type Storage = Fixed<TRACKERS, Owners<{ TRACKERS + DROPPED }>, Port>;
 type Tracker = heapledger_core::Tracker<'static, Port, Storage>;
 type Scope = heapledger_core::Scope<'static, Port, Storage>;
 

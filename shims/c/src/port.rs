@@ -4,7 +4,7 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::panic::PanicInfo;
 
-use heapledger_core::{Context, Platform, Task};
+use heapledger_core::{Context, Hooks, Platform};
 
 use crate::LEDGER;
 use crate::tasks::TaskScope;
@@ -45,7 +45,7 @@ pub struct Port {
 // SAFETY: the fields are used only under the port's lock, or where the scheduler shuts out as much.
 unsafe impl Sync for Port {}
 
-// SAFETY: so is the ledger, which that makes exclusive. Each task's control block has its `Task`.
+// SAFETY: so is the ledger, which that makes exclusive.
 unsafe impl Platform for Port {
     const NEW: Self = Self {
         context: Context::new(),
@@ -58,7 +58,7 @@ unsafe impl Platform for Port {
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        f(Some(&self.context))
+        locked(|| f(Some(&self.context)))
     }
 
     fn cpu_id(&self) -> Option<usize> {
@@ -88,14 +88,11 @@ unsafe impl Platform for Port {
             unsafe { heapledger_port_unlock(self.lock_state.get()) };
         }
     }
+}
 
-    fn running_task(&self) -> Option<&Task> {
-        // SAFETY: `heapledger_task_deleted` clears the pointer before the control block goes.
-        unsafe { self.running.get().as_ref() }.map(|scope| &scope.task)
-    }
-
-    fn notify_victim(&self, id: u32) {
-        if let Some(notify) = self.on_victim.get() {
+impl Hooks for Port {
+    fn notify_victim(id: u32) {
+        if let Some(notify) = LEDGER.platform().on_victim.get() {
             // SAFETY: the ledger has a handle on the victim during this call.
             unsafe { notify(Handle::of(id)) };
         }

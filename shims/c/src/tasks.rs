@@ -4,8 +4,6 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
 
-use heapledger_core::Task;
-
 use crate::port::locked;
 use crate::trackers::Handle;
 use crate::{LEDGER, SCOPE_WORDS, Scope, Status};
@@ -14,7 +12,6 @@ use crate::{LEDGER, SCOPE_WORDS, Scope, Status};
 pub struct TaskScope {
     /// `None` while the task runs, since the context has its scope then.
     parked: Cell<Option<Scope>>,
-    pub task: Task,
 }
 
 const _: () = assert!(
@@ -43,7 +40,7 @@ unsafe extern "C" fn heapledger_call(
 unsafe extern "C" fn heapledger_task_created(scope: *mut TaskScope) {
     let parked: Cell<Option<Scope>> = Cell::new(Some(LEDGER.current().into()));
     // SAFETY: the caller gives room for a scope.
-    unsafe { scope.write(TaskScope { parked, task: Task::new() }) };
+    unsafe { scope.write(TaskScope { parked }) };
 }
 
 #[unsafe(no_mangle)]
@@ -68,9 +65,6 @@ unsafe extern "C" fn heapledger_task_deleted(scope: *const TaskScope) {
         }
         // SAFETY: `heapledger_task_created` has seen the scope. Its task never runs again, did not
         // hold the lock when it was stopped, and still has its stack.
-        unsafe {
-            drop((*scope).parked.take());
-            LEDGER.reap(&(*scope).task);
-        }
+        drop(unsafe { (*scope).parked.take() });
     });
 }

@@ -28,7 +28,7 @@ pub fn check() {
     while BLOCKS.with(|blocks| blocks.contains(&None)) {
         scheduler::idle();
     }
-    // `used` has them all, since no batch could defer them.
+    // `used` has them all, since no lease could defer them.
     assert_eq!(LEDGER.root().used(), HARTS * (BYTES + TAG));
     BLOCKS.with(|blocks| blocks.fill(None));
 }

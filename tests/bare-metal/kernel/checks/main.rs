@@ -50,7 +50,7 @@ fn run_checks() {
         check();
         timer::free_events();
         assert_eq!(LEDGER.root().used_exact(), 0, "bytes are left after: {name}");
-        LEDGER.audit().check().unwrap();
+        assert_eq!(LEDGER.impossible_credits(), 0, "a credit was wrong in: {name}");
         assert!(LEDGER.root().rows().all(|row| row.used == 0), "bytes are left after: {name}");
         println!("ok: {name}");
     }

@@ -1,4 +1,4 @@
-//! Taking this hart offline while its batch holds bytes, and bringing it back.
+//! Taking this hart offline while its leases hold bytes, and bringing it back.
 
 use alloc::boxed::Box;
 use core::hint::black_box;
@@ -26,7 +26,7 @@ pub fn check() {
     LEDGER.end_context();
     assert_eq!((daemon.used(), daemon.deferred()), (2 * BLOCK, 0));
     assert_eq!(LEDGER.current(), LEDGER.root());
-    assert_eq!(LEDGER.audit().deferred_on(0), (0, 0));
+    assert_eq!(LEDGER.root().deferred(), 0);
 
     // What it allocates on its way down goes straight to the tree.
     let late = daemon.scope(|| {
@@ -49,6 +49,6 @@ pub fn check() {
     LEDGER.flush();
     daemon.scope(|| {
         let _blocks = [block(), block()];
-        assert!(daemon.deferred() > 0, "the hart did not get a batch again");
+        assert!(daemon.deferred() > 0, "the hart did not get a lease again");
     });
 }

@@ -1,4 +1,4 @@
-//! Two cores that share a ledger without batches, as on an RP2040. Each takes blocks until a limit
+//! Two cores that share a ledger without leases, as on an RP2040. Each takes blocks until a limit
 //! that they share refuses one, so together they must get exactly that limit.
 
 #![no_std]

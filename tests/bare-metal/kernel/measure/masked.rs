@@ -224,11 +224,16 @@ extern "C" fn kernel_main() -> ! {
     let child: Child<_, Large> = |above| above.child("t").limit(4 * GIB).build().ok();
     let [shallow, deep]: [Times; 2] = [(&SHALLOW, USUAL_DEPTH), (&DEEP, MAX_DEPTH)]
         .map(|(ledger, depth)| times(Trial::new(ledger, CPUS, depth, child), child));
+    let mut are_within_bounds: bool = true;
     for (((name, small), (_, shallow)), (_, deep)) in small.into_iter().zip(shallow).zip(deep) {
-        println!("{name:12} {small:9} {shallow:9} {deep:9}");
         let recall: usize = if RECALLS.contains(&name) { CPUS * MOST_PER_CPU } else { 0 };
-        assert!(small <= MOST_FIXED && shallow <= MOST_BATCHED + recall, "`{name}` takes too long");
-        assert!(deep <= MOST_AT_GREATEST_DEPTH + recall, "`{name}` takes too long");
+        let is_within: bool = small <= MOST_FIXED
+            && shallow <= MOST_BATCHED + recall
+            && deep <= MOST_AT_GREATEST_DEPTH + recall;
+        let verdict: &str = if is_within { "" } else { "  TOO LONG" };
+        println!("{name:12} {small:9} {shallow:9} {deep:9}{verdict}");
+        are_within_bounds &= is_within;
     }
+    assert!(are_within_bounds, "a call masks interrupts for too long");
     power_off(0)
 }

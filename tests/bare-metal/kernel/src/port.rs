@@ -3,7 +3,7 @@
 use core::arch::asm;
 use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use heapledger_core::{Batched, Context, Ledger, Plain, Platform, Tracked};
+use heapledger_core::{Batched, Context, Hooks, Ledger, Plain, Platform, Tracked};
 #[cfg(feature = "intercept")]
 use heapledger_core::{Overrun, Remedy};
 
@@ -35,9 +35,11 @@ unsafe impl Platform for Kernel {
     fn interrupt_level(&self) -> u8 {
         this_hart().map_or(0, |hart| hart.nesting.load(Relaxed))
     }
+}
 
+impl Hooks for Kernel {
     #[cfg(feature = "intercept")]
-    fn overrun(&self, overrun: &Overrun<'_>) -> Remedy {
+    fn overrun(overrun: &Overrun<'_>) -> Remedy {
         ON_OVERRUN.with(|policy| *policy)(overrun)
     }
 }
@@ -47,8 +49,8 @@ unsafe impl Platform for Kernel {
 pub static ON_OVERRUN: crate::machine::Lock<fn(&Overrun<'_>) -> Remedy> =
     crate::machine::Lock::new(|_| Remedy::Force);
 
-/// Room for 32 trackers, and a batch for each hart.
-type Storage = Batched<32, HARTS, HARTS>;
+/// Room for 32 trackers, and a table of leases for each hart.
+type Storage = Batched<32, HARTS, HARTS, (), Kernel>;
 
 pub static LEDGER: Ledger<Kernel, Storage> = Ledger::new();
 

@@ -5,7 +5,7 @@ use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
-use heapledger_core::{Backend, Tracked};
+use heapledger_core::{Backend, OwnerStore, Tracked};
 
 use crate::port::{LEDGER, LinuxLedger};
 
@@ -65,10 +65,23 @@ unsafe fn owner_place(block: *mut u8) -> *mut u16 {
 
 struct Kmalloc;
 
+impl OwnerStore for Kmalloc {
+    #[inline(always)]
+    unsafe fn set_owner(&self, block: *mut u8, _: Layout, owner: u32) -> bool {
+        // SAFETY: the block is live, so the entry is its holder's. Every tag fits 16 bits.
+        unsafe { owner_place(block).write(owner as u16) };
+        true
+    }
+
+    #[inline(always)]
+    unsafe fn owner(&self, block: *mut u8, _: Layout) -> u32 {
+        // SAFETY: the block is live, and `set_owner` has written its entry.
+        unsafe { owner_place(block).read() }.into()
+    }
+}
+
 // SAFETY: each block is `kmalloc`'s, which aligns a power of two to itself and the rest to 8.
 unsafe impl Backend for Kmalloc {
-    const KEEPS_OWNERS: bool = true;
-
     #[inline(always)]
     fn usable_size(&self, layout: Layout) -> Option<usize> {
         match layout.size().max(layout.align()) {
@@ -80,15 +93,8 @@ unsafe impl Backend for Kmalloc {
     }
 
     #[inline(always)]
-    unsafe fn set_owner(&self, block: *mut u8, _: Layout, owner: u32) {
-        // SAFETY: the block is live, so the entry is its holder's. Every tag fits 16 bits.
-        unsafe { owner_place(block).write(owner as u16) }
-    }
-
-    #[inline(always)]
-    unsafe fn owner(&self, block: *mut u8, _: Layout) -> u32 {
-        // SAFETY: the block is live, and `set_owner` has written its entry.
-        unsafe { owner_place(block).read() }.into()
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        Some(self)
     }
 
     #[inline(always)]

@@ -3,12 +3,12 @@
 use core::arch::asm;
 use core::panic::PanicInfo;
 
-use heapledger_core::{Batched, Context, Ledger, Owners, Platform};
+use heapledger_core::{Batched, Context, Hooks, Ledger, Owners, Platform};
 
 const CPUS: usize = 8;
 
 /// Room for 256 live trackers, and for 768 more that have exited and left frames behind.
-type Storage = Batched<256, CPUS, CPUS, Owners<1024>>;
+type Storage = Batched<256, CPUS, CPUS, Owners<1024>, Linux>;
 pub type LinuxLedger = Ledger<Linux, Storage>;
 pub type Tracker = heapledger_core::Tracker<'static, Linux, Storage>;
 pub type Scope = heapledger_core::Scope<'static, Linux, Storage>;
@@ -73,8 +73,10 @@ unsafe impl Platform for Linux {
     fn interrupt_level(&self) -> u8 {
         (this_cpu_read!(__preempt_count) >> 16) as u8
     }
+}
 
-    fn notify_victim(&self, id: u32) {
+impl Hooks for Linux {
+    fn notify_victim(id: u32) {
         hl_kill_owner(id);
     }
 }
