@@ -233,8 +233,8 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
     #[inline]
     fn is_calm(&self, _: Option<&Context>, id: u32) -> bool {
         let _lock = self.lock();
-        let mut path = self.path(self.known(id)).map(|(_, node)| &node.account);
-        path.all(|account| account.is_calm() && !account.is_over_limit())
+        let is_calm = |_, node: &Node<D>| node.account.is_calm() && !node.account.is_over_limit();
+        self.climb(self.known(id), is_calm).is_none()
     }
 
     fn usage_over_limit(&self, id: u32) -> Option<usize> {

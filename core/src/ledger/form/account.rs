@@ -122,6 +122,16 @@ impl<D> Account<D> {
         self.used.store(self.count().wrapping_add(bytes), Relaxed);
     }
 
+    /// [`Self::add`] and [`Self::raise_peak`], with one load of the count.
+    #[inline(always)]
+    pub fn add_and_raise_peak(&self, bytes: isize) {
+        let count: isize = self.count().wrapping_add(bytes);
+        self.used.store(count, Relaxed);
+        if count as usize > self.peak() {
+            self.raise_peak(reported(count));
+        }
+    }
+
     #[inline]
     pub fn peak(&self) -> usize {
         self.peak.load(Relaxed)

@@ -101,6 +101,11 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
             node.next.store(older, Relaxed);
             Some(index)
         });
+        // A kernel masks interrupts while it admits arrivals, so they must not pile up. Nor is the
+        // holder of a lock ever preempted there.
+        if !T::GROWS {
+            self.admit_arrivals(&mut self.lock_node(parent));
+        }
         Some(id)
     }
 

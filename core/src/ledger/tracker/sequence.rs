@@ -102,8 +102,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         growth: Growth,
         obtain: impl FnOnce() -> *mut u8,
     ) -> Result<(*mut u8, u32), Denial> {
-        let mut change: Change =
-            Change { phase: Phase::Reserve, ..Change::new(ROOT, growth.bytes, Mode::Forced) };
+        let mut change: Change = Change::new(ROOT, growth.bytes, Mode::Forced);
         self.before_backend(payer, &growth, &mut change)?;
         let block: *mut u8 = obtain();
         self.after_backend(&growth, &mut change, !block.is_null());
@@ -118,6 +117,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         growth: &Growth,
         change: &mut Change,
     ) -> Result<(), Denial> {
+        change.phase = Phase::Reserve;
         self.with_context(|context| self.admit(context, payer, growth, change))
     }
 
@@ -164,16 +164,17 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
             (change.bytes, change.moved) = (growth.bytes + growth.old.bytes, growth.old.bytes);
             change.common = self.common_ancestor(growth.old.owner, id);
         }
-        let mut outcome: Result<(), Refusal> = Ok(());
+        let awaiting: Option<&Context> = context.filter(|_| is_awaited);
         if is_refusable || is_intercepted {
             change.mode = Mode::Refusable;
             let veto: Option<Refusal> = is_refusable.then(|| S::veto(self, change)).flatten();
-            outcome = veto.map_or_else(|| self.form.charge(context, change), Err);
+            if let Err(refusal) = veto.map_or_else(|| self.form.charge(context, change), Err) {
+                awaiting.inspect(|it| self.answer(it, id, growth.requested, Some(&refusal)));
+                return Err(Denial { refusal, id, is_intercepted });
+            }
         }
-        if let Some(context) = context.filter(|_| is_awaited) {
-            self.answer(context, id, growth.requested, outcome.as_ref().err());
-        }
-        outcome.map_err(|refusal| Denial { refusal, id, is_intercepted })
+        awaiting.inspect(|it| self.answer(it, id, growth.requested, None));
+        Ok(())
     }
 
     /// Makes a forced `change`, which [`Self::admit`] has left. Then takes a block that has moved off
