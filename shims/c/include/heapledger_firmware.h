@@ -108,7 +108,7 @@ size_t heapledger_impossible_credits(void);
 /* ---- For the scheduler. The FreeRTOS port makes these calls itself. ---- */
 
 /* The library's build fails if a scope does not fit in this many words. */
-#define HEAPLEDGER_SCOPE_WORDS 8
+#define HEAPLEDGER_SCOPE_WORDS 10
 
 /* A task's scope, which lives in its control block. Do not copy or move it. */
 typedef struct heapledger_scope {

@@ -58,7 +58,7 @@ unsafe impl Platform for Port {
 
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        locked(|| f(Some(&self.context)))
+        f(Some(&self.context))
     }
 
     fn cpu_id(&self) -> Option<usize> {

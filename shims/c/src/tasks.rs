@@ -4,6 +4,8 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
 
+use heapledger_core::Platform;
+
 use crate::port::locked;
 use crate::trackers::Handle;
 use crate::{LEDGER, SCOPE_WORDS, Scope, Status};
@@ -30,9 +32,14 @@ unsafe extern "C" fn heapledger_call(
     let (Some(tracker), Some(work)) = (unsafe { tracker.borrow() }, work) else {
         return Status::NullArgument;
     };
-    // The core takes the lock to enter and to leave, since that is how this port defers kills.
-    // SAFETY: the function and its argument are the caller's.
-    tracker.scope(|| unsafe { work(argument) });
+    locked(|| {
+        tracker.scope(|| {
+            LEDGER.platform().allow_kills();
+            // SAFETY: the function and its argument are the caller's.
+            unsafe { work(argument) };
+            LEDGER.platform().defer_kills();
+        });
+    });
     Status::Ok
 }
 
