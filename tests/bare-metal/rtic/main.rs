@@ -30,6 +30,10 @@ static HEAP: Tracked<Plain<LlffHeap>, Ledger<Stub, Fixed<8>>> =
 static BUFFERS: Tracked<Padded<TlsfHeap, 8, 16>, Ledger<Stub, Fixed<8>>> =
     Tracked::with(&LEDGER, Padded(TlsfHeap::empty()));
 
+/// The memory of [`BUFFERS`]. `TlsfHeap::free` never returns unless that ends at a multiple of 16.
+#[repr(align(16))]
+pub struct Region([u8; 1536]);
+
 type Tracker = heapledger_core::Tracker<'static, Stub, Fixed<8>>;
 type Packet = Box<[u8; 100]>;
 
@@ -58,17 +62,16 @@ mod app {
         packets: Sender<'static, Packet, QUEUED>,
     }
 
-    #[init]
+    #[init(local = [region: Region = Region([0; 1536])])]
     fn init(mut context: init::Context) -> (Shared, Local) {
         let (heap, buffers) = (HEAP.backend(), BUFFERS.backend());
         // SAFETY: this runs once, before anything allocates.
         unsafe {
             embedded_alloc::init!(heap, 8192);
         }
-        // SAFETY: as above.
-        unsafe {
-            embedded_alloc::init!(buffers, 1536);
-        }
+        let region: &mut Region = context.local.region;
+        // SAFETY: as above, and the region is the heap's for good.
+        unsafe { buffers.init(region.0.as_mut_ptr().expose_provenance(), size_of::<Region>()) };
         let budget = |name, bytes| LEDGER.root().child(name).limit(bytes).build().unwrap();
         let [radio, parser, hog] =
             [budget("radio", 1024), budget("parser", 256), budget("hog", HOG_BUDGET)];

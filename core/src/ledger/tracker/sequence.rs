@@ -197,17 +197,16 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// The deepest tracker that both `one` and `other` are in.
     #[inline(always)]
     fn common_ancestor(&self, mut one: u32, mut other: u32) -> u32 {
-        let (mut place, mut other_place) = (self.form.place(one), self.form.place(other));
         // The count ends the search even if a damaged tag has led to a circle.
         for _ in 0..2 * MAX_DEPTH {
             if one == other {
                 return one;
             }
-            // `one` is made the deeper of the two, and then climbs.
-            if place.1 <= other_place.1 && other != ROOT {
-                (one, other, place, other_place) = (other, one, other_place, place);
-            }
-            (one, place) = (place.0, self.form.place(place.0));
+            let ((parent, depth), (other_parent, other_depth)) =
+                (self.form.place(one), self.form.place(other));
+            // The deeper one climbs, or both do.
+            one = if depth >= other_depth { parent } else { one };
+            other = if other_depth >= depth { other_parent } else { other };
         }
         ROOT
     }

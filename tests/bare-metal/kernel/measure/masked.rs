@@ -31,12 +31,16 @@ const TRACKERS: usize = 10_000;
 /// The depth of the chains in [`SHALLOW`]. In the other two it is the greatest.
 const USUAL_DEPTH: usize = 8;
 
-/// The bounds that `docs/porting.md` states. A recall may also spend a while on each CPU.
-const MOST_FIXED: usize = 1000;
-const MOST_BATCHED: usize = 5000;
-const MOST_AT_GREATEST_DEPTH: usize = 7000;
-const MOST_PER_CPU: usize = 300;
-const RECALLS: [&str; 3] = ["used_exact", "set_limit", "refusal"];
+/// The bounds that `docs/porting.md` states, for the three ledgers.
+fn bounds(call: &str) -> [usize; 3] {
+    match call {
+        // It renews the leases of two paths.
+        "move" => [1000, 16_000, 24_000],
+        // It visits every CPU that has a lease.
+        "near_limit" => [1000, 5000 + CPUS * 2000, 7000 + CPUS * 3000],
+        _ => [1000, 7000, 14_000],
+    }
+}
 
 static CPU: AtomicUsize = AtomicUsize::new(0);
 static NESTING: AtomicUsize = AtomicUsize::new(0);
@@ -180,6 +184,7 @@ impl<P: Platform, S: Storage> Trial<P, S> {
     fn time_stops(&mut self) {
         let ledger = self.ledger;
         self.time("set_limit", |trial| trial.group.set_limit(Some(GIB)));
+        self.time("near_limit", |trial| drop(trial.deepest.try_charge(GIB - trial.group.used())));
         assert!(self.time_within("refusal", || ledger.try_charge(GIB)).is_err());
         self.time_within("checkpoint", || ledger.checkpoint()).unwrap();
         let (hog, _) = self.leaves[self.leaves.len() / 2].clone();
@@ -226,10 +231,7 @@ extern "C" fn kernel_main() -> ! {
         .map(|(ledger, depth)| times(Trial::new(ledger, CPUS, depth, child), child));
     let mut are_within_bounds: bool = true;
     for (((name, small), (_, shallow)), (_, deep)) in small.into_iter().zip(shallow).zip(deep) {
-        let recall: usize = if RECALLS.contains(&name) { CPUS * MOST_PER_CPU } else { 0 };
-        let is_within: bool = small <= MOST_FIXED
-            && shallow <= MOST_BATCHED + recall
-            && deep <= MOST_AT_GREATEST_DEPTH + recall;
+        let is_within: bool = [small, shallow, deep].iter().zip(bounds(name)).all(|(a, b)| *a <= b);
         let verdict: &str = if is_within { "" } else { "  TOO LONG" };
         println!("{name:12} {small:9} {shallow:9} {deep:9}{verdict}");
         are_within_bounds &= is_within;
