@@ -128,13 +128,13 @@ impl Counter {
         Some(Update(self, count))
     }
 
-    /// Whether a charge with this `caution` may be deferred. A charge that depends on the limits needs
-    /// validation. A global allocator's must be small too, since it may be a late update (promise 3).
+    /// Whether a charge with this `caution` may be made without the lock. A charge that depends on the
+    /// limits needs validation, and must be small, since it may be a late update (promise 3).
     #[inline(always)]
     pub fn allows(&self, caution: Caution) -> bool {
         match caution {
             Caution::None => true,
-            Caution::Refusable => self.is_validated(),
+            Caution::Refusable => false,
             Caution::Threshold(size) if size < self.threshold() as usize => true,
             Caution::Threshold(size) | Caution::Intercepted(size) => {
                 size < SMALL_BELOW && self.is_validated()

@@ -185,14 +185,12 @@ impl<T: Tables> Table<T> {
     /// Charges the tracker `id`, if its lease has room and no other lease has charges (invariant 8).
     #[inline(always)]
     pub fn defer_charge(&self, id: u32, bytes: isize, caution: Caution) -> Option<()> {
-        // The lock keeps a recall out, so a refusable charge is never a late update.
-        let _guard = match caution {
-            Caution::Refusable => {
-                Some(self.state.try_lock().filter(|_| !self.needs_attention.load(Relaxed))?)
-            }
-            _ => None,
-        };
-        let (slot, counter) = self.peek(id).filter(|(_, counter)| counter.allows(caution))?;
+        let (slot, counter) = self.peek(id)?;
+        // The lock keeps a recall out, so a charge that must be exact is never a late update.
+        let guard = if counter.allows(caution) { None } else { Some(self.state.try_lock()?) };
+        if guard.is_some() && (!counter.is_validated() || self.needs_attention.load(Relaxed)) {
+            return None;
+        }
         let update = counter.prepare_charge(bytes)?;
         if let Some(active) = self.active().some().filter(|active| *active != slot) {
             (!self.counter(active).has_charge()).then_some(())?;

@@ -8,6 +8,7 @@ use core::mem::ManuallyDrop;
 use core::ptr;
 
 use super::{Ledger, Tracker};
+use crate::ledger::base::hint::unlikely;
 use crate::ledger::form::Deferring;
 use crate::ledger::port::{Context, Platform, Request, ScopeState};
 use crate::ledger::seam::Seam;
@@ -52,11 +53,13 @@ impl<P: Platform, S: Seam> Drop for Frame<'_, P, S> {
             #[inline(always)]
             |context| {
                 let Some(context) = context else { return };
-                let inner: ScopeState = context.scope.get();
-                let made_outer_request: bool =
-                    inner.has(ScopeState::SHARES_REQUEST) && !inner.has(ScopeState::AWAITS_REQUEST);
-                let answered: u32 = if made_outer_request { ScopeState::AWAITS_REQUEST } else { 0 };
-                self.ledger.switch(context, self.outer.without(answered));
+                let request: u32 = ScopeState::SHARES_REQUEST | ScopeState::AWAITS_REQUEST;
+                // This scope has made the request that the outer scope was waiting for.
+                if context.scope.get().among(request) == ScopeState::SHARES_REQUEST {
+                    unlikely();
+                    self.outer = self.outer.without(ScopeState::AWAITS_REQUEST);
+                }
+                self.ledger.switch(context, self.outer);
             },
         );
     }
@@ -133,6 +136,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
                 // `refusable` covers the trackers that its closure enters, but no forced clean-up.
                 if visible.has(ScopeState::AWAITS_REQUEST) && flags & ScopeState::REFUSALS_OFF == 0
                 {
+                    unlikely();
                     flags |=
                         id.map_or(0, |_| ScopeState::AWAITS_REQUEST | ScopeState::SHARES_REQUEST);
                 }
