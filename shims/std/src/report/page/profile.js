@@ -9,10 +9,15 @@ const view = { subject: { key: "root", part: "all" }, profile: null, mark: null,
 
 function takeProfile(profile) {
   if (!profile) return (view.profile = null);
+  // A dependency may have no debug information, except for the generic code that the program uses.
+  const crateOf = (name) => profile.texts[name].match(/^<?(\w+)::/)?.[1];
+  const dependencies = new Set(profile.calls.filter(([, file]) => DEPENDENCY_FILES.test(profile.texts[file])).map(([name]) => crateOf(name)));
+  dependencies.add("tokio").delete(undefined);
   const calls = profile.calls.map(([name, fileIndex, line]) => {
     const [text, file] = [profile.texts[name], profile.texts[fileIndex] ?? ""];
     const isStandard = STANDARD_FILES.test(file) || STANDARD_FUNCTIONS.test(text);
-    return { function: printable(text), file: printable(file), line, isStandard, isLibrary: isStandard || DEPENDENCY_FILES.test(file) };
+    const isLibrary = isStandard || (file ? DEPENDENCY_FILES.test(file) : dependencies.has(crateOf(name)));
+    return { function: printable(text), file: printable(file), line, isStandard, isLibrary };
   });
   const stacks = profile.stacks.map((stack) => stack.map((index) => calls[index]));
   const samples = profile.samples.map(([path, stack, size, retained]) => ({ path: wholePath(path), calls: stacks[stack], size, retained }));
