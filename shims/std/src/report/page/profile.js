@@ -123,7 +123,7 @@ function symbolsAdvice() {
   const build = ["Build with ", code('debug = "limited"'), " in Cargo’s profile, or with ", code("-g"), "."];
   return element("p", { class: "notice" }, own.some((it) => !/\+0x[0-9a-f]+$/.test(it.function))
     ? ["The program has no debug information, so there are no files and lines. ", build]
-    : ["There are no symbols, since the program is stripped or there was no room to read them. ", code("go tool pprof PROGRAM heap.pb.gz"), " adds them from an unstripped copy."]);
+    : ["There are no symbols, since the program is stripped or there was no room to read them. With an unstripped copy, Google’s standalone ", code("pprof PROGRAM heap.pb.gz"), " adds them."]);
 }
 
 function showFlame(samples, name) {
