@@ -154,6 +154,14 @@ impl Limiter {
         self.0.stop.get_or_init(|| cause);
     }
 
+    /// Makes the last refusal, if there is one, the cause of a stop.
+    #[cfg(feature = "quickjs")]
+    pub(crate) fn stop_for_refusal(&self) {
+        if let Some(refusal) = lock(&self.0.refusal).take() {
+            self.stop(refusal);
+        }
+    }
+
     /// Runs `script` in the tracker's scope, so that what host functions allocate is charged too.
     ///
     /// Meanwhile another thread makes a checkpoint every few milliseconds. Once one has failed, that
@@ -175,6 +183,10 @@ impl Limiter {
         let outer_refusal = lock(&self.0.refusal).take();
         let outcome = self.tracker().scope(script);
         drop(watch);
+        // A script may fail, as by a host function's checkpoint, before the watchdog sees why.
+        if outcome.is_err() && self.tracker().is_cancelled() {
+            _ = self.checkpoint();
+        }
         self.release_reserve();
         let refusal = std::mem::replace(&mut *lock(&self.0.refusal), outer_refusal);
         match (self.0.stop.get(), refusal) {

@@ -146,3 +146,22 @@ fn a_thread_that_blocks_every_signal_is_interrupted_and_keeps_its_mask() {
         assert_eq!(libc::sigismember(&set, libc::SIGURG), 1);
     }
 }
+
+#[test]
+fn an_interrupt_may_arrive_while_coroutines_are_made_and_collected() {
+    let script = "local function f(n) return n > 0 and f(n - 1) + 1 or coroutine.yield() end
+        while true do pcall(coroutine.wrap(f), 30) end";
+    for micros in (0..100).map(|round| round * 53) {
+        let tenant = tenant();
+        let mut lua = start::<Lua>(&tenant);
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                std::thread::sleep(std::time::Duration::from_micros(micros));
+                tenant.cancel();
+            });
+            assert!(matches!(lua.eval(script), Err(Error::Stopped(_))));
+        });
+        drop(lua);
+        assert_eq!(tenant.used_exact(), 0);
+    }
+}

@@ -54,11 +54,13 @@ impl Runtime for QuickJs {
     const CALL_HOST: &str = "for (;;) host()";
     const VARIED: &str = "{
         class Row { constructor(i) { this.i = i; this.text = `row ${i}`.repeat(100); this.me = this } }
-        const rows = Array.from({length: 50}, (_, i) => new Row(i));
+        const rows = Array.from({length: 12}, (_, i) => new Row(i));
         const map = new Map(rows.map(row => [row.text, [row.i, 2n ** 200n]]));
         const text = JSON.stringify([...map.keys()]).replace(/w (\\d)/g, (_, digit) => digit);
         function* all() { yield* JSON.parse(text).sort() }
-        if ([...all()].length != 50) throw new Error('wrong');
+        for (let i = 0; i < 5; i++) Math.max.bind(null, ...Array(99).fill(i))();
+        Array.fromAsync(Iterator.zip([rows, rows]));
+        if ([...all()].length != 12) throw new Error('wrong');
         (async () => { await new Uint8Array(9999); host() })();
     }";
 
@@ -70,7 +72,9 @@ impl Runtime for QuickJs {
 
     fn eval(&mut self, script: &str) -> Result<(), Error<String>> {
         self.run(|ctx| {
-            ctx.eval::<(), _>(script).catch(&ctx).map_err(|error| error.to_string())?;
+            QuickJs::eval::<()>(self, &ctx, script)
+                .catch(&ctx)
+                .map_err(|error| error.to_string())?;
             ctx.drain_jobs().map_err(|error| error.to_string())
         })
     }
@@ -81,9 +85,12 @@ suite::suite!(QuickJs);
 #[test]
 fn a_runtime_goes_on_after_a_refusal() {
     let mut js = start::<QuickJs>(&tenant());
-    assert!(matches!(js.eval("new ArrayBuffer(2 ** 30)"), Err(Error::OutOfMemory { .. })));
-    js.eval(QuickJs::VARIED).unwrap();
-    assert!(matches!(js.eval("throw new Error('its own')"), Err(Error::Script(_))));
+    assert!(matches!(
+        Runtime::eval(&mut js, "new ArrayBuffer(2 ** 30)"),
+        Err(Error::OutOfMemory { .. })
+    ));
+    Runtime::eval(&mut js, QuickJs::VARIED).unwrap();
+    assert!(matches!(Runtime::eval(&mut js, "throw new Error('its own')"), Err(Error::Script(_))));
 }
 
 #[test]
@@ -91,6 +98,96 @@ fn a_script_that_leaves_no_room_for_an_exception_still_fails_within_the_limit() 
     let script = "let list; function fill() { for (;;) list = {list} }
         for (let i = 0; i < 100; i++) try { new Promise(fill) } catch {} fill()";
     let tenant = tenant();
-    assert_eq!(start::<QuickJs>(&tenant).eval(script).unwrap_err().limit_depth(), Some(1));
+    assert_eq!(
+        Runtime::eval(&mut start::<QuickJs>(&tenant), script).unwrap_err().limit_depth(),
+        Some(1)
+    );
     assert!(tenant.peak() <= suite::LIMIT && tenant.used_exact() == 0);
+}
+
+/// QuickJS serves small requests from arenas of its own, so `Faults` meets only the request that finds
+/// an arena full. Padding moves that to other requests.
+#[test]
+fn refusals_at_other_points_of_a_script_leak_nothing() {
+    for padding in 0..10 {
+        let pad = format!(
+            "var pad = []; for (let n = 0; n < 400; n += 8) for (let i = 0; i < {padding}; i++)
+               pad.push({{}}, 'x'.repeat(n))"
+        );
+        for nth in 0.. {
+            let tenant = tenant();
+            let mut js = start::<QuickJs>(&tenant);
+            Runtime::eval(&mut js, &pad).unwrap();
+            tenant.inject(heapledger::Faults::From(nth));
+            let has_failed = Runtime::eval(&mut js, QuickJs::VARIED).is_err();
+            drop(js);
+            assert_eq!(tenant.used_exact(), 0);
+            if !has_failed {
+                break;
+            }
+        }
+    }
+}
+
+#[test]
+fn a_refusal_while_compiling_stops_the_runtime_and_leaks_nothing() {
+    let function = "(function (a, b = 1) { try { switch (a) { case 1: return `x${b}` } }
+        finally { for (const j of [1]) if (j) while (a--) () => j } });";
+    let source = function.repeat(20);
+    for nth in 0.. {
+        let tenant = tenant();
+        let mut js = start::<QuickJs>(&tenant);
+        tenant.inject(heapledger::Faults::From(nth));
+        let depth = Runtime::eval(&mut js, &source).map_err(|error| error.limit_depth());
+        drop(js);
+        assert_eq!(tenant.used_exact(), 0);
+        if depth.is_ok() {
+            assert!(nth > 20);
+            break;
+        }
+        assert_eq!(depth, Err(Some(tenant.depth())));
+    }
+}
+
+#[test]
+fn a_source_that_is_too_large_is_not_compiled_to_its_end() {
+    let tenant = tenant();
+    let source = "(function (a) { return () => a });".repeat(100_000);
+    assert!(suite::eval::<QuickJs>(&tenant, &source).unwrap_err().contains("refused"));
+    assert!(tenant.peak() < suite::LIMIT + heapledger::MIB, "{}", tenant.peak());
+}
+
+#[test]
+fn a_script_cannot_reach_the_compiler() {
+    let makers = ["() => {}", "function* () {}", "async () => {}", "async function* () {}"];
+    let calls = makers.map(|function| format!("({function}).constructor('1')"));
+    for script in calls.iter().map(String::as_str).chain(["eval('1')", "new Function('1')"]) {
+        assert!(suite::eval::<QuickJs>(&tenant(), script).unwrap_err().contains("cannot compile"));
+    }
+    let script = "if (!(Math.abs instanceof Function && Function.prototype.call)) throw 0";
+    assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
+}
+
+#[test]
+fn eval_gives_values_syntax_errors_and_the_panics_of_host_functions() {
+    let panic = Box::new(|| std::panic::resume_unwind(Box::new(())));
+    let js = QuickJs::start(&tenant(), panic).unwrap();
+    assert_eq!(js.run(|ctx| js.eval::<i32>(&ctx, "var x = 2; x + 1")).unwrap(), 3);
+    assert_eq!(js.run(|ctx| js.eval::<String>(&ctx, "x + '\0'")).unwrap(), "2\0");
+    assert!(matches!(js.run(|ctx| js.eval::<()>(&ctx, "x +")), Err(Error::Script(_))));
+    assert!(
+        std::thread::spawn(move || js.run(|ctx| js.eval::<()>(&ctx, "host()")).is_ok())
+            .join()
+            .is_err()
+    );
+}
+
+#[test]
+fn bind_works_as_the_standard_says() {
+    let script = "function sum(a, b, c) { return this.base + a + b + c }
+        class Pair { constructor(a, b) { this.sum = a + b } }
+        const add = sum.bind({base: 1}, 2), Bound = Pair.bind(null, 1), pair = new Bound(2);
+        const facts = [add(3, 4), add.length, add.name, pair.sum, pair instanceof Bound].join();
+        if (facts != '10,2,bound sum,3,true') throw new Error(facts)";
+    assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
 }

@@ -162,13 +162,18 @@ pub fn a_tenants_cache_makes_room<R: Runtime>() {
 }
 
 pub fn cancelling_interrupts_any_script<R: Runtime>() {
-    for script in R::ENDLESS {
+    // A limit of 0 leaves no memory for the interrupt's error.
+    for (script, limit) in R::ENDLESS.iter().flat_map(|script| [(script, LIMIT), (script, 0)]) {
         let tenant = tenant();
         let request = tenant.child("request").build().unwrap();
         let cancelled = tenant.clone();
-        let mut runtime = R::start(&request, Box::new(move || cancelled.cancel())).unwrap();
+        let cancel = move || {
+            cancelled.cancel();
+            cancelled.set_limit(Some(limit));
+        };
+        let mut runtime = R::start(&request, Box::new(cancel)).unwrap();
         let errors = finish(script, move || {
-            [script, R::VARIED].map(|it| runtime.eval(it).unwrap_err().memory_error().cloned())
+            [*script, R::VARIED].map(|it| runtime.eval(it).unwrap_err().memory_error().cloned())
         });
         for error in errors {
             let is_cancelled =

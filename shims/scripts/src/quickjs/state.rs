@@ -1,87 +1,52 @@
-//! JavaScript, through rquickjs.
+//! The allocator and the interrupt handler of a QuickJS runtime.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
-use heapledger::{KIB, Tracker};
+use heapledger::KIB;
 use rquickjs::allocator::Allocator;
-use rquickjs::{Context, Ctx, Runtime, qjs};
+use rquickjs::{Context, Runtime, qjs};
 
+use crate::Limiter;
 use crate::heap::{Collector, Heap, PREFIX};
-use crate::{Error, Limiter};
 
-/// More than a new runtime and its context take.
-const START: usize = 256 * KIB;
 /// More than the exception of an interrupt takes.
 const INTERRUPT: usize = 32 * KIB;
 /// QuickJS's `JS_INTERRUPT_COUNTER_INIT`. The count can only be run down, and not set.
 const POLL_INTERVAL: usize = 10_000;
 
-/// A QuickJS runtime with one context, whose memory is charged to a tracker.
-///
-/// ```
-/// use heapledger_scripts::QuickJs;
-///
-/// let tenant = heapledger::root().child("acme").limit(16 * heapledger::MIB).build()?;
-/// let js = QuickJs::new(&tenant)?;
-/// let outcome = js.run(|ctx| ctx.eval::<(), _>("new ArrayBuffer(1e9)"));
-/// assert_eq!(outcome.unwrap_err().limit_depth(), Some(tenant.depth()));
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-pub struct QuickJs {
-    context: Context,
-    limiter: Limiter,
-}
-
-impl QuickJs {
-    /// A runtime with all of JavaScript's standard objects.
-    ///
-    /// # Errors
-    /// [`Error::Stopped`] if `tracker` is cancelled or has no room for a runtime.
-    pub fn new(tracker: &Tracker) -> Result<Self, Error<rquickjs::Error>> {
-        let limiter = Limiter::new(tracker);
-        let context: Context = limiter.start(START, || {
-            let (runtime, allowance) = Default::default();
-            let shared = Arc::new(Shared { limiter: limiter.clone(), runtime, allowance });
-            let blocks = Blocks { heap: Heap::new(&limiter), shared: shared.clone() };
-            let context = Context::full(&Runtime::new_with_alloc(blocks)?)?;
-            let runtime: *mut qjs::JSRuntime = context.get_runtime_ptr();
-            shared.runtime.store(runtime, Relaxed);
-            let data: *mut c_void = Arc::as_ptr(&shared).cast_mut().cast();
-            // SAFETY: no other thread has the runtime yet, and its allocator keeps `shared` alive.
-            unsafe { qjs::JS_SetInterruptHandler(runtime, Some(must_stop), data) };
-            Ok(context)
-        })?;
-        Ok(Self { context, limiter })
-    }
-
-    /// The runtime, for settings such as a module loader. Do not replace its interrupt handler: to
-    /// end a script early, cancel the tracker.
-    pub fn runtime(&self) -> &Runtime {
-        self.context.runtime()
-    }
-
-    /// Calls `script` with the context, in the tracker's scope.
-    ///
-    /// # Errors
-    /// As for [`Limiter::run`].
-    pub fn run<T, E>(&self, script: impl FnOnce(Ctx) -> Result<T, E>) -> Result<T, Error<E>> {
-        // QuickJS calls the interrupt handler by itself.
-        self.limiter.run(|| (), || self.context.with(script))
-    }
-}
-
-/// What the allocator and the interrupt handler share. Only the runtime calls either, so the
-/// runtime is alive, and its lock orders every access.
-struct Shared {
-    limiter: Limiter,
+/// What the allocator and the interrupt handler share. It is used only while the runtime is
+/// alive and locked, and that lock orders every access.
+pub struct Shared {
+    pub limiter: Limiter,
     /// Null while the runtime is being made.
     runtime: AtomicPtr<qjs::JSRuntime>,
     /// The bytes that a stopped runtime may still allocate, whatever its limits are.
     allowance: AtomicUsize,
+    is_collector_paused: AtomicBool,
+    pub is_compiling: AtomicBool,
+}
+
+/// A context in a new runtime, which takes its blocks from a heap of `limiter`.
+pub fn new_context(limiter: &Limiter) -> rquickjs::Result<(Context, Arc<Shared>)> {
+    let shared = Arc::new(Shared {
+        limiter: limiter.clone(),
+        runtime: AtomicPtr::default(),
+        allowance: AtomicUsize::new(0),
+        is_collector_paused: AtomicBool::new(false),
+        is_compiling: AtomicBool::new(false),
+    });
+    let blocks = Blocks { heap: Heap::new(limiter), shared: shared.clone() };
+    let context = Context::full(&Runtime::new_with_alloc(blocks)?)?;
+    let runtime: *mut qjs::JSRuntime = context.get_runtime_ptr();
+    shared.runtime.store(runtime, Relaxed);
+    let data: *mut c_void = Arc::as_ptr(&shared).cast_mut().cast();
+    // SAFETY: no other thread has the runtime yet, and its allocator keeps `shared` alive.
+    unsafe { qjs::JS_SetInterruptHandler(runtime, Some(must_stop), data) };
+    Ok((context, shared))
 }
 
 /// The interrupt handler. QuickJS calls it once in [`POLL_INTERVAL`] calls and jumps.
@@ -89,9 +54,10 @@ struct Shared {
 /// `catch` does not see an interrupt, but parts of the library swallow any error, and a loop can have
 /// each interrupt land in one. So once a script is stopped, its every call and jump is interrupted.
 unsafe extern "C" fn must_stop(context: *mut qjs::JSContext, shared: *mut c_void) -> c_int {
-    // SAFETY: `QuickJs::new` gave a pointer to a `Shared` that outlives the runtime.
+    // SAFETY: `new_context` gave a pointer to a `Shared` that outlives the runtime.
     let shared: &Shared = unsafe { &*shared.cast() };
     if !shared.limiter.is_stopped() {
+        shared.resume_collector();
         return 0;
     }
     // Without memory for the exception, QuickJS throws `null`, which `catch` does see.
@@ -121,16 +87,37 @@ unsafe extern "C" fn must_stop(context: *mut qjs::JSContext, shared: *mut c_void
 impl Collector for Shared {
     const EIGHTHS: usize = 4;
 
-    /// Inside the allocator its objects may be half updated, so this helps only a script's retry.
-    fn collect_now(&self) {
-        self.collect_soon();
-    }
+    /// Inside the allocator its objects may be half updated, so it cannot.
+    fn collect_now(&self) {}
 
     fn collect_soon(&self) {
+        if !self.is_collector_paused.load(Relaxed) {
+            self.collect_above(0);
+        }
+    }
+}
+
+impl Shared {
+    /// Has QuickJS collect when it next makes an object, if it then holds more than `bytes`.
+    fn collect_above(&self, bytes: qjs::size_t) {
         let runtime: *mut qjs::JSRuntime = self.runtime.load(Relaxed);
         if !runtime.is_null() {
             // SAFETY: the runtime is alive and locked, and this only sets a number.
-            unsafe { qjs::JS_SetGCThreshold(runtime, 0) };
+            unsafe { qjs::JS_SetGCThreshold(runtime, bytes) };
+        }
+    }
+
+    /// QuickJS makes the exception for a refusal at once, while objects may be half updated. If making
+    /// it started a collection, that would corrupt the heap.
+    fn pause_collector(&self) {
+        self.is_collector_paused.store(true, Relaxed);
+        self.collect_above(qjs::size_t::MAX);
+    }
+
+    /// Is called where no request is under way.
+    pub fn resume_collector(&self) {
+        if self.is_collector_paused.swap(false, Relaxed) {
+            self.collect_above(0);
         }
     }
 }
@@ -144,9 +131,9 @@ struct Blocks {
 impl Blocks {
     /// Calls `make` for a block of `size` bytes, and notes that size in its prefix.
     #[inline]
-    fn sized(&self, size: usize, make: impl FnOnce(&Heap, &Shared) -> *mut u8) -> *mut u8 {
+    fn sized(&self, size: usize, make: impl Fn(&Heap, &Shared) -> *mut u8) -> *mut u8 {
         let Self { heap, shared } = self;
-        let block: *mut u8 = if !heap.limiter.is_stopped() {
+        let mut block: *mut u8 = if !heap.limiter.is_stopped() {
             make(heap, shared)
         } else if let Some(left) = shared.allowance.load(Relaxed).checked_sub(size) {
             shared.allowance.store(left, Relaxed);
@@ -154,7 +141,16 @@ impl Blocks {
         } else {
             ptr::null_mut()
         };
-        if !block.is_null() {
+        if block.is_null() && shared.is_compiling.load(Relaxed) {
+            // The compiler writes out of bounds after a refusal. It does survive running out of stack.
+            heap.limiter.stop_for_refusal();
+            // SAFETY: the runtime is alive and locked, and this only sets a number.
+            unsafe { qjs::JS_SetMaxStackSize(shared.runtime.load(Relaxed), 1) };
+            block = heapledger::without_refusals(|| make(heap, shared));
+        }
+        if block.is_null() {
+            shared.pause_collector();
+        } else {
             // SAFETY: each block of the heap has a prefix that is aligned for this.
             unsafe { block.sub(PREFIX).cast::<usize>().write(size) };
         }

@@ -8,10 +8,7 @@
 
 use std::time::Instant;
 
-use heapledger::{MIB, Tracked, Tracker};
-
-#[global_allocator]
-static HEAP: Tracked = Tracked::system();
+use heapledger::{MIB, Tracker};
 
 const LIMIT: usize = 16 * MIB;
 const ROUNDS: usize = 21;
@@ -121,7 +118,10 @@ fn quickjs() {
             runtime.set_memory_limit(LIMIT);
             Context::full(&runtime).unwrap().with(|ctx| ctx.eval::<(), _>(script)).unwrap();
         };
-        let held = || QuickJs::new(&tenant()).unwrap().run(|ctx| ctx.eval(script)).unwrap();
+        let held = || {
+            let js = QuickJs::new(&tenant()).unwrap();
+            js.run(|ctx| js.eval::<()>(&ctx, script)).unwrap();
+        };
         compare("QuickJS", name, own, held);
     }
 }
@@ -180,12 +180,14 @@ fn wasm() {
     }
 }
 
-fn main() {
+pub fn compare_all() {
     println!("{:<33}own limit  ratio", "");
     #[cfg(feature = "lua")]
     lua();
     #[cfg(feature = "quickjs")]
     quickjs();
     #[cfg(feature = "wasmtime")]
-    wasm();
+    if heapledger::is_installed() {
+        wasm();
+    }
 }

@@ -1,0 +1,34 @@
+// Keeps scripts away from the parts of QuickJS that crash if they are refused memory.
+{
+  const { defineProperty, getPrototypeOf } = Object, { apply, construct } = Reflect;
+
+  // The compiler, since `QuickJs::compile` could not guard a script's own use of it.
+  const refuser = () => function () { throw new EvalError("a script cannot compile code") };
+  for (const sample of [() => {}, function* () {}, async () => {}, async function* () {}]) {
+    const prototype = getPrototypeOf(sample), value = refuser();
+    defineProperty(value, "name", { value: prototype.constructor.name });
+    value.prototype = prototype;
+    defineProperty(prototype, "constructor", { value });
+  }
+  globalThis.Function = Function.prototype.constructor;
+  globalThis.eval = refuser();
+
+  // These are loaded from bytecode at their first use.
+  Array.fromAsync, Iterator.zip, Iterator.zipKeyed;
+
+  // QuickJS's own `bind` frees a half-built function through a null pointer.
+  Function.prototype.bind = {
+    bind(receiver, ...first) {
+      const target = this;
+      if (typeof target !== "function") throw new TypeError("not a function");
+      function bound(...rest) {
+        const all = first.length ? [...first, ...rest] : rest;
+        if (!new.target) return apply(target, receiver, all);
+        return construct(target, all, new.target === bound ? target : new.target);
+      }
+      bound.prototype = target.prototype;
+      defineProperty(bound, "length", { value: Math.max(target.length - first.length, 0) || 0 });
+      return defineProperty(bound, "name", { value: `bound ${target.name}` });
+    },
+  }.bind;
+}
