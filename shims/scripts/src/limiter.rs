@@ -183,8 +183,8 @@ impl Limiter {
         let outer_refusal = lock(&self.0.refusal).take();
         let outcome = self.tracker().scope(script);
         drop(watch);
-        // A script may fail, as by a host function's checkpoint, before the watchdog sees why.
-        if outcome.is_err() && self.tracker().is_cancelled() {
+        // A script may end, as by a host function's checkpoint, before the watchdog sees why.
+        if self.tracker().is_cancelled() {
             _ = self.checkpoint();
         }
         self.release_reserve();

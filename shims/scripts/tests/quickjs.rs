@@ -12,7 +12,6 @@ impl Runtime for QuickJs {
         // `+` makes a rope, which shares its halves.
         "let s = 'x'; for (;;) s = [s, s].join('')",
         "const a = []; for (;;) a.push(1)",
-        "const m = new Map(); for (let i = 0; ; i++) m.set('k' + i, {})",
         "globalThis.list = null; for (;;) list = {list}",
         "new ArrayBuffer(2 ** 30)",
         "'x'.repeat(2 ** 29)",
@@ -95,14 +94,18 @@ fn a_runtime_goes_on_after_a_refusal() {
 
 #[test]
 fn a_script_that_leaves_no_room_for_an_exception_still_fails_within_the_limit() {
-    let script = "let list; function fill() { for (;;) list = {list} }
-        for (let i = 0; i < 100; i++) try { new Promise(fill) } catch {} fill()";
-    let tenant = tenant();
-    assert_eq!(
-        Runtime::eval(&mut start::<QuickJs>(&tenant), script).unwrap_err().limit_depth(),
-        Some(1)
-    );
-    assert!(tenant.peak() <= suite::LIMIT && tenant.used_exact() == 0);
+    let scripts = [
+        "let list; function fill() { for (;;) list = {list} }
+         for (let i = 0; i < 100; i++) try { new Promise(fill) } catch {} fill()",
+        // A map goes on after it is refused a larger table.
+        "const m = new Map(); for (let i = 0; ; i++) m.set('k' + i, {})",
+    ];
+    for script in scripts {
+        let tenant = tenant();
+        let outcome = Runtime::eval(&mut start::<QuickJs>(&tenant), script);
+        assert_eq!(outcome.map_err(|error| error.limit_depth()), Err(Some(1)));
+        assert!(tenant.peak() <= suite::LIMIT && tenant.used_exact() == 0);
+    }
 }
 
 /// QuickJS serves small requests from arenas of its own, so `Faults` meets only the request that finds
