@@ -1,4 +1,4 @@
-//! Building and running the programs in `tests/programs`. The benchmark uses this too.
+//! Building and running the programs in `tests/programs`.
 
 use std::env;
 use std::fs::File;

@@ -1,0 +1,5 @@
+//! The system's allocator alone.
+
+fn main() {
+    heapledger_programs::bare();
+}
