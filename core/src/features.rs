@@ -6,7 +6,7 @@
 #![allow(unused_variables, reason = "which arguments are used depends on the features")]
 
 use core::marker::PhantomData;
-use core::task::Waker;
+use core::task::Poll;
 
 #[cfg(feature = "testing")]
 use crate::conformance::faults;
@@ -14,8 +14,7 @@ use crate::conformance::faults;
 use crate::intercept;
 use crate::ledger::base::sync::{Empty, empty, impl_empty};
 use crate::ledger::form::{Change, Refusal, State};
-use crate::ledger::seam::{Block, Heard, Remedy, Review, Seam, Verdict};
-#[cfg(feature = "arbiter")]
+use crate::ledger::seam::{Block, Caller, Heard, Remedy, Review, Seam};
 use crate::policy;
 #[cfg(feature = "alloc")]
 use crate::report::serial;
@@ -26,7 +25,6 @@ use crate::{Error, Ledger, Platform, Storage, Tracker};
 /// Each feature's bit among a tracker's alerts.
 #[allow(dead_code, reason = "which are used depends on the features")]
 pub mod alerts {
-    pub const POLICY: u8 = 1;
     pub const OVERFLOW: u8 = 2;
     pub const FAULTS: u8 = 4;
 }
@@ -34,7 +32,6 @@ pub mod alerts {
 /// What a builder collects for the features.
 #[derive(Default)]
 pub struct Settings {
-    #[cfg(feature = "arbiter")]
     pub marks: policy::Marks,
     #[cfg(feature = "intercept")]
     pub may_overflow: bool,
@@ -42,7 +39,6 @@ pub struct Settings {
 
 /// What each tracker stores for the features.
 pub struct TrackerState<S: Storage> {
-    #[cfg(feature = "arbiter")]
     pub policy: policy::TrackerState<S>,
     #[cfg(feature = "intercept")]
     pub disk: S::Spare<intercept::Disk>,
@@ -55,7 +51,6 @@ pub struct TrackerState<S: Storage> {
     storage: PhantomData<fn() -> S>,
 }
 impl_empty!([S: Storage] TrackerState<S> = Self {
-    #[cfg(feature = "arbiter")]
     policy: empty!(),
     #[cfg(feature = "intercept")]
     disk: empty!(),
@@ -72,7 +67,7 @@ impl_empty!([S: Storage] TrackerState<S> = Self {
 #[repr(C)]
 pub struct LedgerState<S: Storage> {
     #[cfg(feature = "arbiter")]
-    pub policy: policy::LedgerState<S>,
+    pub arbiter: S::Spare<policy::arbiter::LedgerState>,
     #[cfg(feature = "sample")]
     pub sampling: S::Spare<sample::Sampling>,
     /// Marks the large blocks that an `Unsized` does not count. The ledger's own store cannot, since
@@ -85,7 +80,7 @@ pub struct LedgerState<S: Storage> {
 }
 impl_empty!([S: Storage] LedgerState<S> = Self {
     #[cfg(feature = "arbiter")]
-    policy: empty!(),
+    arbiter: empty!(),
     #[cfg(feature = "sample")]
     sampling: empty!(),
     #[cfg(feature = "hosted")]
@@ -110,10 +105,7 @@ impl<S: Storage> Seam for S {
     type Settings = Settings;
     type TrackerState = TrackerState<S>;
     type LedgerState = LedgerState<S>;
-    #[cfg(feature = "arbiter")]
     type Patience = policy::Patience;
-    #[cfg(not(feature = "arbiter"))]
-    type Patience = ();
 
     const HEARS_OF_BLOCKS: bool = cfg!(feature = "sample") && <S::Spare<()>>::IS_PRESENT;
     const INTERCEPTS: bool = cfg!(feature = "intercept");
@@ -125,7 +117,6 @@ impl<S: Storage> Seam for S {
         parent: &TrackerState<S>,
         settings: &Settings,
     ) {
-        #[cfg(feature = "arbiter")]
         state.policy.reset(&settings.marks);
         #[cfg(feature = "intercept")]
         state
@@ -147,24 +138,27 @@ impl<S: Storage> Seam for S {
     }
 
     #[inline(always)]
-    fn is_calm<P: Platform>(ledger: &Ledger<P, S>) -> bool {
-        if_built!("arbiter", policy::is_calm(ledger), true)
+    fn is_calm<P: Platform>(ledger: &Ledger<P, S>, id: u32) -> bool {
+        policy::is_calm(ledger, id)
     }
 
-    fn judge<P: Platform>(tracker: &Tracker<'_, P, S>) -> Verdict {
+    fn judge<P: Platform>(
+        tracker: &Tracker<'_, P, S>,
+        caller: Caller<'_>,
+        patience: &mut Self::Patience,
+    ) -> Poll<Result<(), Error>> {
         #[cfg(feature = "intercept")]
-        if let Err(error) = tracker.check_overflow() {
-            return Verdict::Stop(error);
-        }
-        if_built!("arbiter", policy::judge(tracker), tracker.judge_by_ceiling())
-    }
-
-    fn wait(patience: &mut Self::Patience, waker: Option<&Waker>) -> bool {
-        if_built!("arbiter", patience.wait::<S::Hooks>(waker), false)
+        tracker.check_overflow()?;
+        policy::judge(tracker, caller, patience)
     }
 
     fn review_stop<P: Platform>(tracker: &Tracker<'_, P, S>) -> Review {
-        if_built!("arbiter", policy::review_stop(tracker), Review::Holds(None))
+        policy::review_stop(tracker)
+    }
+
+    #[inline(always)]
+    fn make_room<P: Platform>(tracker: &Tracker<'_, P, S>, bytes: usize) -> bool {
+        if_built!("arbiter", tracker.make_room(bytes), false)
     }
 
     #[inline(always)]

@@ -21,6 +21,36 @@ pub trait Hooks: 'static {
         false
     }
 
+    /// Puts the running thread to sleep for about a millisecond, or returns false. A checkpoint that is
+    /// outside a future's poll calls this while it waits for room.
+    fn sleep() -> bool {
+        false
+    }
+
+    /// Reads real memory for a checkpoint, while the ledger has an arbiter. Without this, checkpoints go
+    /// by the arbiter's last reading and what has been charged since. It must not wait for a purge.
+    #[cfg(feature = "arbiter")]
+    fn read_memory() -> Option<crate::arbiter::Reading> {
+        None
+    }
+
+    /// Hears of work that a checkpoint cancelled for real memory. An arbiter tells its own host of the rest.
+    #[cfg(feature = "arbiter")]
+    fn report_victim(tracker: crate::Path, grounds: crate::Grounds) {
+        let _ = (tracker, grounds);
+    }
+
+    /// Wakes whatever drives the arbiter and the reclaimers, since a checkpoint needs a pass.
+    fn wake_driver() {}
+
+    /// Has the reclaimers on the path of the tracker `id` make room for a charge of `bytes` that was
+    /// refused, and returns whether to try that charge again. The tracker is kept meanwhile. The caller
+    /// may hold a cache's lock, so any wait must be short.
+    fn make_room(id: u32, bytes: usize) -> bool {
+        let _ = (id, bytes);
+        false
+    }
+
     /// Hears that the tracker with this [`id`](crate::Tracker::id) has been chosen as a victim, so that
     /// the port can wake or kill a task that is asleep and would reach no checkpoint.
     ///

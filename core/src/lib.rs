@@ -35,7 +35,7 @@
 //! |---|---|---|
 //! | `storage`, `hooks`, `features` | | The layouts that a ledger comes in, a port's optional hooks, and the features' side of the seam |
 //! | `report` | `alloc` for snapshots | Reading the tree |
-//! | `policy` | `arbiter` | Marks, the search for victims, real memory, and waiting for room |
+//! | `policy` | `arbiter`, but for the search | The search for victims, marks, real memory, and waiting for room |
 //! | `hosted` | `hosted` | Tables that grow, owners by page, blocks with no size, and `fork` |
 //! | `intercept` | `intercept` | A hook for forced requests that do not fit |
 //! | `cache` | `cache` | Each thread's cache of freed blocks |
@@ -57,9 +57,6 @@ extern crate std;
 
 #[cfg(feature = "allocator-api2")]
 mod api2;
-#[cfg(feature = "arbiter")]
-#[path = "policy/mod.rs"]
-pub mod arbiter;
 #[cfg(feature = "cache")]
 pub mod cache;
 #[cfg(not(loom))]
@@ -79,8 +76,7 @@ mod intercept;
 #[cfg(feature = "std")]
 mod io;
 mod ledger;
-#[cfg(feature = "arbiter")]
-use arbiter as policy;
+mod policy;
 mod report;
 #[cfg(feature = "sample")]
 mod sample;
@@ -110,6 +106,8 @@ pub use ledger::tracker::{
     Builder, Cancelled, Charge, Children, LazyError, Ledger, Run, RunStrict, Scope, Scoped, Tag,
     Tracker,
 };
+#[cfg(feature = "arbiter")]
+pub use policy::arbiter;
 pub use report::*;
 #[cfg(feature = "sample")]
 pub use sample::{Observer, Sample, Sampler};

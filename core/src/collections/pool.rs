@@ -86,7 +86,7 @@ impl<A: Source> BlockPool<A> {
     /// A block, as soon as one is available. A thread waits for this with any `block_on`.
     /// Dropping the future loses no block and no other waiter's turn.
     pub async fn take(&self) -> Block<'_, A> {
-        let waiter: Pin<&mut Waiter> = pin!(empty!());
+        let waiter: Pin<&mut Waiter> = pin!(Waiter::new(()));
         let turn = Turn { pool: self, waiter: waiter.into_ref() };
         poll_fn(|context| turn.poll(context.waker())).await
     }

@@ -54,7 +54,7 @@ impl<P: Platform, M: Pages, H: Hooks> Fork<'_, P, M, H> {
         // The monitor did not come along, so nothing would ever lift its limit.
         crate::ledger::form::Deferring::set_real_limit(&ledger.form, None);
         #[cfg(feature = "arbiter")]
-        crate::policy::forget_in_child(ledger);
+        ledger.forget_policy_in_child();
     }
 }
 

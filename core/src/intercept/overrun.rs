@@ -85,13 +85,10 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         let would_hold =
             |it: &Self| it.used().saturating_add(it.on_disk()).saturating_add(requested);
         let is_small: bool = would_hold(self) <= limit / 16;
-        #[cfg(feature = "arbiter")]
         let is_shielded: bool = self
             .lineage()
             .take_while(|it| it.id != full.id)
             .any(|it| it.is_shielded(would_hold(&it)));
-        #[cfg(not(feature = "arbiter"))]
-        let is_shielded: bool = false;
         let may_be_innocent: bool = full.id != self.id
             && !self.is_cancelled()
             && (wanted - limit <= limit / if is_small { 4 } else { 16 } || is_shielded);

@@ -5,7 +5,7 @@
 //! otherwise. `crate::features` implements the seam, and passes each call on to the features that
 //! are built.
 
-use core::task::Waker;
+use core::task::{Poll, Waker};
 
 use super::base::error::{Error, Grounds};
 use super::base::sync::Empty;
@@ -61,16 +61,21 @@ pub trait Seam: Shape {
     /// A tracker has been built. If this fails, the tracker is dropped again.
     fn built<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Result<(), Error>;
 
-    /// A checkpoint has found every tracker on its path calm. Returns whether the checkpoint may
-    /// pass at once, or must go to [`Self::judge`] all the same.
-    fn is_calm<P: Platform>(ledger: &Ledger<P, Self>) -> bool;
+    /// A checkpoint of the tracker `id`, which may be stale, has found every tracker on its path calm.
+    /// Returns whether the checkpoint may pass at once.
+    fn is_calm<P: Platform>(ledger: &Ledger<P, Self>, id: u32) -> bool;
 
-    /// Decides a checkpoint that is not calm, whose tracker is not cancelled.
-    fn judge<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Verdict;
+    /// Decides a checkpoint that is not calm, whose tracker is not cancelled. `Pending` means that the
+    /// caller must ask again: a thread has slept a moment, and a future will be woken soon.
+    fn judge<P: Platform>(
+        tracker: &Tracker<'_, P, Self>,
+        caller: Caller<'_>,
+        patience: &mut Self::Patience,
+    ) -> Poll<Result<(), Error>>;
 
-    /// Waits a moment after a [`Verdict::Wait`]: a thread sleeps, and a future has its `waker`
-    /// woken soon. Returns false if the work has waited long enough, or cannot wait.
-    fn wait(patience: &mut Self::Patience, waker: Option<&Waker>) -> bool;
+    /// A limit has refused a program's own charge of `bytes` to `tracker`, outside any allocator.
+    /// Returns whether room has been made for it since.
+    fn make_room<P: Platform>(tracker: &Tracker<'_, P, Self>, bytes: usize) -> bool;
 
     /// Looks again at a tracker that was stopped for a shortage.
     fn review_stop<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Review;
@@ -99,12 +104,19 @@ pub trait Seam: Shape {
     fn freed<P: Platform>(ledger: &Ledger<P, Self>, address: usize, size: usize, is_marked: bool);
 }
 
-/// What becomes of work at a checkpoint.
-pub enum Verdict {
-    Go,
-    /// There is no room for the work now, but there may soon be. The error is for giving up.
-    Wait(Error),
-    Stop(Error),
+/// Who has reached a checkpoint, and so how the checkpoint can wait.
+#[derive(Clone, Copy)]
+pub enum Caller<'w> {
+    /// Code that called `checkpoint`. It may not sleep inside a future's poll.
+    Thread { may_sleep: bool },
+    /// A future under `run` that has never been polled.
+    FirstPoll(&'w Waker),
+    /// Such a future, before a later poll.
+    BeforePoll(&'w Waker),
+    /// Such a future, after a poll that was pending.
+    AfterPoll(&'w Waker),
+    /// A future under `run_strict` that is ready. It cannot wait.
+    Completed,
 }
 
 /// Whether a stop for a shortage still holds.

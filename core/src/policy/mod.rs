@@ -1,64 +1,50 @@
-//! Who is stopped when memory is short.
+//! Who is stopped when memory is short (promise 4).
+//!
+//! | File | Job |
+//! |---|---|
+//! | `judge` | Decides a checkpoint, by the [ceiling](crate::ledger::tracker::ceiling) of each limit on its path |
+//! | `search` | Chooses victims. The bound on a tracker does not depend on the search |
+//! | `shortage` | Remembers a search, so that most checkpoints need none |
+//! | `marks` | What a program says about its work, and what the work held at its last checkpoint |
+//! | `arbiter/` | Real memory, reclamation and waiting for room. Only this needs the feature `arbiter` |
 
-#[allow(dead_code)]
-mod config;
-mod host;
+#[cfg(feature = "arbiter")]
+pub mod arbiter;
+mod judge;
 mod marks;
-#[allow(dead_code)]
-mod status;
+mod search;
+mod shortage;
 
-pub use config::{Config, ConfigError, Thresholds};
-pub use host::{Event, Host};
-pub use status::{Level, Reading, Status};
+pub(crate) use judge::{Patience, is_calm, judge, review_stop};
+pub(crate) use marks::Marks;
 
-use core::marker::PhantomData;
-use core::task::Waker;
-
-pub(crate) use marks::{Marks, Work};
-
+use self::marks::{LastCheckpoint, Work};
+use self::shortage::Shortage;
+use crate::Storage;
 use crate::features::Optional;
-use crate::ledger::base::sync::impl_empty;
-use crate::ledger::seam::{Review, Verdict};
-use crate::{Hooks, Ledger, Platform, Storage, Tracker};
+use crate::ledger::base::sync::{empty, impl_empty};
 
-#[doc(hidden)]
+/// What policy stores in each tracker. In [`Fixed`](crate::Fixed) storage it is one word.
 pub struct TrackerState<S: Storage> {
-    pub(crate) work: S::Spare<Work>,
+    last_checkpoint: LastCheckpoint,
+    work: S::Spare<Work>,
+    shortage: S::Spare<Shortage>,
+    #[cfg(feature = "arbiter")]
+    arbiter: S::Spare<arbiter::TrackerState>,
 }
-impl_empty!([S: Storage] TrackerState<S> { work });
+impl_empty!([S: Storage] TrackerState<S> = Self {
+    last_checkpoint: empty!(),
+    work: empty!(),
+    shortage: empty!(),
+    #[cfg(feature = "arbiter")]
+    arbiter: empty!(),
+});
 
 impl<S: Storage> TrackerState<S> {
+    #[inline]
     pub(crate) fn reset(&self, marks: &Marks) {
+        self.last_checkpoint.forget();
         self.work.get().inspect(|work| work.reset(marks));
+        self.shortage.get().inspect(|shortage| shortage.forget());
     }
 }
-
-#[doc(hidden)]
-pub struct LedgerState<S: Storage> {
-    storage: PhantomData<fn() -> S>,
-}
-impl_empty!([S: Storage] LedgerState<S> { storage });
-
-#[doc(hidden)]
-#[derive(Default)]
-pub struct Patience;
-
-impl Patience {
-    pub(crate) fn wait<H: Hooks>(&mut self, _: Option<&Waker>) -> bool {
-        false
-    }
-}
-
-pub(crate) fn is_calm<P: Platform, S: Storage>(_: &Ledger<P, S>) -> bool {
-    true
-}
-
-pub(crate) fn judge<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Verdict {
-    tracker.judge_by_ceiling()
-}
-
-pub(crate) fn review_stop<P: Platform, S: Storage>(_: &Tracker<'_, P, S>) -> Review {
-    Review::Holds(None)
-}
-
-pub(crate) fn forget_in_child<P: Platform, S: Storage>(_: &Ledger<P, S>) {}

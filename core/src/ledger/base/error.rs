@@ -23,10 +23,11 @@ pub enum Error {
         /// That tracker's [depth](crate::Tracker::depth).
         limit_depth: u8,
     },
-    /// A refusable charge fits the limits, but real memory is short. Nothing was charged.
+    /// A refusable charge fits the limits, but real memory is short. Nothing was charged. Or real
+    /// memory has no room for the work at a checkpoint.
     #[non_exhaustive]
     MemoryShort {
-        /// The size of the charge.
+        /// The size of the charge, or 0 for a checkpoint.
         requested: usize,
     },
     /// Forced charges had taken a tracker past its limit when its work reached a checkpoint.
@@ -211,6 +212,9 @@ impl fmt::Display for Error {
                 Bytes(used),
                 Bytes(limit)
             ),
+            Self::MemoryShort { requested: 0 } => {
+                f.write_str("real memory has no room for the work")
+            }
             Self::MemoryShort { requested } => {
                 write!(f, "{} was refused: real memory is short", Bytes(requested))
             }

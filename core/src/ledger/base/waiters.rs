@@ -13,8 +13,11 @@ use core::{mem, ptr};
 
 use super::sync::{AtomicBool, AtomicPtr, Relaxed, Shared, empty, impl_empty};
 
-/// One future's place in a list of [`Waiters`]. It is in the list exactly while it has a waker.
-pub struct Waiter {
+/// One future's place in a list of [`Waiters`]. Under [`Waiters::set`], it is in the list exactly
+/// while it has a waker.
+pub struct Waiter<T = ()> {
+    /// What else the list's owner keeps for the future.
+    pub value: T,
     /// The waiter before this one. For the first waiter, it is the last.
     previous: AtomicPtr<Self>,
     next: AtomicPtr<Self>,
@@ -22,15 +25,22 @@ pub struct Waiter {
     is_listed: AtomicBool,
     _pinned: PhantomPinned,
 }
-impl_empty!([] Waiter = Self {
-    previous: empty!(),
-    next: empty!(),
-    waker: empty!(),
-    is_listed: empty!(),
-    _pinned: PhantomPinned,
-});
 
-impl Waiter {
+impl<T> Waiter<T> {
+    pub fn new(value: T) -> Self {
+        let (previous, next, waker, is_listed) = (empty!(), empty!(), empty!(), empty!());
+        Self { value, previous, next, waker, is_listed, _pinned: PhantomPinned }
+    }
+
+    /// The waiter after this one.
+    ///
+    /// # Safety
+    /// This waiter is in its list, whose lock the caller holds for as long as it uses the result (W2).
+    pub unsafe fn next(&self) -> Option<&Self> {
+        // SAFETY: a waiter in the list is alive (W1).
+        unsafe { self.next.load(Relaxed).as_ref() }
+    }
+
     /// Whether the waiter is in its list. This takes no lock, so the waiter may have just been
     /// taken out, and its waker is then about to be woken.
     #[inline]
@@ -40,14 +50,13 @@ impl Waiter {
 }
 
 /// Waiters in the order of their arrival.
-pub struct Waiters {
-    first: AtomicPtr<Waiter>,
+pub struct Waiters<T = ()> {
+    first: AtomicPtr<Waiter<T>>,
 }
-impl_empty!([] Waiters { first });
+impl_empty!([T] Waiters<T> { first });
 
-impl Waiters {
+impl<T> Waiters<T> {
     /// Whether the list is empty. Without its lock, the answer may be out of date.
-    #[cfg(not(loom))]
     pub fn is_empty(&self) -> bool {
         self.first.load(Relaxed).is_null()
     }
@@ -57,7 +66,7 @@ impl Waiters {
     ///
     /// # Safety
     /// The caller holds the list's lock (W2), and the waiter keeps W1.
-    pub unsafe fn set(&self, waiter: Pin<&Waiter>, waker: Option<Waker>) -> Option<Waker> {
+    pub unsafe fn set(&self, waiter: Pin<&Waiter<T>>, waker: Option<Waker>) -> Option<Waker> {
         let (was_listed, will_wait): (bool, bool) = (waiter.is_listed(), waker.is_some());
         waiter.is_listed.store(will_wait, Relaxed);
         // SAFETY: the lock covers the waker too.
@@ -80,10 +89,24 @@ impl Waiters {
         unsafe { self.set(Pin::new_unchecked(self.first.load(Relaxed).as_ref()?), None) }
     }
 
+    /// The oldest waiter.
+    ///
+    /// # Safety
+    /// The caller holds the list's lock for as long as it uses the result (W2).
+    pub unsafe fn first<'w>(&self) -> Option<&'w Waiter<T>> {
+        // SAFETY: a waiter in this list is alive (W1).
+        unsafe { self.first.load(Relaxed).as_ref() }
+    }
+
+    /// Empties the list without touching its waiters, which must never be removed from it afterwards.
+    pub fn forget_all(&self) {
+        self.first.store(ptr::null_mut(), Relaxed);
+    }
+
     /// # Safety
     /// As for [`Self::set`], and the waiter is in no list.
-    unsafe fn push(&self, waiter: &Waiter) {
-        let new: *mut Waiter = ptr::from_ref(waiter).cast_mut();
+    pub unsafe fn push(&self, waiter: &Waiter<T>) {
+        let new: *mut Waiter<T> = ptr::from_ref(waiter).cast_mut();
         waiter.next.store(ptr::null_mut(), Relaxed);
         // SAFETY: the first waiter and the last are in the list, and so alive (W1).
         unsafe {
@@ -91,7 +114,7 @@ impl Waiters {
                 waiter.previous.store(new, Relaxed);
                 return self.first.store(new, Relaxed);
             };
-            let last: *mut Waiter = first.previous.load(Relaxed);
+            let last: *mut Waiter<T> = first.previous.load(Relaxed);
             waiter.previous.store(last, Relaxed);
             (*last).next.store(new, Relaxed);
             first.previous.store(new, Relaxed);
@@ -100,8 +123,8 @@ impl Waiters {
 
     /// # Safety
     /// As for [`Self::set`], and the waiter is in this list.
-    unsafe fn remove(&self, waiter: &Waiter) {
-        let first: *mut Waiter = self.first.load(Relaxed);
+    pub unsafe fn remove(&self, waiter: &Waiter<T>) {
+        let first: *mut Waiter<T> = self.first.load(Relaxed);
         let (previous, next) = (waiter.previous.load(Relaxed), waiter.next.load(Relaxed));
         // SAFETY: the waiter's neighbours and the first waiter are in the list, and so alive (W1).
         unsafe {

@@ -23,7 +23,7 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
 
     fn end(&self, cause: Cause) {
         let _deferred = self.ledger.defer_kills();
-        self.stop(Stop { cause, is_temporary: false, limit_depth: 0 }, |_| ());
+        self.stop(Stop { cause, is_temporary: false, limit_depth: 0 }, || true);
         self.wake_subtree();
     }
 
@@ -34,14 +34,15 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
         self.lineage().any(|tracker| tracker.own_stop().is_some())
     }
 
-    /// Stores a stop, unless the tracker has one that lasts as long. Returns whether it had none. If
-    /// so, `note` has run under the account's lock. The caller then [wakes](Self::wake_subtree) the work.
-    pub(crate) fn stop(&self, stop: Stop, note: impl FnOnce(&S::TrackerState)) -> bool {
+    /// Stores a stop, unless the tracker has one that lasts as long. `confirm` runs under the
+    /// account's lock just before, and may veto the stop. Returns whether the stop was stored. The
+    /// caller then [wakes](Self::wake_subtree) the work.
+    pub(crate) fn stop(&self, stop: Stop, confirm: impl FnOnce() -> bool) -> bool {
         let is_new: bool = self.exactly(|account| {
             let is_new: bool =
-                account.stop().is_none_or(|old| old.is_temporary && !stop.is_temporary);
+                account.stop().is_none_or(|old| old.is_temporary && !stop.is_temporary)
+                    && confirm();
             if is_new {
-                note(&account.state);
                 account.set_stop(Some(stop));
             }
             is_new

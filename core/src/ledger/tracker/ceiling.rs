@@ -10,10 +10,6 @@
 //! No checkpoint passes above the ceiling. So whatever lies above the ceiling was taken in steps
 //! that had already begun: one for each thread.
 
-use super::Tracker;
-use crate::ledger::port::Platform;
-use crate::ledger::seam::{Seam, Verdict};
-
 /// How often the share halves across the band.
 const HALVINGS: usize = 12;
 
@@ -31,31 +27,31 @@ impl Gauge {
         Self { used, limit, ceiling: limit.saturating_add(limit / 4) }
     }
 
-    /// Whether work that has `held` bytes may take another step. `before` is what the work held at
-    /// its last checkpoint, or `None` if the work is new.
-    pub fn has_room(self, held: usize, before: Option<usize>) -> bool {
-        let excess: usize = self.used.saturating_sub(self.limit);
-        let halvings: usize = excess / ((self.ceiling - self.limit) / HALVINGS + 1);
+    /// The bytes above the limit.
+    pub fn excess(self) -> usize {
+        self.used.saturating_sub(self.limit)
+    }
+
+    /// Whether work that has `held` bytes may take another step.
+    pub fn has_room(self, held: usize, progress: Progress) -> bool {
+        let halvings: usize = self.excess() / ((self.ceiling - self.limit) / HALVINGS + 1);
         let is_within_share = || halvings == 0 || held <= self.limit >> halvings;
         self.used <= self.ceiling
-            && match before {
+            && match progress {
                 // The top of the band is left to work that is under way.
-                None => halvings < HALVINGS * 3 / 4 && is_within_share(),
-                Some(before) => held <= before || is_within_share(),
+                Progress::New => halvings < HALVINGS * 3 / 4 && is_within_share(),
+                Progress::Growing => is_within_share(),
+                Progress::Steady => true,
             }
     }
 }
 
-impl<P: Platform, S: Seam> Tracker<'_, P, S> {
-    /// Judges a checkpoint by the tracker's own limit, and by each ancestor's ceiling.
-    pub(crate) fn judge_by_ceiling(&self) -> Verdict {
-        for group in self.lineage() {
-            let Some(used) = group.usage_over_limit() else { continue };
-            let gauge: Gauge = Gauge::new(used, group.account().limit() as usize);
-            if group.id == self.id || !gauge.has_room(self.used(), None) {
-                return Verdict::Stop(group.over_limit(used));
-            }
-        }
-        Verdict::Go
-    }
+/// What work has done since the last checkpoint that it passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// It has passed none.
+    New,
+    Growing,
+    /// It holds no more than it did then.
+    Steady,
 }

@@ -36,7 +36,7 @@ impl<'l, P: Platform, S: Seam> Charge<'l, P, S> {
     /// [`Error::Refused`] or [`Error::TooLarge`]. The charge is then as it was.
     pub fn try_resize(&mut self, bytes: usize) -> Result<(), Error> {
         match bytes.checked_sub(self.bytes) {
-            Some(growth) => _ = self.tracker.charge_now(growth, true)?,
+            Some(growth) => _ = self.tracker.charge_making_room(growth)?,
             None => self.tracker.ledger.credit(Tag(self.tracker.id), self.bytes - bytes),
         }
         self.bytes = bytes;
@@ -91,13 +91,27 @@ impl From<u32> for Tag {
 
 impl<'l, P: Platform, S: Seam> Tracker<'l, P, S> {
     /// Charges bytes that live elsewhere, such as a mapping or a device's buffer, if they fit
-    /// under every limit from here to the root.
+    /// under every limit from here to the root. If caches are registered beneath a limit that is in the
+    /// way, this first waits a moment for them to [make room](crate::Hooks::make_room).
     ///
     /// # Errors
     /// [`Error::Refused`] or [`Error::TooLarge`].
     #[inline]
     pub fn try_charge(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
+        self.charge_making_room(bytes).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    /// [`Self::try_charge`], with no room made for a charge that is refused.
+    pub(crate) fn try_charge_at_once(&self, bytes: usize) -> Result<Charge<'l, P, S>, Error> {
         self.charge_now(bytes, true).map(|_| Charge { tracker: self.clone(), bytes })
+    }
+
+    #[inline]
+    fn charge_making_room(&self, bytes: usize) -> Result<Tag, Error> {
+        match self.charge_now(bytes, true) {
+            Err(Error::Refused { .. }) if S::make_room(self, bytes) => self.charge_now(bytes, true),
+            outcome => outcome,
+        }
     }
 
     /// Charges bytes that live elsewhere, whatever the limits are.

@@ -1,11 +1,13 @@
 //! Checkpoints: where work is stopped (promise 4).
 
+use core::task::Poll;
+
 use super::{Ledger, Tracker};
 use crate::ledger::base::bytes::reported;
 use crate::ledger::base::error::Error;
 use crate::ledger::form::{Event, Form};
 use crate::ledger::port::{Context, Platform, ScopeState};
-use crate::ledger::seam::{Seam, Verdict};
+use crate::ledger::seam::{Caller, Seam};
 
 impl<P: Platform, S: Seam> Ledger<P, S> {
     /// Tells the work in the current scope whether to stop. Forced charges are never refused, so
@@ -18,10 +20,14 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// # Errors
     /// [`Error::Cancelled`] if the tracker or an ancestor is cancelled. [`Error::OverLimit`] if the
     /// tracker is over its own limit now, or if an ancestor is over and has no room for this work.
+    /// [`Error::MemoryShort`] if real memory has none.
     #[inline]
     pub fn checkpoint(&self) -> Result<(), Error> {
-        let is_calm = |it: Option<&Context>| self.form.is_calm(it, self.visible_scope(it).id);
-        if self.with_context(is_calm) && S::is_calm(self) { Ok(()) } else { self.check_closely() }
+        let calm: Option<u32> = self.with_context(|context: Option<&Context>| {
+            let id: u32 = self.visible_scope(context).id;
+            self.form.is_calm(context, id).then_some(id)
+        });
+        if calm.is_some_and(|id| S::is_calm(self, id)) { Ok(()) } else { self.check_closely() }
     }
 
     #[cold]
@@ -43,21 +49,22 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
 
     /// Whether a checkpoint has nothing to look into. If it has, this thread's charges are flushed.
     #[inline]
-    fn is_calm(&self) -> bool {
+    pub(super) fn is_calm(&self) -> bool {
         let ledger: &Ledger<P, S> = self.ledger;
-        ledger.with_context(|context| ledger.form.is_calm(context, self.id)) && S::is_calm(ledger)
+        ledger.with_context(|context| ledger.form.is_calm(context, self.id))
+            && S::is_calm(ledger, self.id)
     }
 
-    /// What a checkpoint would find now, without waiting.
-    #[inline]
-    pub(super) fn verdict(&self) -> Verdict {
-        if self.is_calm() { Verdict::Go } else { self.judge() }
-    }
-
+    /// Decides a checkpoint that is not calm. See [`Seam::judge`].
     #[cold]
-    fn judge(&self) -> Verdict {
+    pub(super) fn judge(
+        &self,
+        caller: Caller<'_>,
+        patience: &mut S::Patience,
+    ) -> Poll<Result<(), Error>> {
         let _deferred = self.ledger.defer_kills();
-        self.check_cancelled().map_or_else(Verdict::Stop, |()| S::judge(self))
+        self.check_cancelled()?;
+        S::judge(self, caller, patience).map_err(|error| self.failed(error))
     }
 
     #[cold]
@@ -65,10 +72,8 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
         let may_sleep: bool = !self.ledger.scope_has(ScopeState::POLLING);
         let mut patience: S::Patience = S::Patience::default();
         loop {
-            match self.judge() {
-                Verdict::Go => return Ok(()),
-                Verdict::Wait(_) if may_sleep && S::wait(&mut patience, None) => {}
-                Verdict::Wait(error) | Verdict::Stop(error) => return Err(self.failed(error)),
+            if let Poll::Ready(outcome) = self.judge(Caller::Thread { may_sleep }, &mut patience) {
+                return outcome;
             }
         }
     }
@@ -86,8 +91,12 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
 
     /// Counts a checkpoint of this tracker that fails with `error`.
     pub(super) fn failed(&self, error: Error) -> Error {
-        if let Error::OverLimit { limit_depth, .. } = error {
-            self.ancestor_at(limit_depth).count(Event::FailedCheckpoint);
+        match error {
+            Error::OverLimit { limit_depth, .. } => {
+                self.ancestor_at(limit_depth).count(Event::FailedCheckpoint)
+            }
+            Error::MemoryShort { .. } => self.ledger.root().count(Event::FailedCheckpoint),
+            _ => {}
         }
         error
     }

@@ -10,7 +10,7 @@ use super::parking::Parking;
 use crate::ledger::base::error::Error;
 use crate::ledger::base::sync::Relaxed;
 use crate::ledger::port::{Platform, ScopeState};
-use crate::ledger::seam::{Seam, Verdict};
+use crate::ledger::seam::{Caller, Seam};
 
 pin_project! {
     /// The future of [`Tracker::scoped`].
@@ -64,6 +64,7 @@ pin_project! {
         #[pin]
         parking: Parking,
         patience: S::Patience,
+        has_run: bool,
     }
 
     impl<P: Platform, S: Seam, F> PinnedDrop for Run<'_, P, S, F> {
@@ -78,20 +79,14 @@ pin_project! {
 impl<P: Platform, S: Seam, F> Run<'_, P, S, F> {
     /// A checkpoint that is pending where a thread's would sleep.
     #[inline]
-    fn checkpoint(self: Pin<&mut Self>, context: &Context<'_>) -> Poll<Result<(), Error>> {
+    fn checkpoint(self: Pin<&mut Self>, caller: Caller<'_>) -> Poll<Result<(), Error>> {
         let this = self.project();
-        let error: Error = match this.scoped.tracker.verdict() {
-            Verdict::Go => {
-                *this.patience = S::Patience::default();
-                return Poll::Ready(Ok(()));
-            }
-            Verdict::Wait(_) if S::wait(this.patience, Some(context.waker())) => {
-                return Poll::Pending;
-            }
-            Verdict::Wait(error) | Verdict::Stop(error) => this.scoped.tracker.failed(error),
-        };
-        this.scoped.end();
-        Poll::Ready(Err(error))
+        if this.scoped.tracker.is_calm() {
+            *this.patience = S::Patience::default();
+            return Poll::Ready(Ok(()));
+        }
+        let outcome: Result<(), Error> = ready!(this.scoped.tracker.judge(caller, this.patience));
+        Poll::Ready(outcome.inspect_err(|_| this.scoped.end()))
     }
 }
 
@@ -99,15 +94,17 @@ impl<P: Platform, S: Seam, F: Future> Future for Run<'_, P, S, F> {
     type Output = Result<F::Output, Error>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        ready!(self.as_mut().checkpoint(context))?;
+        let caller = if self.has_run { Caller::BeforePoll } else { Caller::FirstPoll };
+        ready!(self.as_mut().checkpoint(caller(context.waker())))?;
         let mut this = self.as_mut().project();
+        *this.has_run = true;
         if let Poll::Ready(output) = this.scoped.as_mut().poll(context) {
             return Poll::Ready(Ok(output));
         }
         // SAFETY: the tracker never changes, and `drop` leaves it.
         unsafe { this.parking.park(&this.scoped.tracker, context.waker()) };
         // Work that has just passed its limit must not park with the memory.
-        ready!(self.checkpoint(context))?;
+        ready!(self.checkpoint(Caller::AfterPoll(context.waker())))?;
         Poll::Pending
     }
 }
@@ -132,15 +129,22 @@ impl<P: Platform, S: Seam, F: Future> Future for RunStrict<'_, P, S, F> {
         let before: u16 = *this.overruns.get_or_insert_with(|| overruns(&this.run.scoped.tracker));
         let output: F::Output = ready!(this.run.as_mut().poll(context))?;
         let tracker: &Tracker<'_, P, S> = &this.run.scoped.tracker;
-        let error: Error = match tracker.verdict() {
-            Verdict::Stop(error) => error,
+        let verdict: Poll<Result<(), Error>> = match tracker.is_calm() {
+            true => Poll::Ready(Ok(())),
+            false => tracker.judge(Caller::Completed, &mut S::Patience::default()),
+        };
+        let error: Error = match verdict {
+            Poll::Ready(Err(error)) => error,
             _ if overruns(tracker) == before => return Poll::Ready(Ok(output)),
-            // If the peak has been reset since, all that is known is that the limit was passed.
-            _ => tracker.over_limit(tracker.peak().max(tracker.account().limit() as usize + 1)),
+            _ => {
+                // If the peak has been reset since, all that is known is that the limit was passed.
+                let used: usize = tracker.peak().max(tracker.account().limit() as usize + 1);
+                tracker.failed(tracker.over_limit(used))
+            }
         };
         // The output's destructors may allocate.
         tracker.scope(|| drop(output));
-        Poll::Ready(Err(tracker.failed(error)))
+        Poll::Ready(Err(error))
     }
 }
 
@@ -195,9 +199,16 @@ impl<'l, P: Platform, S: Seam> Tracker<'l, P, S> {
     /// When a checkpoint fails, the future is dropped and the output is that error. Cancelling
     /// the tracker wakes it for this. A future that completes always gives `Ok`.
     ///
-    /// While memory is being reclaimed, a future whose tracker grows is paused for a bounded time.
+    /// Where a thread's checkpoint would wait for room, the future is paused. A future in the own scope
+    /// of a tracker with children, such as a tenant's background task, never ends for a shortage that
+    /// other work made. It is paused only if it grows above a ceiling.
     pub fn run<F: IntoFuture>(&self, future: F) -> Run<'l, P, S, F::IntoFuture> {
-        Run { scoped: self.scoped(future), parking: Parking::new(), patience: Default::default() }
+        Run {
+            scoped: self.scoped(future),
+            parking: Parking::new(),
+            patience: Default::default(),
+            has_run: false,
+        }
     }
 
     /// Runs a future in this tracker's scope with no checkpoints, for one whose output cannot be

@@ -16,7 +16,6 @@ use core::task::Waker;
 use pin_project_lite::pin_project;
 
 use super::Tracker;
-use crate::ledger::base::sync::empty;
 use crate::ledger::base::waiters::Waiter;
 use crate::ledger::port::Platform;
 use crate::ledger::seam::Seam;
@@ -32,7 +31,7 @@ pin_project! {
 
 impl Parking {
     pub fn new() -> Self {
-        Self { waiter: empty!(), parked: None }
+        Self { waiter: Waiter::new(()), parked: None }
     }
 
     /// Has `waker` woken when `tracker` is cancelled. The same waker again takes no lock.

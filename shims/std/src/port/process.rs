@@ -116,6 +116,28 @@ impl Hooks for Process {
         pressure::wake_soon(waker)
     }
 
+    fn sleep() -> bool {
+        pressure::sleep()
+    }
+
+    fn read_memory() -> Option<pressure::Reading> {
+        pressure::read_for_checkpoint()
+    }
+
+    fn report_victim(tracker: heapledger_core::Path, grounds: heapledger_core::Grounds) {
+        pressure::report_victim(tracker, grounds);
+    }
+
+    fn wake_driver() {
+        pressure::call_worker();
+    }
+
+    fn make_room(id: u32, bytes: usize) -> bool {
+        // SAFETY: the tracker is kept during this call, and this handle is not dropped.
+        let tracker = std::mem::ManuallyDrop::new(unsafe { crate::Tracker::from_raw(&LEDGER, id) });
+        pressure::make_room(&tracker, bytes)
+    }
+
     fn cached_bytes() -> usize {
         crate::cache::bytes()
     }

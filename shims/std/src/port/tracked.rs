@@ -1,30 +1,39 @@
 //! The global allocator for the process's ledger.
 
-use std::alloc::{self, GlobalAlloc, Layout};
+use std::alloc::{GlobalAlloc, Layout};
 use std::hint::black_box;
+use std::ptr;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger_core::Backend;
 
 use crate::counted_once::CountedOnce;
-use crate::process::LEDGER;
-use crate::{Allocator, Ledger, System, Tracker};
+use crate::process::{LEDGER, Thread};
+use crate::{Allocator, Ledger, System, Tracker, os};
 
-/// A request for zeros with this layout also has the backend purged. No type has the layout, whose
-/// size is no multiple of its alignment.
-const PURGE: Layout = match Layout::from_size_align(1237, 512) {
-    Ok(layout) => layout,
-    Err(_) => unreachable!(),
-};
+/// The thread that has asked for a purge of the global allocator's backend, or null.
+static PURGER: AtomicPtr<Thread> = AtomicPtr::new(ptr::null_mut());
 
-/// Purges the global allocator's backend. Only a request can reach that, since it has no name here.
+/// Purges the global allocator's backend, on this thread. Only one thread calls this.
+///
+/// A `Tracked` is a plain value that may move or be dropped, so it cannot register a pointer to its
+/// backend. Only a request reaches the one that is installed, so this thread makes one, for zeros.
 pub fn purge_installed() {
-    // SAFETY: the size is not 0, and a block is freed with its own layout.
-    unsafe {
-        let block = black_box(alloc::alloc_zeroed(PURGE));
-        if !block.is_null() {
-            alloc::dealloc(block, PURGE);
-        }
+    PURGER.store(os::this_thread().cast_mut(), Relaxed);
+    drop(black_box(vec![0_u8; black_box(1)]));
+    PURGER.store(ptr::null_mut(), Relaxed);
+}
+
+/// Whether this thread has asked for a purge. It is true once, since a purge may allocate.
+#[inline]
+fn takes_purge_request() -> bool {
+    let purger: *mut Thread = PURGER.load(Relaxed);
+    let is_asked: bool = !purger.is_null() && ptr::eq(purger, os::this_thread());
+    if is_asked {
+        PURGER.store(ptr::null_mut(), Relaxed);
     }
+    is_asked
 }
 
 /// The allocator to install with `#[global_allocator]`. It charges each block to the current
@@ -104,7 +113,7 @@ unsafe impl<B: Backend, const TAGGED: bool> GlobalAlloc for Tracked<B, TAGGED> {
 
     #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        if layout == PURGE {
+        if takes_purge_request() {
             self.0.backend().purge();
         }
         // SAFETY: the contracts are the same.

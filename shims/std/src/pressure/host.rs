@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 use heapledger_core::arbiter::Host;
 
 use super::registry::{Member, Spill};
-use super::service::{contain, lock};
+use super::service::{Service, contain, lock};
 use super::{Event, Reading, Source};
 use crate::MAX_DEPTH;
 
@@ -60,33 +60,29 @@ impl Capacity {
     }
 }
 
-pub struct ProcessHost<S> {
-    source: S,
+pub struct ProcessHost {
+    service: &'static Service,
     asker: Asker,
     /// The members as of the start of this pass.
     members: Vec<Arc<Member>>,
 }
 
-impl<S: Source> ProcessHost<S> {
-    pub fn new(source: S) -> Self {
-        Self { source, asker: Asker::Monitor, members: Vec::new() }
-    }
-
+impl ProcessHost {
     /// Runs `f`, in which `asker` may call on `members`.
-    pub fn with_members<R>(
-        &mut self,
+    pub fn with<R>(
+        service: &'static Service,
         members: Vec<Arc<Member>>,
         asker: Asker,
         f: impl FnOnce(&mut Self) -> R,
     ) -> Option<R> {
-        (self.members, self.asker) = (members, asker);
+        let mut host = Self { service, asker, members };
         // A victim's waker can panic too, and so can the destructor of a member that has left.
-        let outcome = contain(|| f(self));
-        self.members.drain(..).for_each(|member| _ = contain(|| drop(member)));
+        let outcome: Option<R> = contain(|| f(&mut host));
+        host.members.into_iter().for_each(|member| _ = contain(|| drop(member)));
         outcome
     }
 
-    fn tell(&self, event: Event<'_>) {
+    pub fn tell(&self, event: Event<'_>) {
         for member in &self.members {
             if let Member::Listener(listener) = &**member {
                 contain(|| listener(event));
@@ -111,28 +107,34 @@ impl<S: Source> ProcessHost<S> {
     }
 }
 
+/// Takes a reading, and checks it.
+pub fn read(source: &mut dyn Source) -> io::Result<Reading> {
+    match contain(|| source.read()).ok_or_else(|| panicked("Source::read"))?? {
+        Reading { physical: 0, .. } => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "physical memory reads as 0"))
+        }
+        reading => Ok(reading),
+    }
+}
+
 fn panicked(method: &str) -> io::Error {
     io::Error::other(format!("{method} panicked"))
 }
 
-impl<S: Source> Host for ProcessHost<S> {
+impl Host for ProcessHost {
     type Error = io::Error;
 
     fn read(&mut self) -> io::Result<Reading> {
-        match contain(|| self.source.read()).ok_or_else(|| panicked("Source::read"))?? {
-            Reading { physical: 0, .. } => {
-                Err(io::Error::new(io::ErrorKind::InvalidData, "physical memory reads as 0"))
-            }
-            reading => Ok(reading),
-        }
+        read(lock(&self.service.source).as_deref_mut().ok_or(io::ErrorKind::Unsupported)?)
     }
 
     fn purge(&mut self) {
-        // First, since a backend may hand its blocks down to an allocator that the source purges.
+        // First, since a backend may hand its blocks down to glibc or jemalloc. These two purges can
+        // be long, so checkpoints may read the source meanwhile.
         crate::tracked::purge_installed();
-        if contain(|| self.source.purge()).is_none() {
-            self.tell(Event::Failed(&panicked("Source::purge")));
-        }
+        #[cfg(target_os = "linux")]
+        heapledger_linux::memory::purge();
+        self.call("Source::purge", || lock(&self.service.source).as_mut().map(|it| it.purge()));
     }
 
     fn empty_thread_caches(&mut self, is_on: bool) {

@@ -1,37 +1,48 @@
-//! The thread that drives the arbiter.
+//! The monitor: the arbiter, as the worker drives it.
 
 use std::io::{self, ErrorKind};
-use std::mem::{self, ManuallyDrop};
+use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::mpsc::{self, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use heapledger_core::arbiter::Host;
+use heapledger_core::{Grounds, Path};
 
-use super::host::{Asker, ProcessHost};
-use super::service::{Service, as_overhead, lock, now};
-use super::{Config, Event, Source, Status};
+use super::host::{self, Asker, ProcessHost};
+use super::service::{QUEUE, Service, as_overhead, contain, lock, now};
+use super::{Config, Event, Reading, Source, Status};
 use crate::cache::BUDGET;
 use crate::process::{Process, Tables};
 
 type Arbiter = heapledger_core::arbiter::Arbiter<'static, 'static, Process, Tables>;
 
-/// The thread that keeps the process within real memory. A process has one at a time.
+/// Keeps the process within real memory. A process has one at a time.
 ///
-/// Dropping it stops the thread, restores caches and lifts its bound on refusable charges. To keep
+/// Dropping it restores caches, and lifts its bounds on checkpoints and refusable charges. To keep
 /// it for good, give it to [`std::mem::forget`]. A child of `fork` starts with none.
 #[must_use = "the monitor stops when this is dropped"]
 pub struct Monitor {
     service: &'static Service,
     stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<()>>,
 }
 
 /// What the monitor saw at its last good pass, or `None` if none is running.
 pub fn status() -> Option<Status> {
     *lock(&Service::get().status)
+}
+
+/// See [`Hooks::read_memory`](heapledger_core::Hooks::read_memory). If another thread is reading, that
+/// reading will do. If a reading fails, the monitor's next pass reports the fault.
+pub fn read_for_checkpoint() -> Option<Reading> {
+    let mut source = Service::get().source.try_lock().ok()?;
+    as_overhead(|| host::read(source.as_deref_mut()?).ok())
+}
+
+/// See [`Hooks::report_victim`](heapledger_core::Hooks::report_victim).
+pub fn report_victim(tracker: Path, grounds: Grounds) {
+    _ = Service::get().post(|inbox| inbox.victims.push((tracker, grounds)));
 }
 
 impl Monitor {
@@ -53,39 +64,29 @@ impl Monitor {
     /// # Errors
     /// `InvalidInput` for a bad `config`, `AlreadyExists` if a monitor is running, or the error of
     /// the first reading or of starting the thread.
-    pub fn start_with(config: Config, source: impl Source) -> io::Result<Self> {
+    pub fn start_with(config: Config, mut source: impl Source) -> io::Result<Self> {
         as_overhead(|| {
-            let claim = Claim::take(Service::get())?;
-            let service = claim.0;
-            let arbiter = Arbiter::new(&service.queue, config)
+            let claim: Claim = Claim::take(Service::get())?;
+            let service: &'static Service = claim.0;
+            let arbiter: Arbiter = Arbiter::new(&QUEUE, config)
                 .map_err(|error| io::Error::new(ErrorKind::InvalidInput, error))?;
-            let stop = Arc::new(AtomicBool::new(false));
-            let host = ProcessHost::new(source);
-            let driver = Driver { arbiter, host, stop: stop.clone(), last_error: None, claim };
-            let (started, first_pass) = mpsc::sync_channel(1);
-            let thread = thread::Builder::new()
-                .name("heapledger".into())
-                .spawn(move || as_overhead(|| driver.run(&started)))?;
-            let monitor = Self { service, stop, thread: Some(thread) };
-            first_pass.recv().map_err(io::Error::other)?.map(|()| monitor)
+            host::read(&mut source)?;
+            *lock(&service.source) = Some(Box::new(source));
+            let stop: Arc<AtomicBool> = Arc::default();
+            let driver = Driver { arbiter, stop: stop.clone(), last_error: None, claim };
+            service.post(|inbox| inbox.driver = Some(driver))?;
+            service.await_round(Duration::MAX);
+            Ok(Self { service, stop })
         })
     }
 }
 
 impl Drop for Monitor {
     fn drop(&mut self) {
-        // In a child of `fork` the handle names no thread, and must not even be detached.
-        let thread = ManuallyDrop::new(self.thread.take());
-        if self.service.is_ours()
-            && let Some(thread) = ManuallyDrop::into_inner(thread)
-        {
-            // Relaxed: `unpark` orders it.
+        if self.service.is_ours() {
+            // Relaxed: the worker's lock orders it.
             self.stop.store(true, Relaxed);
-            thread.thread().unpark();
-            // A listener may drop the monitor, and cannot wait for itself.
-            if thread.thread().id() != thread::current().id() {
-                _ = thread.join();
-            }
+            self.service.await_round(Duration::MAX);
         }
     }
 }
@@ -107,15 +108,16 @@ impl Drop for Claim {
     fn drop(&mut self) {
         *lock(&self.0.status) = None;
         BUDGET.set_under_pressure(false);
-        self.0.monitor.set_thread(None);
+        let source: Option<Box<dyn Source>> = lock(&self.0.source).take();
+        contain(|| drop(source));
         // Release: partner of the Acquire in `take`.
         self.0.has_monitor.store(false, Release);
     }
 }
 
-struct Driver<S> {
+/// What the worker keeps for a monitor.
+pub struct Driver {
     arbiter: Arbiter,
-    host: ProcessHost<S>,
     stop: Arc<AtomicBool>,
     /// A fault that lasts is reported once.
     last_error: Option<String>,
@@ -123,55 +125,42 @@ struct Driver<S> {
     claim: Claim,
 }
 
-impl<S: Source> Driver<S> {
-    fn run(mut self, started: &SyncSender<io::Result<()>>) {
-        let service = self.claim.0;
-        service.restore_inherited_caches();
-        service.monitor.set_thread(Some(thread::current()));
-        let first_pass = self.pass();
-        let has_started = first_pass.is_ok();
-        _ = started.send(first_pass);
-        while has_started && !self.stop.load(Relaxed) {
-            let rest = match service.monitor.is_wanted() {
-                true => self.arbiter.rest_when_awaited(now()),
-                false => self.arbiter.rest(now()),
-            };
-            if rest.is_zero() {
-                let outcome = self.pass();
-                self.report(outcome.err());
-            } else {
-                thread::park_timeout(rest);
+impl Driver {
+    /// Reports the `victims` of checkpoints, and makes a pass if one is due. Returns how long to rest,
+    /// or `None` if the monitor has been dropped.
+    pub fn run(&mut self, victims: Vec<(Path, Grounds)>) -> Option<Duration> {
+        for (tracker, grounds) in victims {
+            self.with_host(|_, host| host.tell(Event::Cancelled { tracker, grounds }));
+        }
+        if self.stop.load(Relaxed) {
+            self.with_host(|_, host| host.resize_caches(100));
+            return None;
+        }
+        if self.arbiter.rest(now()).is_zero() {
+            let error: Option<io::Error> = self.pass().err();
+            let last = mem::replace(&mut self.last_error, error.as_ref().map(io::Error::to_string));
+            if let Some(error) = error.filter(|_| last != self.last_error) {
+                self.with_host(|_, host| host.tell(Event::Failed(&error)));
             }
         }
-        self.with_host(|_, host| host.resize_caches(100));
+        Some(self.arbiter.rest(now()))
     }
 
     /// Runs `f` with the members that are registered now.
-    fn with_host<R>(
-        &mut self,
-        f: impl FnOnce(&mut Arbiter, &mut ProcessHost<S>) -> R,
-    ) -> Option<R> {
+    fn with_host<R>(&mut self, f: impl FnOnce(&mut Arbiter, &mut ProcessHost) -> R) -> Option<R> {
         let members = lock(&self.claim.0.registry).members();
-        self.host.with_members(members, Asker::Monitor, |host| f(&mut self.arbiter, host))
+        ProcessHost::with(self.claim.0, members, Asker::Monitor, |host| f(&mut self.arbiter, host))
     }
 
     fn pass(&mut self) -> io::Result<()> {
-        let service = self.claim.0;
-        let pass = |arbiter: &mut Arbiter, host: &mut ProcessHost<S>| {
-            let status = arbiter.pass(now(), host)?;
+        let service: &'static Service = self.claim.0;
+        let pass = |arbiter: &mut Arbiter, host: &mut ProcessHost| {
+            let status: Status = arbiter.pass(now(), host)?;
             // For caches that were registered since the capacity last changed.
             host.resize_caches(status.cache_percent);
             *lock(&service.status) = Some(status);
             Ok(())
         };
-        let outcome = service.monitor.make(|| self.with_host(pass));
-        outcome.unwrap_or_else(|| Err(io::Error::other("a waker panicked")))
-    }
-
-    fn report(&mut self, error: Option<io::Error>) {
-        let last = mem::replace(&mut self.last_error, error.as_ref().map(io::Error::to_string));
-        if let Some(error) = error.filter(|_| last != self.last_error) {
-            self.with_host(|_, host| host.report(Event::Failed(&error)));
-        }
+        self.with_host(pass).unwrap_or_else(|| Err(io::Error::other("a waker panicked")))
     }
 }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::iter;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use super::Event;
 use super::host::Capacity;
-use super::service::{Service, as_overhead, contain, lock};
-use super::{Event, reclaiming};
+use super::service::{QUEUE, Service, as_overhead, contain, lock};
 use crate::Tracker;
 use crate::process::{Process, Tables};
 
@@ -62,7 +64,11 @@ impl Drop for Member {
 /// A tracker that has members registered for it or beneath it.
 pub struct Group {
     pub tracker: Tracker,
-    /// Only the reclaiming thread locks it.
+    /// How many of those members are caches.
+    pub caches: AtomicUsize,
+    /// The largest request that [`make_room`](super::make_room) waits for, until the worker takes it.
+    pub wanted: AtomicUsize,
+    /// Only the worker locks it.
     pub reclaimer: Mutex<Reclaimer>,
 }
 
@@ -91,26 +97,38 @@ impl Registry {
         self.groups.values().map(|(group, _)| group)
     }
 
-    fn add(&mut self, service: &'static Service, owner: Option<&Tracker>, member: Member) -> u64 {
+    pub fn group(&self, tracker: &Tracker) -> Option<Arc<Group>> {
+        self.groups.get(tracker).map(|(group, _)| group.clone())
+    }
+
+    fn add(&mut self, owner: Option<&Tracker>, member: Member) -> u64 {
         self.registered += 1;
         let key = self.registered;
         if matches!(member, Member::Listener(_)) {
             self.listeners.insert(key);
         }
+        let is_cache: bool = matches!(member, Member::Cache(..));
         self.members.insert(key, Arc::new(member));
         for tracker in iter::successors(owner.cloned(), Tracker::parent) {
-            let (_, keys) = self.groups.entry(tracker).or_insert_with_key(|tracker| {
-                let reclaimer = Mutex::new(Reclaimer::new(&service.queue, tracker));
-                (Arc::new(Group { tracker: tracker.clone(), reclaimer }), BTreeSet::new())
+            let (group, keys) = self.groups.entry(tracker).or_insert_with_key(|tracker| {
+                let reclaimer = Mutex::new(Reclaimer::new(&QUEUE, tracker));
+                let (caches, wanted) = Default::default();
+                (
+                    Arc::new(Group { tracker: tracker.clone(), caches, wanted, reclaimer }),
+                    BTreeSet::new(),
+                )
             });
+            group.caches.fetch_add(is_cache.into(), Relaxed);
             keys.insert(key);
         }
         key
     }
 
     fn remove(&mut self, owner: Option<Tracker>, key: u64) -> Option<Arc<Member>> {
+        let is_cache: bool = matches!(**self.members.get(&key)?, Member::Cache(..));
         for tracker in iter::successors(owner, Tracker::parent) {
-            let (_, keys) = self.groups.get_mut(&tracker)?;
+            let (group, keys) = self.groups.get_mut(&tracker)?;
+            group.caches.fetch_sub(is_cache.into(), Relaxed);
             keys.remove(&key);
             if keys.is_empty() {
                 self.groups.remove(&tracker);
@@ -137,9 +155,10 @@ impl Registration {
     fn of(owner: Option<&Tracker>, member: impl FnOnce() -> Member) -> Self {
         as_overhead(|| {
             let (service, member) = (Service::get(), member());
-            let key = lock(&service.registry).add(service, owner, member);
+            let key = lock(&service.registry).add(owner, member);
             if owner.is_some() {
-                reclaiming::start(service);
+                // If the worker cannot be started, the next checkpoint that needs it tries again.
+                _ = service.keep_worker();
             }
             Self { service, owner: owner.cloned(), key }
         })
@@ -180,7 +199,7 @@ pub fn add_spillable_for(tracker: &Tracker, work: Arc<impl Spill>) -> Registrati
 
 /// Has the monitor call `listener` with what it sees and does.
 ///
-/// Like caches and spillable work, it is called on one of this crate's threads with no lock held, in the
+/// Like caches and spillable work, it is called on this crate's thread with no lock held, in the
 /// root's scope with refusals off. It may allocate, and a panic does not end the monitor.
 pub fn listen(listener: impl Fn(Event<'_>) + Send + Sync + 'static) -> Registration {
     Registration::of(None, || Member::Listener(Box::new(listener)))

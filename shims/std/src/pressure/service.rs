@@ -2,18 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::task::Waker;
-use std::thread::Thread;
 use std::time::Duration;
 use std::{iter, mem, panic};
 
-use heapledger_core::Platform;
 use heapledger_core::arbiter::{Queue, Status};
 
-use super::passes::Passes;
+use super::Source;
 use super::registry::Registry;
+use super::worker::Worker;
 use crate::os;
 use crate::process::{LEDGER, Process, Tables};
+
+pub static QUEUE: Queue<'static, Process, Tables> = Queue::new(&LEDGER);
 
 /// A child of `fork` has none of its parent's threads, and may have copied locks and waiters that
 /// belong to them. So it leaves the parent's service alone, and appends one of its own.
@@ -21,14 +21,10 @@ pub struct Service {
     process: u32,
     parent: Option<&'static Self>,
     after_fork: OnceLock<Box<Self>>,
-    pub queue: Queue<'static, Process, Tables>,
-    /// The thread that serves the queue, once a charge has waited.
-    pub usher: Mutex<Option<Thread>>,
-    /// The futures that it is to wake, since they have paused.
-    pub paused: Mutex<Vec<Waker>>,
+    pub worker: Worker,
     pub has_monitor: AtomicBool,
-    pub monitor: Passes,
-    pub reclaimers: Passes,
+    /// The monitor's source, which checkpoints read too.
+    pub source: Mutex<Option<Box<dyn Source>>>,
     pub status: Mutex<Option<Status>>,
     pub registry: Mutex<Registry>,
 }
@@ -51,12 +47,9 @@ impl Service {
             process: os::process_id(),
             parent,
             after_fork: OnceLock::new(),
-            queue: Queue::new(&LEDGER),
-            usher: Mutex::default(),
-            paused: Mutex::default(),
+            worker: Worker::default(),
             has_monitor: AtomicBool::new(false),
-            monitor: Passes::default(),
-            reclaimers: Passes::default(),
+            source: Mutex::default(),
             status: Mutex::default(),
             registry: Mutex::default(),
         })
@@ -81,7 +74,7 @@ impl Service {
 }
 
 pub fn now() -> Duration {
-    LEDGER.platform().now().expect("a process has a clock")
+    os::now()
 }
 
 /// No panic of a user's code leaves one of these locks with its contents half updated.
@@ -94,7 +87,7 @@ pub fn as_overhead<R>(f: impl FnOnce() -> R) -> R {
     LEDGER.root().scope(|| LEDGER.without_refusals(f))
 }
 
-/// Runs a user's code on one of our threads, which must outlive its panic.
+/// Runs a user's code where its panic must not unwind, as on the worker.
 pub fn contain<R>(f: impl FnOnce() -> R) -> Option<R> {
     let outcome = panic::catch_unwind(panic::AssertUnwindSafe(f));
     outcome

@@ -5,6 +5,9 @@ use std::io;
 use super::Reading;
 
 /// Takes the monitor's readings. A closure that returns one is a source.
+///
+/// It is read on this crate's thread and also at checkpoints, by one thread at a time. So it should be
+/// quick, and must take no lock that the program holds across a checkpoint.
 pub trait Source: Send + 'static {
     /// Reads real memory.
     ///
@@ -37,7 +40,6 @@ impl Source for super::Reader {
     }
 
     fn purge(&mut self) {
-        heapledger_linux::memory::purge();
         self.count_lazy_free();
     }
 }

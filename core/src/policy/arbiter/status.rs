@@ -47,7 +47,7 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn of(config: &Config, reading: Reading, tracked: usize, cache_percent: u8) -> Self {
+    pub(super) fn of(config: &Config, reading: Reading, tracked: usize, cache_percent: u8) -> Self {
         let thresholds = config.thresholds(reading.physical);
         let status = Self { level: Level::Normal, reading, thresholds, tracked, cache_percent };
         Self { level: status.level_without(0), ..status }
@@ -96,6 +96,14 @@ impl Status {
         }
     }
 
+    /// The status once all tracked memory is resident, and `step` more bytes are.
+    pub(super) fn committed(&self, step: usize) -> Self {
+        let untouched: usize = self.tracked.saturating_sub(self.usage());
+        let reading = self.projected(self.tracked.saturating_add(untouched).saturating_add(step));
+        let status = Self { reading, ..*self };
+        Self { level: status.level_without(0), ..status }
+    }
+
     fn available(&self) -> usize {
         self.reading.available.saturating_add(self.reading.purgeable)
     }
@@ -109,7 +117,7 @@ impl Status {
     /// How far refusable charges may take the root. Everything that is admitted after the reading
     /// counts against it, so no two charges claim the same room. It is never above the limit,
     /// because charged memory that is not resident yet soon will be.
-    pub(super) fn ceiling(&self) -> usize {
+    pub(super) fn real_limit(&self) -> usize {
         self.tracked.saturating_add_signed(self.room(Level::Hard)).min(self.thresholds.limit)
     }
 }

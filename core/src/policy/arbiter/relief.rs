@@ -3,15 +3,13 @@
 use core::time::Duration;
 
 use super::config::percent;
-use super::status::difference;
 use super::{Config, Event, Host, Level, Status};
-use crate::text::Path;
-use crate::tree::reclamation::{Notice, Pause};
-use crate::tree::reported;
+use crate::Path;
+use crate::ledger::base::bytes::reported;
 
 /// The points of capacity that caches lose or regain at a time.
 const CACHE_STEP: u8 = 5;
-/// How many of those steps one pass takes, short of hard pressure.
+/// How many of those steps one pass takes, unless pressure is hard or a charge waits.
 const MINOR_CACHE_STEPS: usize = 2;
 
 /// What has been asked of the caches and spillable work of the process, or of one tracker.
@@ -43,31 +41,12 @@ struct Spilling {
 pub struct Asked {
     /// What caches gave back.
     pub freed: usize,
-    /// Whether caches have more to give, and more is needed.
-    pub has_more: bool,
     /// Whether more is needed, and caches have none.
     pub is_spent: bool,
     /// What work could spill when it was asked to.
     pub spillable: usize,
     /// What can still be expected back from that work.
     pub promised: usize,
-}
-
-impl Asked {
-    /// What to tell checkpoints after a pass that left `status`, if they were `last` told that.
-    pub fn notice(&self, status: &Status, last: Notice, is_work_unwinding: bool) -> Notice {
-        let is_under_way = self.has_more || self.promised > 0 || is_work_unwinding;
-        let pause = match status.level {
-            Level::Soft if is_under_way => Pause::Queries,
-            Level::Hard if is_under_way => Pause::QueriesAndLoads,
-            _ => Pause::Nobody,
-        };
-        // While nothing more can be had, work that rises and falls need not wait each time.
-        let excess = difference(status.tracked, status.ceiling());
-        let slack = excess.saturating_add(status.one_percent()).max(last.slack);
-        let slack = if status.level == Level::Hard { slack } else { 0 };
-        Notice { pause, slack, promised: difference(self.promised, 0) }
-    }
 }
 
 impl Relief {
@@ -108,16 +87,17 @@ impl Relief {
             return Asked::default();
         }
 
-        let (freed, are_empty) = self.shrink_caches(now, need, status.level, host);
+        let is_urgent: bool = status.level == Level::Hard || shortfall > 0;
+        let (freed, are_empty) = self.shrink_caches(now, need, is_urgent, host);
         if freed >= need || !are_empty {
-            return Asked { freed, has_more: freed < need, ..Asked::default() };
+            return Asked { freed, ..Asked::default() };
         }
         if status.level == Level::Normal && shortfall == 0 {
             (self.is_reclaiming, self.spilling) = (false, None);
             return Asked { freed, ..Asked::default() };
         }
         let (spillable, promised) = self.ask_to_spill(now, need - freed, status, host);
-        Asked { freed, has_more: false, is_spent: true, spillable, promised }
+        Asked { freed, is_spent: true, spillable, promised }
     }
 
     /// Returns what caches freed, and whether they have no more to give.
@@ -125,14 +105,14 @@ impl Relief {
         &mut self,
         now: Duration,
         need: usize,
-        level: Level,
+        is_urgent: bool,
         host: &mut impl Host,
     ) -> (usize, bool) {
         self.cache_recovery = now.saturating_add(self.config.idle_interval);
         if self.cache_percent == 0 {
             return (0, true);
         }
-        let steps = if level == Level::Hard { usize::MAX } else { MINOR_CACHE_STEPS };
+        let steps = if is_urgent { usize::MAX } else { MINOR_CACHE_STEPS };
         let before = host.cached();
         let mut cached = before;
         for _ in 0..steps {

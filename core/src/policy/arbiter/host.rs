@@ -21,7 +21,7 @@ pub trait Host {
     /// Gives the allocator's free pages back to the system.
     fn purge(&mut self) {}
 
-    /// While `is_on`, has threads keep no freed blocks. [`Platform::cached_bytes`](crate::Platform::cached_bytes)
+    /// While `is_on`, has threads keep no freed blocks. [`Hooks::cached_bytes`](crate::Hooks::cached_bytes)
     /// says how much they keep. Each pass begins by turning this off.
     fn empty_thread_caches(&mut self, is_on: bool) {
         let _ = is_on;
@@ -84,7 +84,6 @@ pub enum Event<'e> {
         asked: usize,
     },
     /// Work was cancelled.
-    #[non_exhaustive]
     Cancelled {
         /// Its tracker.
         tracker: Path,

@@ -3,6 +3,8 @@
 use core::fmt;
 use core::time::Duration;
 
+use crate::policy::search::GRACE;
+
 /// An arbiter's settings. Change some with `Config { soft_percent: 80, ..Config::DEFAULT }`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Config {
@@ -43,7 +45,7 @@ impl Config {
         full_percent: 20,
         idle_interval: Duration::from_millis(100),
         busy_interval: Duration::from_millis(10),
-        cancel_grace: Duration::from_secs(3),
+        cancel_grace: GRACE,
         spill_grace: Duration::from_secs(1),
     };
 
@@ -68,7 +70,7 @@ impl Config {
         }
     }
 
-    pub fn check(&self) -> Result<(), ConfigError> {
+    pub(super) fn check(&self) -> Result<(), ConfigError> {
         let is_share = |percent: u8| (1..=100).contains(&percent);
         let watermarks = self.low_watermark.zip(self.warning_watermark);
         let rules = [

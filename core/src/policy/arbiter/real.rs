@@ -1,0 +1,327 @@
+//! Real memory, as a usage and a limit of the root. The rule is then the same as for any tracker.
+//!
+//! The usage is what is tracked, plus the *waste*: what was resident and not tracked at the last
+//! reading. The ceiling lies just below resident plus available memory. A checkpoint takes a reading
+//! itself when one is due, so the bound does not depend on the arbiter's thread being scheduled.
+//!
+//! The kernel allows no step past the ceiling. So work that grows *books* room for one more step like
+//! its last, and waits if the steps that are booked would not fit.
+//!
+//! Each field is a recent figure that publishes nothing else, so all are relaxed.
+
+use core::cell::Cell;
+use core::time::Duration;
+
+use super::{Level, Reading, Status};
+use crate::features::Optional;
+use crate::ledger::base::sync::{
+    AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize, AtomicWord, Relaxed, impl_empty,
+};
+use crate::ledger::tracker::ceiling::{Gauge, Progress};
+use crate::policy::judge::Obstacle;
+use crate::{Cause, Context, Hooks, Ledger, Platform, Storage, Tracker};
+
+/// A generous guess at how many bytes a process can touch in a microsecond.
+const FASTEST_GROWTH: usize = 4000;
+/// Steps are booked in this many shares of the memory that there is.
+const SHARES: usize = 1024;
+
+/// The facts of real memory that checkpoints go by.
+pub struct RealMemory {
+    /// The arbiter's limit, or 0 while there is no arbiter.
+    most: AtomicWord,
+    low_watermark: AtomicWord,
+    /// The most that refusable charges may take the root to.
+    real_limit: AtomicWord,
+    /// Resident plus available memory.
+    capacity: AtomicWord,
+    limit: AtomicWord,
+    ceiling: AtomicWord,
+    waste: AtomicWord,
+    /// The usage above which the arbiter should make a pass early.
+    alarm: AtomicWord,
+    /// The root's usage up to which a checkpoint is calm.
+    calm_up_to: AtomicWord,
+    /// The large steps since the last reading. Frees do not count until a reading sees them.
+    taken: AtomicUsize,
+    /// The microsecond at which the next reading is due. It wraps.
+    stale_at: AtomicU32,
+    /// The shares that were booked in this period and in the last, by the period's parity. A booking
+    /// ends with the period after its own, since its thread may be blocked or gone.
+    booked: [AtomicUsize; 2],
+    period: AtomicU16,
+    /// The largest step since the last pass that would not fit even alone.
+    wanted_step: AtomicUsize,
+    level: AtomicU8,
+    /// Whether the last pass found hard pressure, and nothing on its way out.
+    is_hopeless: AtomicBool,
+    /// Whether a checkpoint has asked for a pass.
+    is_called: AtomicBool,
+}
+impl_empty!([] RealMemory {
+    most, low_watermark, real_limit, capacity, limit, ceiling, waste, alarm, calm_up_to, taken,
+    stale_at, booked, period, wanted_step, level, is_hopeless, is_called
+});
+
+/// The word of a context that holds its booking, and how many checkpoints may still skip the clock.
+struct ContextWord<'c>(&'c Cell<u32>);
+
+impl<'c> ContextWord<'c> {
+    #[inline(always)]
+    fn of(context: &'c Context) -> Self {
+        Self(&context.words[2])
+    }
+
+    /// Counts a checkpoint, and returns whether that checkpoint may skip the clock.
+    #[inline(always)]
+    fn count_down(&self) -> bool {
+        let may_skip: bool = self.0.get() as u8 != 0;
+        self.0.set(self.0.get() - u32::from(may_skip));
+        may_skip
+    }
+
+    fn set_countdown(&self, checkpoints: u8) {
+        self.0.set(self.0.get() & !0xFF | u32::from(checkpoints));
+    }
+
+    /// Stores a booking's shares and period, and returns those of the last booking.
+    fn replace_booking(&self, shares: u8, period: u16) -> (u8, u16) {
+        let old: u32 = self.0.replace(u32::from(period) << 16 | u32::from(shares) << 8);
+        ((old >> 8) as u8, (old >> 16) as u16)
+    }
+}
+
+impl RealMemory {
+    /// The arbiter's limit, if there is an arbiter.
+    #[inline(always)]
+    pub fn most(&self) -> Option<usize> {
+        Some(self.most.load(Relaxed)).filter(|most| *most != 0)
+    }
+
+    /// The most that refusable charges may take the root to, if there is an arbiter.
+    pub fn real_limit(&self) -> Option<usize> {
+        self.most().map(|_| self.real_limit.load(Relaxed))
+    }
+
+    pub fn turn_off(&self) {
+        self.most.store(0, Relaxed);
+        self.level.store(Level::Normal as u8, Relaxed);
+    }
+
+    /// Takes an arbiter's reading. The root holds `tracked` bytes after that reading.
+    pub fn post_status(&self, status: &Status, tracked: usize, now: Option<Duration>) {
+        let (most, one_percent) = (status.thresholds.limit.max(1), status.one_percent());
+        let used: usize = status.reading.resident.max(status.tracked);
+        let rise: isize = (status.committed(0).room(Level::Soft) / 2).max(one_percent);
+        self.alarm.store(used.saturating_add_signed(rise), Relaxed);
+        self.low_watermark.store(status.thresholds.low_watermark, Relaxed);
+        self.real_limit.store(status.real_limit(), Relaxed);
+        self.post_reading(status.reading, most, tracked.max(status.tracked), now, Duration::ZERO);
+        self.most.store(most, Relaxed);
+    }
+
+    /// Takes the level that the arbiter acts on. Victims look at it, to learn whether they may run again.
+    pub fn post_level(&self, level: Level) {
+        self.level.store(level as u8, Relaxed);
+    }
+
+    pub fn post_hope(&self, has_hope: bool) {
+        self.is_hopeless.store(!has_hope, Relaxed);
+    }
+
+    /// Whether a pass is wanted early, if the root holds `tracked` bytes.
+    pub fn is_alarmed(&self, tracked: usize) -> bool {
+        tracked.saturating_add(self.waste.load(Relaxed)) > self.alarm.load(Relaxed)
+    }
+
+    pub fn is_called(&self) -> bool {
+        self.is_called.load(Relaxed)
+    }
+
+    /// Begins a pass. Returns the step that a waiting checkpoint lacks room for, or 0.
+    pub fn answer_call(&self) -> usize {
+        self.is_called.store(false, Relaxed);
+        self.wanted_step.swap(0, Relaxed)
+    }
+
+    /// Ends the bookings of the period before this one, and begins a new period.
+    pub fn next_period(&self) {
+        let next: u16 = self.period.load(Relaxed).wrapping_add(1);
+        self.booked[usize::from(next % 2)].store(0, Relaxed);
+        self.period.store(next, Relaxed);
+    }
+
+    /// Works out the gauge from a reading that took `cost`. What others take of a container, the
+    /// kernel too, lowers the ceiling.
+    fn post_reading(
+        &self,
+        reading: Reading,
+        most: usize,
+        tracked: usize,
+        now: Option<Duration>,
+        cost: Duration,
+    ) {
+        let Reading { resident, available, physical, .. } = reading;
+        let capacity: usize = resident.saturating_add(available).min(physical);
+        let ceiling: usize = (capacity - capacity / 32).min(most.saturating_add(most / 8));
+        let threshold: usize = most.min(capacity.saturating_sub(self.low_watermark.load(Relaxed)));
+        let limit: usize = threshold.clamp(ceiling - ceiling / 9, ceiling - ceiling / 64);
+        let waste: usize = resident.saturating_sub(tracked);
+        self.capacity.store(capacity, Relaxed);
+        self.ceiling.store(ceiling, Relaxed);
+        self.limit.store(limit, Relaxed);
+        self.waste.store(waste, Relaxed);
+        self.calm_up_to.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
+        self.taken.store(0, Relaxed);
+        // Untouched capacity can be filled with no charge, so a reading lasts only as long as the room.
+        let lasts: usize = (ceiling.saturating_sub(resident) / FASTEST_GROWTH).clamp(2000, 100_000);
+        let lasts: Duration = Duration::from_micros(lasts as u64).max(cost.saturating_mul(10));
+        self.stale_at.store(now.map_or(0, |now| micros(now.saturating_add(lasts))), Relaxed);
+    }
+
+    /// A step of more than this is large.
+    #[inline(always)]
+    fn small_step(&self) -> usize {
+        self.ceiling.load(Relaxed) / SHARES
+    }
+
+    fn is_stale(&self, now: Duration) -> bool {
+        // No reading lasts a second, so a time that is further off has wrapped.
+        self.stale_at.load(Relaxed).wrapping_sub(micros(now)) > 1_000_000
+    }
+
+    fn gauge(&self, tracked: usize) -> Gauge {
+        let ceiling: usize = self.ceiling.load(Relaxed);
+        let used: usize = tracked.saturating_add(self.waste.load(Relaxed));
+        Gauge { used, limit: self.limit.load(Relaxed).min(ceiling), ceiling }
+    }
+
+    /// Books `shares` in place of a context's last booking, and returns all that are booked.
+    fn book(&self, context: &Context, shares: u8) -> usize {
+        let period: u16 = self.period.load(Relaxed);
+        let (old, old_period): (u8, u16) = ContextWord::of(context).replace_booking(shares, period);
+        if old > 0 && period.wrapping_sub(old_period) <= 1 {
+            let less = |sum: usize| Some(sum.saturating_sub(old.into()));
+            _ = self.booked[usize::from(old_period % 2)].fetch_update(Relaxed, Relaxed, less);
+        }
+        let parity: usize = usize::from(period % 2);
+        let others: usize = self.booked[parity].fetch_add(shares.into(), Relaxed);
+        others + usize::from(shares) + self.booked[1 - parity].load(Relaxed)
+    }
+}
+
+fn micros(time: Duration) -> u32 {
+    (time.as_secs() as u32).wrapping_mul(1_000_000).wrapping_add(time.subsec_micros())
+}
+
+impl<P: Platform, S: Storage> Ledger<P, S> {
+    /// Real memory, while there is an arbiter.
+    #[inline(always)]
+    fn real_memory(&self) -> Option<&RealMemory> {
+        self.state.arbiter.get().map(|state| &state.real).filter(|real| real.most().is_some())
+    }
+
+    /// Whether a checkpoint after this `step` may pass without a look at real memory.
+    #[inline(always)]
+    pub(in crate::policy) fn is_real_memory_calm(&self, step: impl FnOnce() -> usize) -> bool {
+        let Some(real) = self.real_memory() else { return true };
+        self.root().used() <= real.calm_up_to.load(Relaxed)
+            && step() <= real.small_step()
+            && !self.is_reading_due(real)
+    }
+
+    #[inline(always)]
+    fn is_reading_due(&self, real: &RealMemory) -> bool {
+        !self.with_context(|it| it.is_some_and(|it| ContextWord::of(it).count_down()))
+            && self.is_reading_due_by_clock(real)
+    }
+
+    /// If none is due, lets one checkpoint skip the clock for each 32nd of the ceiling that is free.
+    #[inline(never)]
+    fn is_reading_due_by_clock(&self, real: &RealMemory) -> bool {
+        if S::Hooks::now().is_some_and(|now| real.is_stale(now)) {
+            return true;
+        }
+        let Gauge { used, ceiling, .. } = real.gauge(self.root().used());
+        let skips: u8 = (ceiling.saturating_sub(used) / (ceiling / 32 + 1)) as u8;
+        self.with_context(|it| it.map(|it| ContextWord::of(it).set_countdown(skips)));
+        false
+    }
+
+    /// Takes a reading if one is due, by time or by growth. The checkpoint follows this `step`.
+    fn read_if_due(&self, real: &RealMemory, step: usize) {
+        let is_outgrown: bool = step > real.small_step()
+            && real.taken.fetch_add(step, Relaxed).saturating_add(step) > 16 * real.small_step();
+        if !is_outgrown && !self.is_reading_due(real) {
+            return;
+        }
+        let (before, start): (usize, Option<Duration>) = (self.root().used(), S::Hooks::now());
+        if let Some((reading, most)) = S::Hooks::read_memory().zip(real.most()) {
+            let now: Option<Duration> = S::Hooks::now();
+            let cost: Duration = now.unwrap_or_default().saturating_sub(start.unwrap_or_default());
+            // A block that was freed during the reading must not count as waste.
+            let tracked: usize = before.max(self.root().used());
+            real.post_reading(reading, most, tracked, now, cost.min(Duration::from_millis(10)));
+        }
+    }
+}
+
+impl<P: Platform, S: Storage> Tracker<'_, P, S> {
+    /// Whether the shortage of real memory that this tracker was stopped for still lasts.
+    pub(in crate::policy) fn is_real_memory_short(&self) -> bool {
+        let level: u8 = self.ledger.real_memory().map_or(0, |real| real.level.load(Relaxed));
+        level == Level::Hard as u8 || level == Level::Soft as u8 && self.used() > self.soft_limit()
+    }
+
+    /// What keeps this tracker from going on in real memory. If nothing does, its next step is booked.
+    pub(in crate::policy) fn obstacle_in_real_memory(&self) -> Option<Obstacle> {
+        let real: &RealMemory = self.ledger.real_memory()?;
+        let before: usize = self.last_checkpoint().held().unwrap_or(0);
+        let step: usize = self.used().saturating_sub(before);
+        self.ledger.read_if_due(real, step);
+        let tracked: usize = self.ledger.root().used();
+        let gauge: Gauge = real.gauge(tracked);
+        let (held, progress): (usize, Progress) = self.standing_beneath(0);
+        let is_protected = || self.lineage().any(|it| it.is_protected());
+
+        let has_hope: bool = if !gauge.has_room(held, progress) && !is_protected() {
+            !real.is_hopeless.load(Relaxed)
+        } else if !self.book(real, gauge.used, step.min(before).min(held)) && !is_protected() {
+            true
+        } else {
+            real.is_alarmed(tracked).then(|| self.call_arbiter(real));
+            return None;
+        };
+        has_hope.then(|| self.call_arbiter(real));
+        Some(Obstacle { cause: Cause::MemoryShort, depth: 0, gauge, has_hope })
+    }
+
+    /// Books a `step`, unless it would not fit beside `used` bytes and the other bookings. Work is
+    /// not expected to take more than it held before, so work that takes memory once books none.
+    fn book(&self, real: &RealMemory, used: usize, step: usize) -> bool {
+        let capacity: usize = real.capacity.load(Relaxed);
+        let share: usize = capacity / SHARES + 1;
+        let shares: u8 = u8::try_from(step / share).unwrap_or(u8::MAX);
+        if shares == 0 {
+            return true;
+        }
+        let book = |shares: u8| self.ledger.with_context(|it| it.map(|it| real.book(it, shares)));
+        // The top of the band is left to small work.
+        let room: usize = (capacity - capacity / 16).saturating_sub(used) / share;
+        if book(shares).unwrap_or(shares.into()) <= room {
+            return true;
+        }
+        book(0);
+        if usize::from(shares) > room {
+            real.wanted_step.fetch_max(usize::from(shares) * share, Relaxed);
+        }
+        false
+    }
+
+    fn call_arbiter(&self, real: &RealMemory) {
+        if !real.is_called() {
+            real.is_called.store(true, Relaxed);
+            S::Hooks::wake_driver();
+        }
+    }
+}
