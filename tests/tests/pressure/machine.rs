@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use heapledger_core::arbiter::{self, Config, Event, Host, Reading, Status};
-use heapledger_core::{Charge, Error, GIB, Growing};
-use heapledger_tests::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
+use heapledger_core::{Charge, Error, GIB};
+use heapledger_tests::sim::{Sim, SimGrowing as Tables, SimLedger, SimTracker, Thread};
 
-type Tables = Growing<SystemPages>;
 pub type Held<'l> = Charge<'l, Sim, Tables>;
 pub type Queue<'l> = arbiter::Queue<'l, Sim, Tables>;
 

@@ -198,10 +198,10 @@ fn slow_spilling_holds_cancellation_off_until_it_stalls() {
         machine.memory.spillable -= 10;
         for millis in [900, 1899] {
             assert_eq!(machine.pass(millis).level, Level::Hard);
-            assert_eq!(verdict(&query), Ok(()));
+            assert!(!query.tracker().is_cancelled());
         }
         machine.pass(1900);
-        assert!(verdict(&query).is_err());
+        assert!(query.tracker().is_cancelled());
     });
 }
 
@@ -224,18 +224,12 @@ fn passes_come_sooner_under_pressure_and_after_fast_growth() {
         let millis = Duration::from_millis;
         assert_eq!(machine.arbiter.rest(millis(0)), millis(0));
         machine.pass(0);
-        assert_eq!(machine.arbiter.rest(millis(30)), millis(70));
+        assert_eq!(machine.arbiter.rest(millis(60)), millis(40));
         let _grown = machine.root.charge(46 * GIB).unwrap();
-        assert_eq!(machine.arbiter.rest(millis(30)), millis(0));
-        machine.memory.untracked = 44 * GIB - 160 * MIB;
-        machine.pass(30);
-        assert_eq!(machine.arbiter.rest(millis(30)), millis(20));
-        assert_eq!(machine.arbiter.rest(millis(50)), millis(20));
-        machine.pass(130);
-        assert_eq!(machine.arbiter.rest(millis(130)), millis(100) / 3);
-        machine.memory.untracked += GIB;
-        machine.pass(230);
-        assert_eq!(machine.arbiter.rest(millis(240)), millis(0));
+        assert_eq!(machine.arbiter.rest(millis(60)), millis(0));
+        machine.memory.untracked = 45 * GIB;
+        machine.pass(60);
+        assert_eq!(machine.arbiter.rest(millis(60)), millis(10));
     });
 }
 

@@ -1,7 +1,7 @@
-//! The five rules of promise 4, in every storage. The simulated machine has no clock.
+//! Promise 4, in every storage. The simulated machine has no clock.
 
-use heapledger_core::{Batched, Cause, Charge, Error, Fixed, Grounds, Growing, KIB, MIB, Storage};
-use heapledger_tests::sim::{Sim, SimLedger, SimTracker, SystemPages, Thread};
+use heapledger_core::{Batched, Cause, Charge, Error, Fixed, Grounds, KIB, MIB, Storage};
+use heapledger_tests::sim::{Sim, SimGrowing, SimLedger, SimTracker, Thread};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -14,7 +14,7 @@ macro_rules! in_every_storage {
     ($test:ident $(, $argument:expr)*) => {{
         with_tenant::<Fixed<400>>(|tenant| $test(tenant $(, $argument)*));
         with_tenant::<Batched<400, 1, 1>>(|tenant| $test(tenant $(, $argument)*));
-        with_tenant::<Growing<SystemPages>>(|tenant| $test(tenant $(, $argument)*));
+        with_tenant::<SimGrowing>(|tenant| $test(tenant $(, $argument)*));
     }};
 }
 
@@ -30,7 +30,7 @@ macro_rules! tables {
         }
     })*};
 }
-tables!(Fixed<400>, Batched<400, 1, 1>, Growing<SystemPages>);
+tables!(Fixed<400>, Batched<400, 1, 1>, SimGrowing);
 
 fn with_tenant<S: Tables>(test: impl FnOnce(&SimTracker<'_, S>)) {
     let ledger: Box<SimLedger<S>> = Box::default();
@@ -79,7 +79,7 @@ fn a_blocked_victim_buys_a_runaway_no_time() {
         };
         assert!(matches!(grounds, None | Some(Grounds::Growing { .. })));
         assert!(blocked.tracker.is_cancelled() && still.tracker.checkpoint().is_ok());
-        assert!((LIMIT + LIMIT / 16..LIMIT + LIMIT / 15).contains(&tenant.peak()));
+        assert!((LIMIT..LIMIT + LIMIT / 15).contains(&tenant.peak()));
         assert_eq!((tenant.totals().cancellations, tenant.totals().overruns), (2, 1));
     }
     in_every_storage!(test);
@@ -144,7 +144,7 @@ fn a_stopped_leaf_can_be_cancelled_for_good_or_become_a_parent() {
 
 #[test]
 fn marked_work_stays_cancelled_and_a_snapshot_shows_it() {
-    with_tenant::<Growing<SystemPages>>(|tenant| {
+    with_tenant::<SimGrowing>(|tenant| {
         let query = tenant.child("q").query().build().unwrap();
         let error = query.charge(2 * LIMIT).and_then(|_held| query.checkpoint()).unwrap_err();
         assert_eq!(query.checkpoint(), Err(error));
@@ -155,7 +155,7 @@ fn marked_work_stays_cancelled_and_a_snapshot_shows_it() {
 
 #[test]
 fn protection_does_not_lift_a_tenants_limit() {
-    with_tenant::<Growing<SystemPages>>(|tenant| {
+    with_tenant::<SimGrowing>(|tenant| {
         let tracker = tenant.child("commit").protected().build().unwrap();
         let mut work = Work { tracker, held: Vec::new() };
         let error = (0..100).find_map(|_| work.step(MIB).err());

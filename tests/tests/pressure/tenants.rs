@@ -1,14 +1,16 @@
 //! Reclaiming for one tracker, pausing, and limits that bind real threads.
 
+use std::cell::{Cell, RefCell};
+use std::future::{pending, poll_fn};
 use std::hint::black_box;
 use std::pin::pin;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Waker};
+use std::task::{Context, Poll, Waker};
 use std::thread;
 
 use heapledger::pressure::{self, Cache, Spill};
-use heapledger::{Charge, GIB, KIB, MIB, Tracker, checkpoint, root};
+use heapledger::{Charge, Error, GIB, KIB, MIB, Tracker, checkpoint, root};
 
 use crate::monitor::{LIMIT, PATIENCE, alone, start, wait_until};
 
@@ -88,7 +90,7 @@ fn a_cache_makes_room_for_a_waiting_charge_and_a_refused_one() {
     let _alone = alone();
     let tenant = tenant();
     let _cache = pressure::add_cache_for(&tenant, pieces(&tenant, 50 * MIB));
-    wait_until(|| tenant.try_charge(20 * MIB).is_ok());
+    assert!(tenant.try_charge(20 * MIB).is_ok());
     assert!(pressure::charge_blocking(&tenant, 50 * MIB, PATIENCE).is_ok());
 }
 
@@ -139,17 +141,89 @@ fn a_growing_future_pauses_for_a_spill_but_not_for_ever() {
     let _alone = alone();
     let tenant = tenant();
     let _sort = pressure::add_spillable_for(&tenant, Arc::new(Slow(AtomicUsize::new(50 * MIB))));
-    let sizes = [
-        (tenant.child("q"), 10 * MIB),
-        (tenant.child("q"), KIB),
-        (tenant.child("l").load(), 50 * MIB),
-    ];
-    let work = sizes.map(|(builder, bytes)| builder.build().unwrap().charge(bytes).unwrap());
+    let work = [67 * MIB, KIB].map(|n| tenant.child("q").build().unwrap().charge(n).unwrap());
     let mut context = Context::from_waker(Waker::noop());
-    let mut is_paused =
-        |held: &Charge| pin!(held.tracker().run(async {})).poll(&mut context).is_pending();
-    wait_until(|| is_paused(&work[0]));
-    assert!(!is_paused(&work[1]) && !is_paused(&work[2]));
+    let mut poll = |held: &Charge| pin!(held.tracker().run(async {})).poll(&mut context);
+    assert!(poll(&work[0]).is_pending());
+    assert_eq!(poll(&work[1]), Poll::Ready(Ok(())));
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
-    assert_eq!(runtime.block_on(work[0].tracker().run(async { 7 })), Ok(7));
+    let outcome = runtime.block_on(work[0].tracker().run(async {}));
+    assert!(matches!(outcome, Err(Error::Cancelled { .. })));
+}
+
+#[test]
+fn a_poll_does_not_wait_for_a_cache() {
+    let _alone = alone();
+    let tenant = tenant();
+    let cache = pieces(&tenant, 50 * MIB);
+    let _cache = pressure::add_cache_for(&tenant, cache.clone());
+    let query = tenant.child("q").query().build().unwrap();
+    let (locked, _held) = (cache.0.lock().unwrap(), query.charge(25 * MIB).unwrap());
+    let mut run = pin!(query.run(async { 7 }));
+    assert!(run.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+    drop(locked);
+    wait_until(|| tenant.used_exact() <= 64 * MIB);
+    assert_eq!(run.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(7)));
+}
+
+#[test]
+fn requests_that_store_into_their_tenants_cache_cannot_take_it_past_the_ceiling() {
+    let _alone = alone();
+    for is_protected in [false, true] {
+        let (tenant, mut rows) = (tenant(), Vec::new());
+        let cache = tenant.child("cache").build().unwrap();
+        cache.set_protected(is_protected);
+        for _ in 0..2000 {
+            if tenant.child("request").query().build().unwrap().checkpoint().is_ok() {
+                rows.push(cache.charge(64 * KIB).unwrap());
+            }
+        }
+        assert!((64 * MIB..=80 * MIB).contains(&tenant.peak()), "{}", tenant.peak());
+    }
+}
+
+#[test]
+fn a_background_task_outlives_a_shortage_that_requests_made_and_runs_above_the_ceiling() {
+    let _alone = alone();
+    let (tenant, polls) = (tenant(), Cell::new(0));
+    let mut context = Context::from_waker(Waker::noop());
+    let mut writer =
+        pin!(tenant.run(poll_fn(|_| (polls.set(polls.get() + 1), Poll::<()>::Pending).1)));
+    assert!(writer.as_mut().poll(&mut context).is_pending());
+    for (round, mebibytes) in [(2, 65), (3, 200)] {
+        let request = tenant.child("request").query().build().unwrap();
+        let results = request.scope(|| black_box(Vec::<u8>::with_capacity(mebibytes * MIB)));
+        drop(request);
+        assert!(writer.as_mut().poll(&mut context).is_pending() && polls.get() == round);
+        let freer = pin!(tenant.run(async { drop(results) }));
+        assert_eq!(freer.poll(&mut context), Poll::Ready(Ok(())));
+    }
+}
+
+#[test]
+fn background_tasks_that_grow_are_paused_above_the_ceiling_and_go_on_afterwards() {
+    let _alone = alone();
+    let (tenant, rows) = (tenant(), RefCell::new(Vec::new()));
+    let cache = tenant.child("cache").protected().build().unwrap();
+    let mut context = Context::from_waker(Waker::noop());
+    let store = || rows.borrow_mut().push(cache.charge(MIB).unwrap());
+    let mut lasting = pin!(tenant.run(poll_fn(|_| (store(), Poll::<()>::Pending).1)));
+    for _ in 0..200 {
+        assert!(lasting.as_mut().poll(&mut context).is_pending());
+        let short = pin!(tenant.run(async { store() })).poll(&mut context);
+        assert!(matches!(short, Poll::Pending | Poll::Ready(Ok(()))));
+    }
+    assert!((80 * MIB..=83 * MIB).contains(&tenant.peak()), "{}", tenant.peak());
+    rows.take();
+    assert!(lasting.poll(&mut context).is_pending() && rows.borrow().len() == 1);
+}
+
+#[test]
+fn a_task_that_fills_its_own_tenant_ends() {
+    let _alone = alone();
+    let tenant = tenant();
+    drop(tenant.child("earlier").build());
+    let hog = async { (tenant.charge(65 * MIB), pending::<()>().await) };
+    let poll = pin!(tenant.run(hog)).poll(&mut Context::from_waker(Waker::noop()));
+    assert!(matches!(poll, Poll::Ready(Err(Error::OverLimit { limit_depth: 1, .. }))));
 }

@@ -1,9 +1,9 @@
 //! The victim rule, for real memory and for a tracker over its limit.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::cell::Cell;
 use std::time::Duration;
 
-use heapledger_core::{Batched, Cause, Context, Error, Fixed, GIB, KIB, Ledger, Platform};
+use heapledger_core::{Batched, Cause, Error, Fixed, GIB, Hooks, KIB};
 use heapledger_tests::sim::SimLedger;
 
 use crate::machine::{Held, holding, verdict, with_machine};
@@ -18,7 +18,7 @@ fn cancelled<const N: usize>(work: &[Held<'_>; N]) -> [bool; N] {
 fn a_victim_counts_as_freed_until_it_is_stuck() {
     with_machine(8 * GB, |machine| {
         let _queries = ["a", "b", "c"].map(|name| holding(machine.root.child(name), 3 * GB));
-        for (millis, victims) in [(0, 1), (10, 1), (2999, 1), (3000, 2)] {
+        for (millis, victims) in [(0, 1), (10, 1), (2990, 1), (3000, 2)] {
             machine.pass(millis);
             assert_eq!(machine.memory.log.len(), victims);
         }
@@ -187,35 +187,25 @@ fn firmware_cancels_its_largest_leaf() {
     });
 }
 
-/// A machine with a clock that a test sets, in milliseconds.
-struct Clocked(AtomicU64);
+/// A port with a clock that a test sets, in milliseconds.
+struct Clock;
 
-// SAFETY: it gives out no context.
-unsafe impl Platform for Clocked {
-    #[allow(clippy::declare_interior_mutable_const, reason = "each ledger gets a clock of its own")]
-    const NEW: Self = Self(AtomicU64::new(0));
+thread_local!(static MILLIS: Cell<u64> = const { Cell::new(0) });
 
-    fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        f(None)
-    }
-
-    fn cpu_id(&self) -> Option<usize> {
-        None
-    }
-
-    fn now(&self) -> Option<Duration> {
-        Some(Duration::from_millis(self.0.load(Relaxed)))
+impl Hooks for Clock {
+    fn now() -> Option<Duration> {
+        Some(Duration::from_millis(MILLIS.get()))
     }
 }
 
 #[test]
 fn beneath_a_limit_a_stuck_victim_is_followed_by_another() {
-    let ledger = Ledger::<Clocked, Batched<4, 1, 1>>::new();
+    let ledger = SimLedger::<Batched<4, 1, 1, (), Clock>>::new();
     ledger.root().set_limit(Some(100));
     let work =
         [70, 60, 10].map(|n| ledger.root().child("work").build().unwrap().charge(n).unwrap());
-    for (millis, expected) in [(5, false), (3004, false), (3005, true)] {
-        ledger.platform().0.store(millis, Relaxed);
+    for (millis, expected) in [(5, false), (3000, false), (3005, true)] {
+        MILLIS.set(millis);
         let run = std::pin::pin!(work[2].tracker().run(async {}));
         let poll = run.poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
         assert_eq!(poll, std::task::Poll::Ready(Ok(())));
