@@ -71,6 +71,8 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
                     && let scope = self.visible_scope(Some(context))
                     && let Some((id, caution)) = payer.deferrable(scope, growth.requested)
                     && !growth.moves_to(id)
+                    // Only the payer's terms know that a panic's blocks are the root's.
+                    && !self.platform().is_panicking()
                     && self.form.defer_charge(context, id, growth.bytes, caution)
                 {
                     return Ok(id);
