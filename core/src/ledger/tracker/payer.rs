@@ -20,6 +20,9 @@ pub struct Terms {
 
 /// A way to tell whose a request is.
 pub trait Payer: Copy {
+    /// Whether the current scope pays, and not a tracker that the caller has a handle on.
+    const IS_SCOPE: bool = true;
+
     /// The terms of a request of `size` bytes.
     fn terms<P: Platform, S: Seam>(
         self,
@@ -41,6 +44,8 @@ pub struct NamedTracker {
 }
 
 impl Payer for NamedTracker {
+    const IS_SCOPE: bool = false;
+
     #[inline(always)]
     fn terms<P: Platform, S: Seam>(
         self,

@@ -98,16 +98,16 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// Calls `obtain` unless the charge is refused, and charges if that gives a block. Returns the
     /// answer of `obtain`, which may be null, and the id of the payer.
     #[inline(always)]
-    pub(crate) fn charge_around(
+    pub(crate) fn charge_around<Y: Payer>(
         &self,
-        payer: impl Payer,
+        payer: Y,
         growth: Growth,
         obtain: impl FnOnce() -> *mut u8,
     ) -> Result<(*mut u8, u32), Denial> {
         let mut change: Change = Change::new(ROOT, growth.bytes, Mode::Forced);
         self.before_backend(payer, &growth, &mut change)?;
         let block: *mut u8 = obtain();
-        self.after_backend(&growth, &mut change, !block.is_null());
+        self.after_backend::<Y>(&growth, &mut change, !block.is_null());
         Ok((block, change.id))
     }
 
@@ -124,12 +124,20 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     }
 
     #[inline(never)]
-    fn after_backend(&self, growth: &Growth, change: &mut Change, has_block: bool) {
+    fn after_backend<Y: Payer>(&self, growth: &Growth, change: &mut Change, has_block: bool) {
         self.with_context(|context| {
             if change.mode == Mode::Refusable {
                 change.phase = if has_block { Phase::Commit } else { Phase::Abort };
                 // The room is reserved, so nothing can refuse this.
                 _ = self.form.charge(context, change);
+            } else if P::IS_EXCLUSIVE
+                && Y::IS_SCOPE
+                && self.visible_scope(context).id != change.id
+                && (growth.old.bytes == 0 || change.moved != 0)
+            {
+                // Threads may share an exclusive platform's scope, and another has left that scope.
+                // No reservation or old block keeps its tracker, whose id may now be a stranger's.
+                change.redirect_to_root();
             }
             if has_block {
                 self.complete(context, growth, change);
