@@ -161,6 +161,15 @@ impl<S: Storage> Seam for S {
         if_built!("arbiter", tracker.make_room(bytes), false)
     }
 
+    #[inline]
+    fn last_wanted(_state: &Self::TrackerState) -> usize {
+        #[cfg(feature = "intercept")]
+        if let Some(disk) = _state.disk.get() {
+            return disk.wanted();
+        }
+        0
+    }
+
     #[inline(always)]
     fn veto<P: Platform>(ledger: &Ledger<P, S>, change: &Change) -> Option<Refusal> {
         if_built!("testing", faults::veto(ledger, change), None)

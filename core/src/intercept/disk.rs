@@ -38,6 +38,11 @@ impl Disk {
     pub fn reset(&self, parent: &Self, may_overflow: bool) {
         self.may_overflow.store(may_overflow || parent.may_overflow.load(Relaxed), Relaxed);
         self.excess.store(0, Relaxed);
+        self.wanted.store(0, Relaxed);
+    }
+
+    pub fn wanted(&self) -> usize {
+        self.wanted.load(Relaxed)
     }
 
     pub(super) fn excess(&self) -> usize {

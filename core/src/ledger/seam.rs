@@ -80,6 +80,9 @@ pub trait Seam: Shape {
     /// Looks again at a tracker that was stopped for a shortage.
     fn review_stop<P: Platform>(tracker: &Tracker<'_, P, Self>) -> Review;
 
+    /// What a tracker would have held when [`Self::overrun`] last kept a request off it, or 0.
+    fn last_wanted(state: &Self::TrackerState) -> usize;
+
     /// May refuse a refusable charge before the limits are asked. It runs inside `with_context`.
     fn veto<P: Platform>(ledger: &Ledger<P, Self>, change: &Change) -> Option<Refusal>;
 

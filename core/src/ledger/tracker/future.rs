@@ -137,8 +137,9 @@ impl<P: Platform, S: Seam, F: Future> Future for RunStrict<'_, P, S, F> {
             Poll::Ready(Err(error)) => error,
             _ if overruns(tracker) == before => return Poll::Ready(Ok(output)),
             _ => {
+                let most: usize = tracker.peak().max(S::last_wanted(tracker.state()));
                 // If the peak has been reset since, all that is known is that the limit was passed.
-                let used: usize = tracker.peak().max(tracker.account().limit() as usize + 1);
+                let used: usize = most.max(tracker.account().limit() as usize + 1);
                 tracker.failed(tracker.over_limit(used))
             }
         };
