@@ -27,7 +27,7 @@ fn ten_thousand_idle_threads_keep_no_more_than_the_bound_and_give_it_back() {
     thread::scope(|scope| {
         // Each would keep 128 KiB if it could, which makes 1.2 GiB.
         let work = || {
-            drop(black_box([(); 64].map(|()| Vec::<u8>::with_capacity(2 * KIB))));
+            drop(black_box([(); 256].map(|()| Vec::<u8>::with_capacity(500))));
             has_worked.wait();
             drop(may_end.read());
         };

@@ -12,7 +12,7 @@ fn the_tree_shows_every_byte_once() {
     let small = root.child("表").build().unwrap();
     let queries = [1, 3, 2, 4].map(|n| acme.child(&format!("q-{n}")).build().unwrap());
     let _held = [(0, 100), (1, 3072), (2, 200), (3, 724)].map(|(n, k)| queries[n].charge(k * KIB));
-    let _own = [(&root, 1024), (&acme, 2048), (&small, 512)].map(|(it, k)| it.charge(k * KIB));
+    let _own = [(&root, 1023), (&acme, 2048), (&small, 512)].map(|(it, k)| it.charge(k * KIB));
     acme.try_charge(4 * MIB).unwrap_err();
     let thread = Thread::on(&ledger, 0);
     let gone = root.child("gone").build().unwrap();
@@ -20,7 +20,8 @@ fn the_tree_shows_every_byte_once() {
         gone.scope(|| ledger.charge(511 * KIB)).unwrap();
         drop(gone);
         ledger.flush();
-        ledger.charge(KIB).unwrap();
+        // The first charge opens the lease, and the second is deferred in it.
+        ledger.charge(KIB).and(ledger.charge(KIB)).unwrap();
     });
 
     let mut snapshot = root.snapshot();
@@ -107,7 +108,7 @@ fn json_has_the_documented_fields() {
     let tenant = ledger.root().child("a\"\n").limit(10).build().unwrap();
     let _held = tenant.charge(12);
     tenant.try_charge(1).unwrap_err();
-    let totals = json!({"refusals": 1, "cancellations": 0, "overruns": 0, "failed_checkpoints": 0, "forced_past_limit": 2});
+    let totals = json!({"refusals": 1, "cancellations": 0, "overruns": 1, "failed_checkpoints": 0, "forced_past_limit": 2});
     let expected = json!({
         "version": 1, "deferred": 0, "resident": null, "name": "root", "used": 12, "peak": 12,
         "limit": null, "refusals": 0, "dropped": false, "totals": totals,
