@@ -58,6 +58,7 @@ impl Runtime for QuickJs {
         const text = JSON.stringify([...map.keys()]).replace(/w (\\d)/g, (_, digit) => digit);
         function* all() { yield* JSON.parse(text).sort() }
         for (let i = 0; i < 5; i++) Math.max.bind(null, ...Array(99).fill(i))();
+        for (let i = 0; i < 20; i++) Promise.allSettled([i]);
         Array.fromAsync(Iterator.zip([rows, rows]));
         if ([...all()].length != 12) throw new Error('wrong');
         (async () => { await new Uint8Array(9999); host() })();
@@ -193,4 +194,13 @@ fn bind_works_as_the_standard_says() {
         const facts = [add(3, 4), add.length, add.name, pair.sum, pair instanceof Bound].join();
         if (facts != '10,2,bound sum,3,true') throw new Error(facts)";
     assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
+}
+
+#[test]
+fn all_settled_works_as_the_standard_says() {
+    let mut js = start::<QuickJs>(&tenant());
+    let script = "Promise.allSettled([1, Promise.reject(2)]).then(all => globalThis.all = all)";
+    Runtime::eval(&mut js, script).unwrap();
+    let all: String = js.run(|ctx| js.eval(&ctx, "JSON.stringify(all)")).unwrap();
+    assert_eq!(all, r#"[{"status":"fulfilled","value":1},{"status":"rejected","reason":2}]"#);
 }

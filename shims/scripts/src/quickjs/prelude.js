@@ -31,4 +31,16 @@
       return defineProperty(bound, "name", { value: `bound ${target.name}` });
     },
   }.bind;
+
+  // QuickJS's own `allSettled` forgets an object, and dropping the runtime then aborts.
+  Promise.allSettled = {
+    allSettled(items) {
+      const fulfilled = (value) => ({ status: "fulfilled", value });
+      const rejected = (reason) => ({ status: "rejected", reason });
+      function* settled(kind) {
+        for (const item of items) yield kind.resolve(item).then(fulfilled, rejected);
+      }
+      return this.all(settled(this));
+    },
+  }.allSettled;
 }
