@@ -2,7 +2,7 @@
 //! writer. One query outgrows its limit and is stopped, and the others finish.
 //!
 //! ```text
-//! cargo run --release --example tenants [-- FILE_OR_FOLDER...]
+//! cargo run --release -p heapledger --example tenants [-- FILE_OR_FOLDER...]
 //! ```
 
 use std::collections::HashMap;
@@ -11,10 +11,10 @@ use std::process::ExitCode;
 use std::sync::{Mutex, mpsc};
 use std::{env, fs, io, thread};
 
-use heapledger::{Bytes, Error, Jemalloc, MIB, Tracked, Tracker};
+use heapledger::{Bytes, Error, MIB, Tracked, Tracker};
 
 #[global_allocator]
-static HEAP: Tracked<Jemalloc> = Tracked::new(Jemalloc);
+static HEAP: Tracked = Tracked::system();
 
 type Query = fn(&[String]) -> Result<Vec<(String, usize)>, Error>;
 
