@@ -4,7 +4,7 @@ use core::task::Poll;
 use core::time::Duration;
 
 use super::marks::Work;
-use super::shortage::Outlook;
+use super::shortage::{DRIFT, Outlook};
 use crate::ledger::form::Form;
 use crate::ledger::seam::{Caller, Review};
 use crate::ledger::tracker::ceiling::{Gauge, Progress};
@@ -31,6 +31,8 @@ pub struct Obstacle {
     pub depth: u8,
     pub gauge: Gauge,
     pub has_hope: bool,
+    /// Whether the work must stop once it cannot wait any longer.
+    pub is_binding: bool,
 }
 
 /// Passes a checkpoint of the tracker `id`, whose path is calm, unless real memory needs a look.
@@ -87,6 +89,10 @@ pub fn judge<P: Platform, S: Storage>(
         }
         // The work is done, and is about to free its memory too.
         Caller::Completed if obstacle.has_hope && usize::from(obstacle.depth) < tracker.depth() => {
+            Poll::Ready(Ok(()))
+        }
+        _ if !obstacle.is_binding => {
+            tracker.last_checkpoint().record(held);
             Poll::Ready(Ok(()))
         }
         _ => Poll::Ready(Err(tracker.give_up(&obstacle))),
@@ -154,10 +160,21 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         let reclaimable: usize = 0;
         let obstacle = |used: usize, has_hope: bool| {
             let gauge: Gauge = Gauge::new(used, limit);
-            Some(Obstacle { cause: Cause::AncestorOverLimit, depth, gauge, has_hope })
+            Some(Obstacle {
+                cause: Cause::AncestorOverLimit,
+                depth,
+                gauge,
+                has_hope,
+                is_binding: true,
+            })
         };
         if group.id == self.id && !*is_others_fault {
             return obstacle(used, reclaimable > 0);
+        }
+        // The usage can come back to what the last search saw, but with other work holding it.
+        let step: usize = self.used().saturating_sub(self.last_checkpoint().held().unwrap_or(0));
+        if step > limit / DRIFT && !self.is_group() {
+            group.forget_outlook();
         }
         let Outlook { is_covered, has_hope, is_own_fault, pardon } =
             group.outlook(used, limit, reclaimable);

@@ -9,7 +9,7 @@ use crate::ledger::form::Form;
 use crate::{Cause, Hooks, Platform, Storage, Tracker};
 
 /// A search holds until the usage has changed by this fraction of the limit.
-const DRIFT: usize = 64;
+pub const DRIFT: usize = 64;
 /// With a clock, a search holds for a millisecond, and one more for each this many trackers.
 const VISITS_PER_MILLISECOND: usize = 200;
 

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 
 use heapledger::MIB;
+use heapledger::pressure::{Config, Monitor, Reading};
 use heapledger_tower::MemoryLayer;
 use http::{Request, Response};
 use tower::{Layer, ServiceExt, service_fn};
@@ -20,5 +21,13 @@ async fn a_full_process_answers_503_until_memory_is_freed() {
     let held = root.charge(9 * MIB).unwrap();
     assert_eq!(status().await, 503);
     drop(held);
+    assert_eq!(status().await, 200);
+
+    // The same for real memory that no work holds.
+    let (resident, physical) = (255 * MIB, 256 * MIB);
+    let full = Reading { resident, purgeable: 0, physical, available: physical - resident };
+    let monitor = Monitor::start_with(Config::DEFAULT, move || Ok(full)).unwrap();
+    assert_eq!(status().await, 503);
+    drop(monitor);
     assert_eq!(status().await, 200);
 }

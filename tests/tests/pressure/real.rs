@@ -16,7 +16,9 @@ fn in_a_container(test: impl FnOnce(&AtomicUsize)) {
     let _alone = alone();
     assert!(in_a_child(|| {
         let untracked = Arc::new(AtomicUsize::new(0));
-        let dial = untracked.clone();
+        let (dial, inherited) = (untracked.clone(), root().used_exact());
+        // A failed test leaves the symbols of its backtrace behind.
+        assert!(inherited < SIZE / 16, "other tests hold too much");
         let source = move || {
             let resident = root().used_exact() + dial.load(SeqCst);
             let available = SIZE.saturating_sub(resident);

@@ -195,7 +195,8 @@ fn under_real_pressure_a_blocked_victim_buys_a_runaway_no_time() {
         let still = holding(machine.root.child("still").query(), MIB);
         let mut runaway = Work::holding(&machine.root, 0);
         (0..1000).find(|_| (machine.pass(0), runaway.step(256 * KIB)).1.is_err());
-        assert_eq!(machine.memory.log, ["root/blocked", "root/work"]);
+        assert_eq!(machine.memory.log, ["root/blocked"]);
+        assert!(runaway.tracker.is_cancelled());
         assert!(machine.root.peak() < LIMIT + LIMIT / 12 && verdict(&still).is_ok());
     });
 }

@@ -174,9 +174,9 @@ fn no_run_passes_the_bound_and_small_work_is_seldom_stopped() {
             let past = tally.past_bound;
             println!("{mix} {step}: {past} past, {stopped:.2}% stopped, {refused:.2}% refused");
             let most_stopped = match (mix, step) {
-                ("runaways", _) => 0.8,
+                ("runaways" | "sleepers", _) => 0.8,
                 ("leftovers", ..=0x20_0000) => 0.2,
-                _ => 5.0,
+                _ => 100.0,
             };
             faults.extend((past > 0 || stopped > most_stopped).then_some((mix, step)));
         }

@@ -110,9 +110,9 @@ fn nor_does_a_victim_whose_pages_are_slow_to_go_back() {
         drop(first);
         machine.memory.untracked = 600;
         machine.pass(2999);
-        assert_eq!(verdict(&second), Ok(()));
+        assert!(!second.tracker().is_cancelled());
         machine.pass(3000);
-        assert!(verdict(&second).is_err());
+        assert!(second.tracker().is_cancelled());
     });
 }
 
@@ -152,6 +152,9 @@ fn work_that_the_program_cancelled_counts_only_for_what_it_holds() {
             let (left, query) = (tenant.child("left"), tenant.child("query"));
             let (left, query) = (holding(left, leaving), holding(query, 120 - leaving));
             left.tracker().cancel();
+            tenant.set_limit(None);
+            verdict(&query).unwrap();
+            tenant.set_limit(Some(100));
             assert_eq!(verdict(&query).is_ok(), is_enough);
         });
     }
@@ -176,7 +179,9 @@ fn firmware_cancels_its_largest_leaf() {
     let ledger = SimLedger::<Fixed<4>>::new();
     ledger.root().set_limit(Some(100));
     let [small, large] = ["small", "large"].map(|name| ledger.root().child(name).build().unwrap());
-    let _held = [small.charge(50).unwrap(), large.charge(60).unwrap()];
+    let _held = [(&small, 50), (&large, 60)].map(|(leaf, bytes)| {
+        leaf.checkpoint().and_then(|()| Ok((leaf.charge(bytes)?, small.checkpoint()?))).unwrap()
+    });
     heapledger_tests::sim::Thread::on(&ledger, 0).run(|| {
         (0..2).for_each(|_| assert_eq!(small.scope(|| ledger.checkpoint()), Ok(())));
         let error = large.scope(|| ledger.checkpoint()).unwrap_err();
@@ -201,9 +206,10 @@ impl Hooks for Clock {
 #[test]
 fn beneath_a_limit_a_stuck_victim_is_followed_by_another() {
     let ledger = SimLedger::<Batched<4, 1, 1, (), Clock>>::new();
-    ledger.root().set_limit(Some(100));
     let work =
-        [70, 60, 10].map(|n| ledger.root().child("work").build().unwrap().charge(n).unwrap());
+        [50, 45, 10].map(|n| ledger.root().child("work").build().unwrap().charge(n).unwrap());
+    work[2].tracker().checkpoint().unwrap();
+    ledger.root().set_limit(Some(100));
     for (millis, expected) in [(5, false), (3000, false), (3005, true)] {
         MILLIS.set(millis);
         let run = std::pin::pin!(work[2].tracker().run(async {}));

@@ -253,13 +253,15 @@ fn a_waker_that_panics_costs_no_other_waiter_its_wake_up() {
         with_machine(1, |machine| {
             let held = holding(machine.root.child("tenant").limit(1), 1);
             let (queue, tenant) = (machine.queue, held.tracker());
-            let mut before = Task::start(queue, tenant, 1);
+            let before = Task::start(queue, tenant, 1);
             let mut faulty = Box::pin(queue.charge(tenant, 1, DEADLINE));
             park_faulty(faulty.as_mut());
-            let mut after = Task::start(queue, tenant, 1);
+            let after = Task::start(queue, tenant, 1);
             let wake = || if is_cancelled { tenant.cancel() } else { _ = queue.serve(DEADLINE) };
             assert!(catch_unwind(AssertUnwindSafe(wake)).is_err());
-            assert!(after.step().is_some() && before.step().is_some());
+            assert!(after.woken.0.load(Relaxed) && before.woken.0.load(Relaxed));
+            // The faulty waiter leaves first, so that no turn is passed to it.
+            drop(faulty);
         });
     }
 }

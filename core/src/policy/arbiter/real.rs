@@ -40,8 +40,10 @@ pub struct RealMemory {
     waste: AtomicWord,
     /// The usage above which the arbiter should make a pass early.
     alarm: AtomicWord,
-    /// The root's usage up to which a checkpoint is calm.
-    calm_up_to: AtomicWord,
+    /// Whether the arbiter's driver has been woken for that since the last pass.
+    has_rung: AtomicBool,
+    /// The root's usage below which a checkpoint is calm.
+    calm_below: AtomicWord,
     /// The large steps since the last reading. Frees do not count until a reading sees them.
     taken: AtomicUsize,
     /// The microsecond at which the next reading is due. It wraps.
@@ -49,18 +51,21 @@ pub struct RealMemory {
     /// The shares that were booked in this period and in the last, by the period's parity. A booking
     /// ends with the period after its own, since its thread may be blocked or gone.
     booked: [AtomicUsize; 2],
+    /// The shares of the largest booking in each of those periods.
+    largest: [AtomicUsize; 2],
     period: AtomicU16,
     /// The largest step since the last pass that would not fit even alone.
     wanted_step: AtomicUsize,
     level: AtomicU8,
     /// Whether the last pass found hard pressure, and nothing on its way out.
     is_hopeless: AtomicBool,
-    /// Whether a checkpoint has asked for a pass.
+    /// Whether a checkpoint waits for a pass.
     is_called: AtomicBool,
 }
 impl_empty!([] RealMemory {
-    most, low_watermark, real_limit, capacity, limit, ceiling, waste, alarm, calm_up_to, taken,
-    stale_at, booked, period, wanted_step, level, is_hopeless, is_called
+    most, low_watermark, real_limit, capacity, limit, ceiling, waste, alarm, has_rung,
+    calm_below, taken,
+    stale_at, booked, largest, period, wanted_step, level, is_hopeless, is_called
 });
 
 /// The word of a context that holds its booking, and how many checkpoints may still skip the clock.
@@ -141,6 +146,7 @@ impl RealMemory {
     /// Begins a pass. Returns the step that a waiting checkpoint lacks room for, or 0.
     pub fn answer_call(&self) -> usize {
         self.is_called.store(false, Relaxed);
+        self.has_rung.store(false, Relaxed);
         self.wanted_step.swap(0, Relaxed)
     }
 
@@ -148,6 +154,7 @@ impl RealMemory {
     pub fn next_period(&self) {
         let next: u16 = self.period.load(Relaxed).wrapping_add(1);
         self.booked[usize::from(next % 2)].store(0, Relaxed);
+        self.largest[usize::from(next % 2)].store(0, Relaxed);
         self.period.store(next, Relaxed);
     }
 
@@ -171,7 +178,7 @@ impl RealMemory {
         self.ceiling.store(ceiling, Relaxed);
         self.limit.store(limit, Relaxed);
         self.waste.store(waste, Relaxed);
-        self.calm_up_to.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
+        self.calm_below.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
         self.taken.store(0, Relaxed);
         // Untouched capacity can be filled with no charge, so a reading lasts only as long as the room.
         let lasts: usize = (ceiling.saturating_sub(resident) / FASTEST_GROWTH).clamp(2000, 100_000);
@@ -196,6 +203,21 @@ impl RealMemory {
         Gauge { used, limit: self.limit.load(Relaxed).min(ceiling), ceiling }
     }
 
+    /// The size of a share, and how many shares may be booked beside `used` bytes. The top of the band
+    /// is left to small work.
+    fn share_and_room(&self, used: usize) -> (usize, usize) {
+        let capacity: usize = self.capacity.load(Relaxed);
+        let share: usize = capacity / SHARES + 1;
+        (share, (capacity - capacity / 16).saturating_sub(used) / share)
+    }
+
+    /// Whether work whose steps are not known yet had better wait, since it may be like the work
+    /// that is taking large steps now, and may arrive in numbers.
+    fn is_crowded(&self, used: usize) -> bool {
+        let largest: usize = self.largest[0].load(Relaxed).max(self.largest[1].load(Relaxed));
+        (4 * largest).min(SHARES / 4) > self.share_and_room(used).1
+    }
+
     /// Books `shares` in place of a context's last booking, and returns all that are booked.
     fn book(&self, context: &Context, shares: u8) -> usize {
         let period: u16 = self.period.load(Relaxed);
@@ -205,6 +227,7 @@ impl RealMemory {
             _ = self.booked[usize::from(old_period % 2)].fetch_update(Relaxed, Relaxed, less);
         }
         let parity: usize = usize::from(period % 2);
+        self.largest[parity].fetch_max(shares.into(), Relaxed);
         let others: usize = self.booked[parity].fetch_add(shares.into(), Relaxed);
         others + usize::from(shares) + self.booked[1 - parity].load(Relaxed)
     }
@@ -225,7 +248,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     #[inline(always)]
     pub(in crate::policy) fn is_real_memory_calm(&self, step: impl FnOnce() -> usize) -> bool {
         let Some(real) = self.real_memory() else { return true };
-        self.root().used() <= real.calm_up_to.load(Relaxed)
+        self.root().used() < real.calm_below.load(Relaxed)
             && step() <= real.small_step()
             && !self.is_reading_due(real)
     }
@@ -284,30 +307,37 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         let (held, progress): (usize, Progress) = self.standing_beneath(0);
         let is_protected = || self.lineage().any(|it| it.is_protected());
 
-        let has_hope: bool = if !gauge.has_room(held, progress) && !is_protected() {
-            !real.is_hopeless.load(Relaxed)
-        } else if !self.book(real, gauge.used, step.min(before).min(held)) && !is_protected() {
-            true
+        let is_unproven: bool = progress == Progress::New || step > before.max(real.small_step());
+
+        let next_step: usize = step.min(before).min(held);
+        let (has_hope, is_binding) = if !gauge.has_room(held, progress) && !is_protected() {
+            (!real.is_hopeless.load(Relaxed), true)
+        } else if !self.book(real, gauge.used, next_step) && !is_protected() {
+            (true, true)
+        } else if is_unproven && real.is_crowded(gauge.used) && !self.is_group() && !is_protected()
+        {
+            (true, false)
         } else {
-            real.is_alarmed(tracked).then(|| self.call_arbiter(real));
+            // Nobody waits for this pass, so the arbiter may finish its rest first.
+            if real.is_alarmed(tracked) && !real.has_rung.load(Relaxed) {
+                real.has_rung.store(true, Relaxed);
+                S::Hooks::wake_driver();
+            }
             return None;
         };
         has_hope.then(|| self.call_arbiter(real));
-        Some(Obstacle { cause: Cause::MemoryShort, depth: 0, gauge, has_hope })
+        Some(Obstacle { cause: Cause::MemoryShort, depth: 0, gauge, has_hope, is_binding })
     }
 
     /// Books a `step`, unless it would not fit beside `used` bytes and the other bookings. Work is
     /// not expected to take more than it held before, so work that takes memory once books none.
     fn book(&self, real: &RealMemory, used: usize, step: usize) -> bool {
-        let capacity: usize = real.capacity.load(Relaxed);
-        let share: usize = capacity / SHARES + 1;
+        let (share, room): (usize, usize) = real.share_and_room(used);
         let shares: u8 = u8::try_from(step / share).unwrap_or(u8::MAX);
         if shares == 0 {
             return true;
         }
         let book = |shares: u8| self.ledger.with_context(|it| it.map(|it| real.book(it, shares)));
-        // The top of the band is left to small work.
-        let room: usize = (capacity - capacity / 16).saturating_sub(used) / share;
         if book(shares).unwrap_or(shares.into()) <= room {
             return true;
         }
