@@ -5,7 +5,7 @@ use core::ffi::c_int;
 
 use heapledger_core::{Backend, KnowsSizes};
 use tikv_jemalloc_sys::{
-    MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx,
+    MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx, xallocx,
 };
 
 /// jemalloc, with its size classes: a block counts as what jemalloc really sets aside for it.
@@ -168,6 +168,15 @@ unsafe impl Backend for Jemalloc {
         let (old_size, align) = (layout.size(), layout.align());
         // SAFETY: the block is live, and a usable size is not 0 and makes a layout.
         unsafe {
+            if crate::is_huge_growth(layout, new_size) {
+                let has_grown: bool =
+                    xallocx(block.cast(), new_size, 0, flags(new_size, align)) >= new_size;
+                return if has_grown {
+                    block
+                } else {
+                    crate::move_in_pieces(self, block, layout, new_size)
+                };
+            }
             if old_size.max(new_size) >= SMALL {
                 return rallocx(block.cast(), new_size, flags(new_size, align)).cast();
             }

@@ -9,6 +9,7 @@ mod file_heap;
 mod jemalloc;
 mod loaded;
 pub mod memory;
+mod moving;
 mod pages;
 mod prefault;
 mod stay_loaded;
@@ -19,6 +20,7 @@ pub use file_heap::{FileHeap, HeapFork};
 #[cfg(feature = "jemalloc")]
 pub use jemalloc::Jemalloc;
 pub use loaded::Loaded;
+pub use moving::{is_huge_growth, move_in_pieces};
 pub use pages::Mmap;
 pub use prefault::Prefault;
 pub use stay_loaded::stay_loaded;

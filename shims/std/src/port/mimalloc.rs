@@ -101,6 +101,10 @@ unsafe impl Backend for Mimalloc {
     unsafe fn resize(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
         // SAFETY: the block is live, and the alignment is a power of two.
         unsafe {
+            #[cfg(target_os = "linux")]
+            if heapledger_linux::is_huge_growth(layout, new_size) {
+                return heapledger_linux::move_in_pieces(self, block, layout, new_size);
+            }
             match layout.align() {
                 ..=NATURAL_ALIGN => mi_realloc(block.cast(), new_size).cast(),
                 align => mi_realloc_aligned(block.cast(), new_size, align).cast(),
