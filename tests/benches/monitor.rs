@@ -1,15 +1,18 @@
 //! The cost of the monitor: what a worker loses under lasting pressure, how a pass and the queue of
 //! waiting charges grow, and an idle thread's share of a core.
 //!
-//! `cargo bench --bench monitor`, or one part of it: `-- heap`, `trackers`, `passes`, `waiters` or `idle`.
+//! `cargo bench --bench monitor`, or one part of it: `-- heap`, `trackers`, `passes`, `waiters`,
+//! `registrations`, `checkpoints` or `idle`.
 
 use std::convert::Infallible;
 use std::hint::black_box;
+use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 use std::{env, mem, thread};
 
-use heapledger::pressure::{self, Config, Level, Monitor, Reading};
+use heapledger::pressure::{self, Config, Level, Monitor, Reading, Spill};
 use heapledger::{GIB, KIB, MIB, Tracked, root};
 use heapledger_core::arbiter::{Arbiter, Event, Host, Queue};
 use heapledger_tests::sim::{SimLedger, Thread};
@@ -116,6 +119,45 @@ fn serve_requests() -> (f64, f64) {
     (requests / start.elapsed().as_secs_f64(), share)
 }
 
+/// The longest of the polls of small requests in 2 s, in this thread's processor time and by the clock.
+fn longest_poll() -> (Duration, Duration) {
+    let (start, mut longest) = (Instant::now(), (Duration::ZERO, Duration::ZERO));
+    while start.elapsed() < Duration::from_secs(2) {
+        let request = root().child("request").query().build().unwrap();
+        let run = pin!(request.run(async { drop(black_box(Vec::<u8>::with_capacity(2000))) }));
+        let (began, worked) = (Instant::now(), cpu_time(libc::CLOCK_THREAD_CPUTIME_ID));
+        _ = run.poll(&mut Context::from_waker(Waker::noop()));
+        let work = cpu_time(libc::CLOCK_THREAD_CPUTIME_ID) - worked;
+        longest = (longest.0.max(work), longest.1.max(began.elapsed()));
+    }
+    longest
+}
+
+/// Makes `count` calm checkpoints. It is a function of its own so that callgrind can count it.
+#[inline(never)]
+fn calm_checkpoints(count: u32) -> Duration {
+    let start = Instant::now();
+    (0..count).for_each(|_| heapledger::checkpoint().unwrap());
+    start.elapsed()
+}
+
+/// The time for each of `count` queries to register spillable work.
+fn time_per_registration(count: u32) -> Duration {
+    struct Nothing;
+    impl Spill for Nothing {
+        fn spillable(&self) -> usize {
+            0
+        }
+        fn spill(&self, _: usize) {}
+    }
+    let queries: Vec<_> =
+        (0..count).map(|_| root().child("q").limit(MIB).build().unwrap()).collect();
+    let start = Instant::now();
+    let register = |query| pressure::add_spillable_for(query, Arc::new(Nothing));
+    let _registrations: Vec<_> = queries.iter().map(register).collect();
+    start.elapsed() / count
+}
+
 /// Compares a worker's throughput with no monitor, and under pressure that nothing can relieve.
 fn measure_lasting_pressure(name: &str) {
     heapledger_linux::memory::purge();
@@ -131,6 +173,8 @@ fn measure_lasting_pressure(name: &str) {
              and the monitor takes {share:.1}% of a core",
             100.0 * beside / alone
         );
+        let (work, time) = longest_poll();
+        println!("    the longest poll works for {work:.2?}, and takes {time:.2?}");
     }
 }
 
@@ -184,6 +228,16 @@ fn main() {
         for count in [1000, 10_000, 100_000] {
             println!("{count} waiting charges: {:.2?} each", time_per_waiter(count));
         }
+    }
+    if is_wanted("registrations") {
+        for count in [1000, 10_000, 100_000] {
+            println!("{count} registrations: {:.2?} each", time_per_registration(count));
+        }
+    }
+    if is_wanted("checkpoints") {
+        let _monitor = Monitor::start(Config::DEFAULT).unwrap();
+        let query = root().child("query").query().build().unwrap();
+        println!("a million calm checkpoints: {:.2?}", query.scope(|| calm_checkpoints(1_000_000)));
     }
     if is_wanted("idle") {
         let _trackers: Vec<_> = (0..100_000).map(|_| root().child("idle").build()).collect();
