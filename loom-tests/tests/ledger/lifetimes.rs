@@ -180,7 +180,7 @@ fn a_stale_scope_against_the_reuse_of_its_node() {
 /// While the first build has read the top of the free list, the racer pops two and pushes one back.
 #[test]
 fn the_free_lists_give_no_node_or_id_to_two_trackers() {
-    model::<Small>(|ledger| {
+    long_model::<Small>(|ledger| {
         let build = |name| ledger.root().child(name).build().unwrap();
         drop(["a", "b", "c"].map(build));
         let racer = Thread::on(0).spawn(move || {
