@@ -78,3 +78,12 @@ fn a_future_is_measured_across_threads_and_apart_from_other_tasks() {
         assert_eq!(figures(runtime.block_on(task).unwrap()), expected);
     }
 }
+
+#[test]
+fn the_total_counts_freed_blocks_and_growth() {
+    let ((), cost) = measure(|| {
+        (0..10).for_each(|_| drop(block(8 * KIB)));
+        black_box(&mut block(8 * KIB)).reserve_exact(16 * KIB);
+    });
+    assert_eq!((cost.allocated, cost.peak, cost.allocations), (96 * KIB, 16 * KIB, 12));
+}

@@ -14,6 +14,8 @@ pub struct Measurement {
     pub retained: usize,
     /// How many blocks it allocated, or grew into a larger size class.
     pub allocations: usize,
+    /// The bytes of all those blocks, freed or not. A block that grew counts for its growth.
+    pub allocated: usize,
 }
 
 /// Runs `f` under a new tracker beneath the current one, and returns its result and its figures.
@@ -69,7 +71,12 @@ pub fn measure_async<F: IntoFuture>(future: F) -> impl Future<Output = (F::Outpu
 impl Measurement {
     fn of(tracker: &Tracker) -> Self {
         let (peak, retained) = (tracker.peak(), tracker.used_exact());
-        Self { peak, retained, allocations: tracker.allocations() }
+        Self {
+            peak,
+            retained,
+            allocations: tracker.allocations(),
+            allocated: tracker.allocated_bytes(),
+        }
     }
 }
 
