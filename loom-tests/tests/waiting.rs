@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use heapledger_core::Error;
 use heapledger_core::arbiter::Queue;
-use heapledger_loom_tests::{Loom, ModelTracker, Racer, Small, Thread, model};
+use heapledger_loom_tests::{Loom, ModelTracker, Racer, Small, Thread, long_model};
 use loom::future::block_on;
 
 type ModelQueue = &'static Queue<'static, Loom, Small>;
@@ -15,7 +15,7 @@ const DEADLINE: Duration = Duration::from_secs(1);
 
 /// Runs `race` with a queue, and a tenant whose limit is 100.
 fn with_tenant(race: impl Fn(ModelQueue, ModelTracker) + Send + Sync + 'static) {
-    model::<Small>(move |ledger| {
+    long_model::<Small>(move |ledger| {
         let queue = Box::into_raw(Box::new(Queue::new(ledger)));
         // SAFETY: each race joins its threads and drops its futures before it returns.
         unsafe {

@@ -10,7 +10,8 @@ use crate::ledger::seam::{Caller, Review};
 use crate::ledger::tracker::ceiling::{Gauge, Progress};
 use crate::{Cause, Error, Grounds, Hooks, Ledger, Platform, Storage, Tracker};
 
-/// How long a checkpoint waits for room that is on its way.
+/// How long large work waits for room that is on its way. Small work, and work that is only held
+/// back, waits twice as long, so that it gets the room of large work that gives up.
 const PATIENCE: Duration = Duration::from_millis(250);
 
 /// What a checkpoint remembers while it waits, and what a group's own task remembers between polls.
@@ -79,7 +80,12 @@ pub fn judge<P: Platform, S: Storage>(
     if is_others_fault && patience.lets_task_run(tracker, caller, obstacle.gauge.limit) {
         return Poll::Ready(Ok(()));
     }
-    let may_wait: bool = is_others_fault || obstacle.has_hope && patience.lasts(S::Hooks::now());
+    let waits_longer = || {
+        !obstacle.is_binding
+            || tracker.standing_beneath(obstacle.depth).0 <= obstacle.gauge.limit / 100
+    };
+    let may_wait: bool =
+        is_others_fault || obstacle.has_hope && patience.lasts(S::Hooks::now(), waits_longer());
     match caller {
         Caller::Thread { may_sleep: true } if may_wait && S::Hooks::sleep() => Poll::Pending,
         Caller::FirstPoll(waker) | Caller::BeforePoll(waker) | Caller::AfterPoll(waker)
@@ -114,8 +120,9 @@ pub fn review_stop<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Revi
 }
 
 impl Patience {
-    fn lasts(&mut self, now: Option<Duration>) -> bool {
-        now.is_some_and(|now| now.saturating_sub(*self.waiting_since.get_or_insert(now)) < PATIENCE)
+    fn lasts(&mut self, now: Option<Duration>, waits_longer: bool) -> bool {
+        let most: Duration = if waits_longer { PATIENCE * 2 } else { PATIENCE };
+        now.is_some_and(|now| now.saturating_sub(*self.waiting_since.get_or_insert(now)) < most)
     }
 
     /// Whether a task in a group's own scope runs above a ceiling. A task that does not grow does,

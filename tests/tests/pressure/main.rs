@@ -6,7 +6,6 @@ mod monitor;
 mod policy;
 mod properties;
 mod readers;
-mod real;
 mod room;
 mod rules;
 mod servers;

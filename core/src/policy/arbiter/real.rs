@@ -22,7 +22,7 @@ use crate::policy::judge::Obstacle;
 use crate::{Cause, Context, Hooks, Ledger, Platform, Storage, Tracker};
 
 /// A generous guess at how many bytes a process can touch in a microsecond.
-const FASTEST_GROWTH: usize = 4000;
+const FASTEST_GROWTH: usize = 32_000;
 /// Steps are booked in this many shares of the memory that there is.
 const SHARES: usize = 1024;
 
@@ -37,6 +37,7 @@ pub struct RealMemory {
     capacity: AtomicWord,
     limit: AtomicWord,
     ceiling: AtomicWord,
+    resident: AtomicUsize,
     waste: AtomicWord,
     /// The usage above which the arbiter should make a pass early.
     alarm: AtomicWord,
@@ -63,7 +64,7 @@ pub struct RealMemory {
     is_called: AtomicBool,
 }
 impl_empty!([] RealMemory {
-    most, low_watermark, real_limit, capacity, limit, ceiling, waste, alarm, has_rung,
+    most, low_watermark, real_limit, capacity, limit, ceiling, resident, waste, alarm, has_rung,
     calm_below, taken,
     stale_at, booked, largest, period, wanted_step, level, is_hopeless, is_called
 });
@@ -181,8 +182,12 @@ impl RealMemory {
         self.calm_below.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
         self.taken.store(0, Relaxed);
         // Untouched capacity can be filled with no charge, so a reading lasts only as long as the room.
-        let lasts: usize = (ceiling.saturating_sub(resident) / FASTEST_GROWTH).clamp(2000, 100_000);
-        let lasts: Duration = Duration::from_micros(lasts as u64).max(cost.saturating_mul(10));
+        let micros_to_fill: usize = ceiling.saturating_sub(resident) / FASTEST_GROWTH;
+        let mut lasts: Duration = Duration::from_micros(micros_to_fill.min(100_000) as u64);
+        // While memory stands still, readings take little of a thread's time.
+        if resident.saturating_sub(self.resident.swap(resident, Relaxed)) <= self.small_step() {
+            lasts = lasts.max(cost.saturating_mul(20)).max(Duration::from_millis(1));
+        }
         self.stale_at.store(now.map_or(0, |now| micros(now.saturating_add(lasts))), Relaxed);
     }
 

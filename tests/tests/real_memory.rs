@@ -1,34 +1,42 @@
-//! Checkpoints against real memory, on made-up readings of a container of 256 MiB.
+//! Checkpoints against real memory, on made-up readings of a container of 256 MiB. These tests have a
+//! program to themselves, so that no other test's memory comes and goes.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, Mutex, mpsc};
+use std::sync::{Arc, Barrier, Mutex, PoisonError, mpsc};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use heapledger::pressure::{self, Config, Event, Level, Monitor, Reading};
 use heapledger::{Error, GIB, MIB, Tracker, root};
 
-use crate::monitor::{alone, in_a_child, wait_until};
-
 const SIZE: usize = 256 * MIB;
 
-/// Runs `test` where no other test's memory comes and goes. Its argument sets the untracked memory.
+/// Runs `test` under a monitor. Its argument sets the untracked memory.
 fn in_a_container(test: impl FnOnce(&AtomicUsize)) {
-    let _alone = alone();
-    assert!(in_a_child(|| {
-        let untracked = Arc::new(AtomicUsize::new(0));
-        let (dial, inherited) = (untracked.clone(), root().used_exact());
-        // A failed test leaves the symbols of its backtrace behind.
-        assert!(inherited < SIZE / 16, "other tests hold too much");
-        let source = move || {
-            let resident = root().used_exact() + dial.load(SeqCst);
-            let available = SIZE.saturating_sub(resident);
-            Ok(Reading { resident, purgeable: 0, physical: SIZE, available })
-        };
-        let _monitor = Monitor::start_with(Config::DEFAULT, source).unwrap();
-        root().reset_peak();
-        test(&untracked);
-        true
-    }));
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+    let untracked = Arc::new(AtomicUsize::new(0));
+    let dial = untracked.clone();
+    let source = move || {
+        let resident = root().used_exact() + dial.load(SeqCst);
+        Ok(Reading {
+            resident,
+            purgeable: 0,
+            physical: SIZE,
+            available: SIZE.saturating_sub(resident),
+        })
+    };
+    let _monitor = Monitor::start_with(Config::DEFAULT, source).unwrap();
+    root().reset_peak();
+    test(&untracked);
+}
+
+fn wait_until(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "it never happened");
+        thread::yield_now();
+    }
 }
 
 fn query() -> Tracker {
