@@ -36,6 +36,8 @@
 //! | `storage`, `hooks`, `features` | | The layouts that a ledger comes in, a port's optional hooks, and the features' side of the seam |
 //! | `report` | `alloc` for snapshots | Reading the tree |
 //! | `policy` | `arbiter`, but for the search | The search for victims, marks, real memory, and waiting for room |
+//! | `exclusive` | | Firmware's ledger under its lock, for a port that calls its heap there |
+//! | `hand_over` | | Giving a global allocator's block to another tracker |
 //! | `hosted` | `hosted` | Tables that grow, owners by page, blocks with no size, and `fork` |
 //! | `intercept` | `intercept` | A hook for forced requests that do not fit |
 //! | `cache` | `cache` | Each thread's cache of freed blocks |
@@ -67,7 +69,9 @@ pub mod collections;
 pub mod conformance;
 #[cfg(feature = "defmt")]
 mod defmt;
+mod exclusive;
 mod features;
+mod hand_over;
 mod hooks;
 #[cfg(feature = "hosted")]
 mod hosted;
@@ -88,6 +92,7 @@ mod storage;
 pub use checked_tags::CheckedTags;
 #[cfg(feature = "testing")]
 pub use conformance::faults::Faults;
+pub use exclusive::Exclusive;
 pub use hooks::Hooks;
 #[cfg(all(feature = "hosted", not(loom)))]
 pub use hosted::Unsized;

@@ -39,7 +39,7 @@ impl Row {
     }
 
     /// The row of a tracker, unless it was dropped and has neither bytes nor children.
-    pub(super) fn of<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Option<Self> {
+    pub(crate) fn of<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Option<Self> {
         let (used, dropped): (usize, bool) = (tracker.used(), tracker.is_dropped());
         (!dropped || used > 0 || tracker.next_child(None).is_some()).then(|| Self {
             name: Name::of(tracker.name()),

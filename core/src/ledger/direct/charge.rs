@@ -61,6 +61,24 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
         self.climb(first, |id, node| (id != until).then(|| visit(node)).is_some());
     }
 
+    /// The first tracker from `id` upwards whose limit has no room for `bytes` more.
+    #[inline(always)]
+    pub fn first_without_room(&self, id: u32, bytes: isize) -> Option<u32> {
+        self.climb(id, |_, node| {
+            let limit: isize = node.account.limit();
+            limit == CAPACITY || bytes <= limit.wrapping_sub(node.held.load(Relaxed))
+        })
+    }
+
+    /// Charges `bytes` for which the caller has found room.
+    #[inline(never)]
+    pub fn add(&self, id: u32, bytes: isize) {
+        self.climb_to(id, NOBODY, |node| {
+            node.hold(bytes);
+            node.account.add_and_raise_peak(bytes);
+        });
+    }
+
     /// It is inlined, since the caller knows the mode and the phase.
     #[inline(always)]
     pub(super) fn apply(&self, change: &mut Change) -> Result<(), Refusal> {

@@ -99,6 +99,12 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
     fn node(&self, id: u32) -> &Node<D> {
         self.node_in(self.records.slot_of(id))
     }
+
+    /// Whether a child of `id` has a node.
+    #[inline(always)]
+    pub fn has_children(&self, id: u32) -> bool {
+        self.node(id).first_child.load(Relaxed) != 0
+    }
 }
 
 impl<P, D, R, const N: usize> Deferring for Direct<P, D, R, N> {}

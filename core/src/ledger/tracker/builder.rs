@@ -59,6 +59,24 @@ impl<'l, P: Platform, S: Seam> Builder<'l, '_, P, S> {
     /// [`Error::NameTooLong`], [`Error::TooDeep`], [`Error::TableFull`] or
     /// [`Error::OverflowNotEnabled`].
     pub fn build(self) -> Result<Tracker<'l, P, S>, Error> {
+        let _deferred = self.parent.ledger.defer_kills();
+        // In a full table each tracker is looked at once, and interrupts may come in between.
+        let mut attempts: u32 = 0;
+        loop {
+            match self.try_build(attempts)? {
+                Some(tracker) => return Ok(tracker),
+                None => attempts += 1,
+            }
+        }
+    }
+
+    /// One step of [`build`](Self::build), for a port that holds a lock of its own meanwhile. In a full
+    /// table it looks at one dropped tracker, and gives `None`. `attempts` counts those answers so far.
+    ///
+    /// # Errors
+    /// As for `build`.
+    #[inline]
+    pub fn try_build(&self, attempts: u32) -> Result<Option<Tracker<'l, P, S>>, Error> {
         let Tracker { ledger, id: parent } = self.parent;
         if self.name.len() > MAX_NAME {
             return Err(Error::NameTooLong { len: self.name.len() });
@@ -66,21 +84,15 @@ impl<'l, P: Platform, S: Seam> Builder<'l, '_, P, S> {
         if self.parent.depth() >= MAX_DEPTH {
             return Err(Error::TooDeep);
         }
-        let _deferred = ledger.defer_kills();
-        // In a full table each tracker is looked at once, and interrupts may come in between.
-        let mut attempts: u32 = 0;
-        let tracker: Tracker<'l, P, S> = loop {
-            let id: Option<u32> = ledger.with_context(|context| {
-                ledger.form.build(context, parent, self.name, &self.settings, |account| {
-                    S::prepare(&ledger.state, &account.state, self.parent.state(), &self.features);
-                })
-            });
-            match id {
-                Some(id) => break Tracker { ledger, id },
-                None if ledger.form.reclaim(attempts) => attempts += 1,
-                None => return Err(Error::TableFull),
-            }
-        };
-        S::built(&tracker).map(|()| tracker)
+        let id: Option<u32> = ledger.with_context(|context| {
+            ledger.form.build(context, parent, self.name, &self.settings, |account| {
+                S::prepare(&ledger.state, &account.state, self.parent.state(), &self.features);
+            })
+        });
+        match id.map(|id| Tracker { ledger, id }) {
+            Some(tracker) => S::built(&tracker).map(|()| Some(tracker)),
+            None if ledger.form.reclaim(attempts) => Ok(None),
+            None => Err(Error::TableFull),
+        }
     }
 }
