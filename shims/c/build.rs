@@ -39,8 +39,7 @@ fn main() {
         .expect("the header defines HEAPLEDGER_SCOPE_WORDS");
 
     let sizes: String = format!(
-        "const TRACKERS: usize = {trackers};
-         const DROPPED: usize = {dropped};
+        "const SLOTS: usize = {trackers} + {dropped};
          const SCOPE_WORDS: usize = {words};"
     );
     let folder = env::var_os("OUT_DIR").expect("cargo sets it for build scripts");

@@ -22,13 +22,14 @@
 
 /* An application that needs one of these hooks too, as for a tracer, defines HEAPLEDGER_OWN_HOOKS
  * and makes the three calls from its own. */
+#define HEAPLEDGER_CLEAN_UP(tcb) heapledger_task_deleted(HEAPLEDGER_SCOPE_OF(tcb))
 #ifndef HEAPLEDGER_OWN_HOOKS
 #if defined(traceTASK_CREATE) || defined(traceTASK_SWITCHED_IN) || defined(portCLEAN_UP_TCB)
 #error "a hook that heapledger needs is taken: see HEAPLEDGER_OWN_HOOKS"
 #endif
 #define traceTASK_CREATE(tcb) heapledger_task_created(HEAPLEDGER_SCOPE_OF(tcb))
 #define traceTASK_SWITCHED_IN() heapledger_task_switched_in(HEAPLEDGER_SCOPE_OF(pxCurrentTCB))
-#define portCLEAN_UP_TCB(tcb) heapledger_task_deleted(HEAPLEDGER_SCOPE_OF(tcb))
+#define portCLEAN_UP_TCB(tcb) HEAPLEDGER_CLEAN_UP(tcb)
 #endif
 
 #endif

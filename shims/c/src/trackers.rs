@@ -1,16 +1,35 @@
 //! Handles, limits and checkpoints.
 
+use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_void};
 use core::mem::ManuallyDrop;
 use core::ptr;
 
-use heapledger_core::Error;
+use heapledger_core::{Error, Tag};
 
-use crate::port::locked;
-use crate::{LEDGER, Status, Tracker};
+use crate::leftovers::Leftovers;
+use crate::port::{Guarded, ON_VICTIM, locked};
+use crate::{LEDGER, Locked, SLOTS, Status, Tracker, minimums, rows};
 
 /// `HEAPLEDGER_NONE`.
 pub const NONE: usize = usize::MAX;
+
+/// What this library keeps about a tracker, beside what the ledger does.
+pub struct Notes {
+    /// How many of its requests the heap has failed. The count stops at its greatest value.
+    pub failures: Cell<u16>,
+    /// Whether the program still has its handle from `heapledger_child`.
+    pub has_handle: Cell<bool>,
+}
+
+impl Notes {
+    pub fn count_failure(&self) {
+        self.failures.update(|count| count.saturating_add(1));
+    }
+}
+
+pub static NOTES: Guarded<[Notes; SLOTS]> =
+    Guarded::new([const { Notes { failures: Cell::new(0), has_handle: Cell::new(false) } }; SLOTS]);
 
 /// `heapledger_tracker *`. Its address is one more than the tracker's id, so it needs no memory.
 #[derive(Clone, Copy)]
@@ -20,38 +39,39 @@ pub struct Handle(*const c_void);
 impl Handle {
     const NULL: Self = Self(ptr::null());
 
-    pub fn of(id: u32) -> Self {
-        Self(ptr::without_provenance(id as usize + 1))
+    pub fn of(tag: Tag) -> Self {
+        Self(ptr::without_provenance(u32::from(tag) as usize + 1))
     }
 
-    /// The tracker, unless the handle is null. The handle's count stays with C.
-    ///
-    /// # Safety
-    /// The handle is null, or valid for as long as the result is used.
-    pub unsafe fn borrow(self) -> Option<ManuallyDrop<Tracker>> {
-        let id: u32 = self.0.addr().checked_sub(1)? as u32;
-        // SAFETY: the caller's handle keeps the tracker, and this one is not dropped.
-        Some(ManuallyDrop::new(unsafe { Tracker::from_raw(&LEDGER, id) }))
+    /// The tracker's tag, unless the handle is null.
+    pub fn tag(self) -> Option<Tag> {
+        Some((self.0.addr().checked_sub(1)? as u32).into())
     }
 
     /// Runs `f` under the lock, unless the handle is null.
-    ///
-    /// # Safety
-    /// The handle is null or valid.
-    unsafe fn with<R>(self, f: impl FnOnce(&Tracker) -> R) -> Option<R> {
-        // SAFETY: the contracts are the same.
-        unsafe { self.borrow() }.map(|tracker| locked(|| f(&tracker)))
+    #[inline(always)]
+    pub fn with<R>(self, f: impl FnOnce(&Locked<'_>, Tag) -> R) -> Option<R> {
+        self.tag().map(|tag| locked(|ledger| f(ledger, tag)))
     }
+}
+
+/// The tracker of one of C's handles, whose count stays with C.
+///
+/// # Safety
+/// The handle is valid for as long as the result is used, which is under the lock.
+pub unsafe fn borrow(tag: Tag) -> ManuallyDrop<Tracker> {
+    // SAFETY: the caller's handle keeps the tracker, and this one is not dropped.
+    ManuallyDrop::new(unsafe { Tracker::from_raw(&LEDGER, tag.into()) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_root() -> Handle {
-    Handle::of(LEDGER.root().id())
+    Handle::of(Tag::default())
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_current() -> Handle {
-    locked(|| Handle::of(LEDGER.current().id()))
+    locked(|ledger| Handle::of(ledger.scope()))
 }
 
 #[unsafe(no_mangle)]
@@ -66,57 +86,93 @@ unsafe extern "C" fn heapledger_child(
     }
     // SAFETY: the caller gives a place for the handle.
     unsafe { child.write(Handle::NULL) };
-    if name.is_null() {
+    let Some(parent) = parent.tag().filter(|_| !name.is_null()) else {
         return Status::NullArgument;
-    }
+    };
     // SAFETY: the caller's string lasts for ever.
-    let Ok(name) = unsafe { CStr::from_ptr::<'static>(name) }.to_str() else {
+    let Some(name) = to_text(unsafe { CStr::from_ptr::<'static>(name) }) else {
         return Status::BadName;
     };
-    let build = |parent: &Tracker| {
-        let builder = parent.child(name);
-        match (if limit == NONE { builder } else { builder.limit(limit) }).build() {
-            Ok(tracker) => {
-                // SAFETY: as above. It is written under the lock, so a deletion cannot lose it.
-                unsafe { child.write(Handle::of(tracker.into_raw())) };
-                Status::Ok
+    let (mut attempts, mut leftovers): (u32, Leftovers) = (0, Leftovers::new());
+    loop {
+        let outcome: Option<Status> = locked(|ledger| {
+            rows::forget_places(ledger);
+            // SAFETY: the caller's handle is valid.
+            match unsafe { borrow(parent) }.child(name).limit(limit).try_build(attempts) {
+                Ok(Some(tracker)) => {
+                    let tag: Tag = tracker.into_raw().into();
+                    NOTES.of(ledger, tag).failures.set(0);
+                    NOTES.of(ledger, tag).has_handle.set(true);
+                    // SAFETY: as above. It is written under the lock, so a deletion cannot lose it.
+                    unsafe { child.write(Handle::of(tag)) };
+                    Some(Status::Ok)
+                }
+                Ok(None) => None,
+                Err(Error::NameTooLong { .. }) => Some(Status::BadName),
+                Err(Error::TooDeep) => Some(Status::TooDeep),
+                Err(_) => Some(Status::TableFull),
             }
-            Err(Error::NameTooLong { .. }) => Status::BadName,
-            Err(Error::TooDeep) => Status::TooDeep,
-            Err(_) => Status::TableFull,
+        });
+        attempts = match outcome {
+            None => attempts + 1,
+            Some(Status::TableFull) if leftovers.hand_next_to_parent() => 0,
+            Some(status) => return status,
+        };
+    }
+}
+
+/// `CStr::to_str`, in less flash.
+fn to_text(name: &CStr) -> Option<&str> {
+    let mut bytes = name.to_bytes().iter().copied();
+    while let Some(first) = bytes.next() {
+        let length: u32 = first.leading_ones();
+        if length == 0 {
+            continue;
         }
-    };
-    // SAFETY: the caller's handle is null or valid.
-    unsafe { parent.with(build) }.unwrap_or(Status::NullArgument)
+        // A shorter form of the same character is the only valid one.
+        let least: u32 = *[0x80, 0x800, 0x1_0000].get((length as usize).checked_sub(2)?)?;
+        let mut code: u32 = u32::from(first) & 0x7f >> length;
+        for _ in 1..length {
+            code = code << 6 | u32::from(bytes.next().filter(|it| it >> 6 == 0b10)? & 0x3f);
+        }
+        char::from_u32(code).filter(|_| code >= least)?;
+    }
+    // SAFETY: each character has just been decoded.
+    Some(unsafe { str::from_utf8_unchecked(name.to_bytes()) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_release(tracker: Handle) {
-    // SAFETY: the handle is null or valid, and the caller gives up its count.
-    locked(|| drop(unsafe { tracker.borrow() }.map(ManuallyDrop::into_inner)));
+    tracker.with(|ledger, tag| {
+        // Neither the root's handle nor one that was released already has a count to give up.
+        if NOTES.of(ledger, tag).has_handle.replace(false) {
+            minimums::withdraw(ledger, tag);
+            // SAFETY: the caller gives up the handle's count.
+            drop(ManuallyDrop::into_inner(unsafe { borrow(tag) }));
+        }
+    });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_set_limit(tracker: Handle, bytes: usize) {
     // SAFETY: the caller's handle is null or valid.
-    unsafe { tracker.with(|tracker| tracker.set_limit((bytes != NONE).then_some(bytes))) };
+    tracker.with(|_, tag| unsafe { borrow(tag) }.set_limit((bytes != NONE).then_some(bytes)));
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn heapledger_used(tracker: Handle) -> usize {
-    // SAFETY: the caller's handle is null or valid.
-    unsafe { tracker.with(Tracker::used) }.unwrap_or(0)
+extern "C" fn heapledger_used(tracker: Handle) -> usize {
+    tracker.with(|ledger, tag| ledger.used(tag)).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_cancel(tracker: Handle) {
     // SAFETY: the caller's handle is null or valid.
-    unsafe { tracker.with(Tracker::cancel) };
+    tracker.with(|_, tag| unsafe { borrow(tag) }.cancel());
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_checkpoint() -> Status {
-    locked(|| match LEDGER.checkpoint() {
+    locked(|_| match LEDGER.checkpoint() {
         Ok(()) => Status::Ok,
         Err(Error::Cancelled { .. }) => Status::Cancelled,
         Err(_) => Status::OverLimit,
@@ -125,5 +181,5 @@ extern "C" fn heapledger_checkpoint() -> Status {
 
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_on_victim(notify: Option<unsafe extern "C" fn(Handle)>) {
-    locked(|| LEDGER.platform().on_victim.set(notify));
+    locked(|ledger| ON_VICTIM.get(ledger).set(notify));
 }

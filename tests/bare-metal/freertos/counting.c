@@ -45,7 +45,8 @@ void check_blocks_across_tasks(void) {
     unsigned refusals = 0;
     heapledger_row row;
     for (size_t i = 1; heapledger_read_row(i, &row); i++) {
-        CHECK(memcmp(row.name, "task", 5) == 0 && row.depth == 1 && !row.dropped);
+        if (row.dropped) continue;
+        CHECK(memcmp(row.name, "task", 5) == 0 && row.depth == 1);
         CHECK(row.used == 0 && row.peak > WORKER_STACK * 4 && row.peak <= 2048 && row.limit == 2048);
         refusals += row.refusals;
     }
@@ -77,7 +78,7 @@ static void fill_with_each_size(void *spare_before) {
         void **chain = fill(size);
         size_t taken = *(size_t *)spare_before - xPortGetFreeHeapSize();
         CHECK(taken == heapledger_used(heapledger_current()));
-        CHECK(taken <= 4096 && taken + size + 32 > 4096);
+        CHECK(taken <= 4096 && taken + size + ORIGIN_BYTES + 32 > 4096);
         free_chain(chain);
     }
     finish();
@@ -96,7 +97,7 @@ void check_limit_bounds_the_heap(void) {
     for (int i = 1; i < 64; i += 2) vPortFree(blocks[i]);
 
     spare = xPortGetFreeHeapSize();
-    void *bare = heapledger_uncounted_malloc(64);
+    void *bare = heapledger_uncounted_malloc(64 + ORIGIN_BYTES);
     size_t spare_with_block = xPortGetFreeHeapSize();
     heapledger_uncounted_free(bare);
     size_t used = heapledger_used(heapledger_root());
@@ -118,25 +119,37 @@ void check_bad_input(void) {
     CHECK(heapledger_child(NULL, "a", 1, &made) == HEAPLEDGER_NULL_ARGUMENT && made == NULL);
     CHECK(heapledger_child(root, NULL, 1, &made) == HEAPLEDGER_NULL_ARGUMENT);
     CHECK(heapledger_child(root, "a", 1, NULL) == HEAPLEDGER_NULL_ARGUMENT);
-    CHECK(heapledger_child(root, "\xff", 1, &made) == HEAPLEDGER_BAD_NAME);
+    static const char *const NOT_UTF8[] = {"\xff", "\x80", "\xc3", "\xc3z", "\xc1\xbf", "\xe0\x9f\xbf",
+                                           "\xed\xa0\x80", "\xf0\x8f\xbf\xbf", "\xf4\x90\x80\x80"};
+    for (size_t i = 0; i < sizeof NOT_UTF8 / sizeof *NOT_UTF8; i++) {
+        CHECK(heapledger_child(root, NOT_UTF8[i], 1, &made) == HEAPLEDGER_BAD_NAME);
+    }
+    heapledger_release(child(root, "\xc2\x80\xe0\xa0\x80\xef\xbf\xbf\xf4\x8f\xbf\xbf", 1));
     CHECK(heapledger_child(root, LONG, 1, &made) == HEAPLEDGER_BAD_NAME);
     CHECK(heapledger_call(NULL, fill_and_free, NULL) == HEAPLEDGER_NULL_ARGUMENT);
     CHECK(heapledger_task_create(NULL, produce, "", WORKER_STACK, NULL, 1, NULL) != pdPASS);
     CHECK(heapledger_used(NULL) == 0 && !heapledger_read_row(0, NULL));
+    CHECK(heapledger_hand_over(NULL, root) == HEAPLEDGER_NULL_ARGUMENT);
+    CHECK(heapledger_free_all(NULL) == HEAPLEDGER_NULL_ARGUMENT);
+    CHECK(heapledger_charge(NULL, 1) == HEAPLEDGER_NULL_ARGUMENT);
+    CHECK(heapledger_set_minimum(NULL, 1) == HEAPLEDGER_NULL_ARGUMENT);
+    CHECK(heapledger_each_block(root, 0, NULL, NULL) == HEAPLEDGER_NULL_ARGUMENT);
+    CHECK(heapledger_print_blocks(NULL, 0, to_console, NULL) == HEAPLEDGER_NULL_ARGUMENT);
+    heapledger_print(NULL, NULL);
     heapledger_release(NULL);
     heapledger_release(root);
     vPortFree(NULL);
     CHECK(!pvPortMalloc(0) && !pvPortMalloc(SIZE_MAX) && !pvPortMalloc(PTRDIFF_MAX));
     CHECK(!pvPortMalloc(configTOTAL_HEAP_SIZE) && !pvPortCalloc(SIZE_MAX / 2, 4));
 
-    heapledger_tracker *group = child(root, LONG + 1, 1000), *members[16];
+    heapledger_tracker *group = child(root, LONG + 1, 1000), *members[TABLE];
     heapledger_row row;
     CHECK(heapledger_read_row(1, &row) && memcmp(row.name, LONG + 1, 65) == 0);
     CHECK(heapledger_task_create(group, produce, "", WORKER_STACK, NULL, 1, NULL) != pdPASS);
-    for (int i = 0; i < 14; i++) members[i] = child(group, "member", HEAPLEDGER_NONE);
+    for (int i = 0; i < TABLE - 2; i++) members[i] = child(group, "member", HEAPLEDGER_NONE);
     CHECK(heapledger_child(group, "one more", 100, &made) == HEAPLEDGER_TABLE_FULL);
     CHECK(heapledger_call(group, fill_and_free, (void *)1000) == HEAPLEDGER_OK);
-    for (int i = 0; i < 14; i++) heapledger_release(members[i]);
+    for (int i = 0; i < TABLE - 2; i++) heapledger_release(members[i]);
     heapledger_release(group);
 }
 

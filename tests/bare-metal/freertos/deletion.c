@@ -28,12 +28,20 @@ void note_free(void *block) {
     if (listing) replace_in_list(block, NULL);
 }
 
+static void count_block(const heapledger_block *block, void *count) {
+    (void)block;
+    ++*(unsigned *)count;
+}
+
 static void use_everything(void *unused) {
     (void)unused;
     heapledger_row row;
     void *block = pvPortMalloc(500);
     CHECK(block != NULL && pvPortMalloc(5000) == NULL);
     CHECK(heapledger_checkpoint() == HEAPLEDGER_OK && heapledger_read_row(1, &row));
+    unsigned blocks = 0;
+    heapledger_each_block(heapledger_current(), 0, count_block, &blocks);
+    CHECK(blocks > 0);
     vPortFree(block);
 }
 
@@ -53,7 +61,7 @@ static void work(void *unused) {
 
 static void take_whole_limit(void *unused) {
     (void)unused;
-    void *block = pvPortMalloc(8192 - heapledger_port_most_cost(0));
+    void *block = pvPortMalloc(8192 - heapledger_port_most_cost(ORIGIN_BYTES));
     CHECK(block != NULL);
     vPortFree(block);
 }
@@ -90,10 +98,10 @@ void check_deletion(void) {
 
     /* A lost reservation would be missing from the limit. */
     heapledger_call(app, take_whole_limit, NULL);
-    /* A lost slot would be missing from the table, which has 16 with the root and `app`. */
-    heapledger_tracker *all[14];
-    for (int i = 0; i < 14; i++) all[i] = child(app, "spare", 0);
-    for (int i = 0; i < 14; i++) heapledger_release(all[i]);
+    /* A lost slot would be missing from the table, which also has the root and `app`. */
+    heapledger_tracker *all[TABLE - 2];
+    for (int i = 0; i < TABLE - 2; i++) all[i] = child(app, "spare", 0);
+    for (int i = 0; i < TABLE - 2; i++) heapledger_release(all[i]);
     heapledger_release(app);
 }
 

@@ -6,8 +6,11 @@ MEMORY {
 ENTRY(reset)
 SECTIONS {
     .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } > FLASH
+    .init_array : { constructors = .; KEEP(*(.init_array*)) constructors_end = .; } > FLASH
     .data : { *(.data*) } > RAM
+    .tdata : { *(.tdata* .tbss*) } > RAM
     .bss : { *(.bss*) *(COMMON) } > RAM
+    end = .;
     /DISCARD/ : { *(.ARM.exidx*) }
 }
 stack_top = ORIGIN(RAM) + LENGTH(RAM);

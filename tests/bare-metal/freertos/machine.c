@@ -26,6 +26,11 @@ static void semihost(int operation, const void *argument) {
 
 static void put(char c) { semihost(3, &c); }
 
+void to_console(const char *text, size_t length, void *unused) {
+    (void)unused;
+    for (size_t i = 0; i < length; i++) put(text[i]);
+}
+
 static void put_number(unsigned number) {
     if (number > 9) put_number(number / 10);
     put('0' + number % 10);
@@ -79,12 +84,14 @@ static void on_alarm(void) {
 static void on_fault(void) { fail(__FILE__, __LINE__, "the processor faulted"); }
 
 int main(void);
+extern void (*constructors[])(void), (*constructors_end[])(void);
 
 void reset(void) {
     CLOCK->reload = UINT32_MAX;
     CLOCK->control = TIMER_ON;
     NVIC_PRIORITY[ALARM_IRQ] = configMAX_SYSCALL_INTERRUPT_PRIORITY;
     NVIC_ENABLE = 1u << ALARM_IRQ;
+    for (void (**each)(void) = constructors; each < constructors_end; each++) (*each)();
     main();
 }
 

@@ -1,18 +1,36 @@
 /* Boots FreeRTOS and checks the ledger from C. A failed check ends QEMU with status 1. */
 
+#include <string.h>
+
 #include "checks.h"
 
 static const struct {
     const char *name;
     void (*run)(void);
 } CHECKS[] = {
+#ifdef MEASURES
+    /* It comes first, since the first minimum that is set adds to the cost of every later call. */
+    {"a pair and a refusal are cheap", check_costs},
+#endif
     {"blocks are credited to their owners, whichever task frees them", check_blocks_across_tasks},
     {"a limit bounds the real heap, and blocks keep their size", check_limit_bounds_the_heap},
     {"bad input is named, and a full table keeps the group's limit", check_bad_input},
     {"a write past a block's end harms no other tracker", check_overruns},
     {"a task that is deleted anywhere loses no slot or reservation", check_deletion},
+    {"a consumer's leak is listed under the consumer", check_leak_is_named},
+    {"a block is handed on only if it fits", check_hand_over},
+    {"a leaking task is restarted 1,000 times, and nothing is lost", check_restarts},
+    {"a walk sees each lasting block once, while others come and go", check_walk_beside_frees},
+    {"blocks that outlive their trackers never fill the table", check_leftovers},
+    {"blocks are resized, zeroed and aligned, and counted to the byte", check_resizing},
+    {"raw charges count towards limits", check_raw_charges},
+    {"no tracker takes what another was promised", check_minimums},
+    {"refusals and failures are heard of with no lock held, and counted", check_failures},
+    {"one call prints the tree", check_printing},
+#ifdef TIMES_LOCK
+    {"no call holds the lock for longer with more trackers or blocks", check_lock_times},
+#endif
     {"a victim that is asleep is named, and deleted", check_sleeping_victim},
-    {"a refusal is cheap", check_costs},
 };
 
 static volatile unsigned finished;
@@ -43,6 +61,30 @@ void join(unsigned tasks) {
     vTaskDelay(3);
 }
 
+static void allocate(void *size_then_block) {
+    void **place = size_then_block;
+    *place = pvPortMalloc((size_t)*place);
+}
+
+void *malloc_in(const heapledger_tracker *tracker, size_t size) {
+    void *size_then_block = (void *)size;
+    CHECK(heapledger_call(tracker, allocate, &size_then_block) == HEAPLEDGER_OK);
+    return size_then_block;
+}
+
+heapledger_row row_named(const char *name) {
+    heapledger_row row;
+    for (size_t i = 0; heapledger_read_row(i, &row); i++) {
+        if (strcmp(row.name, name) == 0) return row;
+    }
+    fail(__FILE__, __LINE__, name);
+}
+
+void vApplicationStackOverflowHook(TaskHandle_t task, char *name) {
+    (void)task;
+    fail(name, 0, "its stack overflowed");
+}
+
 static void supervise(void *unused) {
     (void)unused;
     size_t used = heapledger_used(heapledger_root()), spare = xPortGetFreeHeapSize();
@@ -59,9 +101,9 @@ static void supervise(void *unused) {
     power_off(true);
 }
 
-#ifdef TWO_REGIONS
 void vApplicationGetRandomHeapCanary(portPOINTER_SIZE_TYPE *canary) { *canary = 0x9e377900; }
 
+#ifdef TWO_REGIONS
 static void define_regions(void) {
     static uint8_t memory[2][configTOTAL_HEAP_SIZE / 2];
     const HeapRegion_t regions[] = {{memory[0], 4096}, {memory[1], sizeof memory[1]}, {NULL, 0}};
