@@ -10,12 +10,15 @@ extern crate alloc;
 mod tasks;
 mod tick;
 
+use alloc::boxed::Box;
+use core::alloc::Layout;
+
 use cortex_m_semihosting::heprintln;
 #[cfg(feature = "defmt")]
 use defmt_semihosting as _;
 use embassy_executor::Spawner;
 use embedded_alloc::LlffHeap;
-use heapledger_core::{Fixed, Ledger, Plain, Tracked};
+use heapledger_core::{Error, Fixed, Ledger, Plain, Tracked};
 use heapledger_stub::Stub;
 
 static LEDGER: Ledger<Stub, Fixed<8>> = Ledger::new();
@@ -58,6 +61,7 @@ async fn main(spawner: Spawner) {
     assert_eq!((LEDGER.root().used(), HEAP.backend().used()), (0, 0));
 
     check_report();
+    check_hand_over(&trackers[0], &trackers[3]);
     heprintln!("firmware passed, with {} interrupts", tick::count());
     firmware::exit(true)
 }
@@ -83,6 +87,22 @@ fn check_report() {
         let row = LEDGER.root().rows().find(|row| row.name() == name).unwrap();
         assert_eq!((row.used, row.peak, row.refusals), (0, peak, refusals), "{name:?}");
     }
+}
+
+/// Makes a message the running task's, if it fits.
+fn accept(message: &mut Box<[u8; 100]>) -> Result<(), Error> {
+    let layout = Layout::for_value(&**message);
+    // SAFETY: the box is a live block of the global allocator's, and is borrowed exclusively.
+    unsafe { HEAP.hand_over(message.as_mut_ptr(), layout, &LEDGER.current()) }
+}
+
+fn check_hand_over(roomy: &Tracker, full: &Tracker) {
+    let mut message: Box<[u8; 100]> = core::hint::black_box(Box::new([0; 100]));
+    assert!(matches!(full.scope(|| accept(&mut message)), Err(Error::Refused { .. })));
+    roomy.scope(|| accept(&mut message)).unwrap();
+    assert_eq!((full.used(), roomy.used(), LEDGER.root().used()), (0, 100 + TAG, 100 + TAG));
+    drop(message);
+    assert_eq!((roomy.used(), LEDGER.root().used()), (0, 0));
 }
 
 #[panic_handler]

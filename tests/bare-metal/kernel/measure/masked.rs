@@ -37,7 +37,7 @@ fn bounds(call: &str) -> [usize; 3] {
         // It renews the leases of two paths.
         "move" => [1000, 16_000, 24_000],
         // It visits every CPU that has a lease.
-        "near_limit" => [1000, 5000 + CPUS * 2000, 7000 + CPUS * 3000],
+        "near_limit" => [1000, CPUS * 1500, CPUS * 2700],
         _ => [1000, 7000, 14_000],
     }
 }
