@@ -185,6 +185,10 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         }
         let Outlook { is_covered, has_hope, is_own_fault, pardon } =
             group.outlook(used, limit, reclaimable);
+        // A victim that is at a checkpoint ends at once, and may leave its bytes behind.
+        if self.is_cancelled() {
+            group.forget_outlook();
+        }
         // Victims may have freed memory during the search.
         let used: usize = group.usage_over_limit()?;
         if group.id == self.id && is_own_fault {

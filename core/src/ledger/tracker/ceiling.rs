@@ -35,12 +35,11 @@ impl Gauge {
     /// Whether work that has `held` bytes may take another step.
     pub fn has_room(self, held: usize, progress: Progress) -> bool {
         let halvings: usize = self.excess() / ((self.ceiling - self.limit) / HALVINGS + 1);
-        let is_within_share = || halvings == 0 || held <= self.limit >> halvings;
         self.used <= self.ceiling
             && match progress {
-                // The top of the band is left to work that is under way.
-                Progress::New => halvings < HALVINGS * 3 / 4 && is_within_share(),
-                Progress::Growing => is_within_share(),
+                // New work has not been seen to grow. The top of the band is left to work that is under way.
+                Progress::New => halvings < HALVINGS * 3 / 4,
+                Progress::Growing => halvings == 0 || held <= self.limit >> halvings,
                 Progress::Steady => true,
             }
     }
