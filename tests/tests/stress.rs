@@ -70,7 +70,7 @@ fn work(index: usize, tenants: &[Tracker], mailboxes: &[Mutex<Vec<u8>>]) {
             std::mem::replace(&mut *mailboxes[next(seed) % mailboxes.len()].lock().unwrap(), block);
         assert!(theirs.first() == theirs.last());
         match next(seed) % 200 {
-            // Frees of many owners in a row go through tallies.
+            // Frees of many owners in a row open and evict leases.
             40..50 => query.scope(|| {
                 let first: usize = next(seed) % (mailboxes.len() - 32);
                 mailboxes[first..][..32].iter().for_each(|it| *it.lock().unwrap() = Vec::new());

@@ -1,4 +1,4 @@
-//! The reference model: a tree of counters, with one thread and no batches.
+//! The reference model: a tree of counters, with one thread and no leases.
 
 /// One tracker. Its index is never reused.
 #[derive(Debug, Default)]

@@ -149,7 +149,7 @@ fn a_full_table_gives_an_error_and_recovers() {
     let build = || ledger.root().child("task").build();
     let tags = [(); 3].map(|()| maker.run(|| build().unwrap().scope(|| ledger.charge(8).unwrap())));
     assert_eq!(build().unwrap_err(), Error::TableFull);
-    // The free stays in a batch whose thread never runs again.
+    // The free stays in a lease whose thread never runs again.
     freer.run(|| ledger.credit(tags[1], 8));
     let reused = build().unwrap();
     assert_eq!((figures(&reused), ledger.root().used_exact()), ((0, 0), 16));

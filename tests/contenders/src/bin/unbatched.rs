@@ -1,4 +1,4 @@
-//! A tree of atomic counters, with no batches.
+//! A tree of atomic counters, which defers nothing.
 
 use heapledger_contenders::baseline::{self, Baseline};
 use heapledger_contenders::{Run, workloads};
