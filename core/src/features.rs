@@ -20,7 +20,7 @@ use crate::policy;
 use crate::report::serial;
 #[cfg(feature = "sample")]
 use crate::sample;
-use crate::{Error, Ledger, Platform, Storage, Tracker};
+use crate::{Error, Hooks, Ledger, Platform, Storage, Tracker};
 
 /// Each feature's bit among a tracker's alerts.
 #[allow(dead_code, reason = "which are used depends on the features")]
@@ -70,10 +70,6 @@ pub struct LedgerState<S: Storage> {
     pub arbiter: S::Spare<policy::arbiter::LedgerState>,
     #[cfg(feature = "sample")]
     pub sampling: S::Spare<sample::Sampling>,
-    /// Marks the large blocks that an `Unsized` does not count. The ledger's own store cannot, since
-    /// the allocator that does count such a block writes the same entry.
-    #[cfg(feature = "hosted")]
-    pub uncounted: S::LargeOwners,
     #[cfg(feature = "alloc")]
     pub serials: S::Spare<serial::Serials>,
     storage: PhantomData<fn() -> S>,
@@ -83,8 +79,6 @@ impl_empty!([S: Storage] LedgerState<S> = Self {
     arbiter: empty!(),
     #[cfg(feature = "sample")]
     sampling: empty!(),
-    #[cfg(feature = "hosted")]
-    uncounted: empty!(),
     #[cfg(feature = "alloc")]
     serials: empty!(),
     storage: PhantomData,
@@ -109,6 +103,10 @@ impl<S: Storage> Seam for S {
 
     const HEARS_OF_BLOCKS: bool = cfg!(feature = "sample") && <S::Spare<()>>::IS_PRESENT;
     const INTERCEPTS: bool = cfg!(feature = "intercept");
+
+    fn overhead() -> usize {
+        S::Hooks::overhead()
+    }
 
     #[inline(always)]
     fn prepare(

@@ -65,6 +65,12 @@ pub trait Hooks: 'static {
         0
     }
 
+    /// The memory in which the port's backends keep their blocks' [owners](crate::Backend::owners). It
+    /// is part of the ledger's [`overhead`](crate::Ledger::overhead).
+    fn overhead() -> usize {
+        0
+    }
+
     /// Decides a global allocator's forced request that does not fit, where the scope has
     /// [opted in](crate::Builder::intercept). A kernel can reclaim, sleep, or mark the task here.
     ///

@@ -97,7 +97,7 @@ pub use hooks::Hooks;
 #[cfg(all(feature = "hosted", not(loom)))]
 pub use hosted::Unsized;
 #[cfg(feature = "hosted")]
-pub use hosted::{Fork, Growing, KnowsSizes, Pages};
+pub use hosted::{Fork, Growing, KnowsSizes, OwnersByPage, Pages, Slabs};
 #[cfg(feature = "intercept")]
 pub use intercept::{OnDisk, Overflow, Overrun};
 pub use ledger::alloc::{Allocator, Tracked};

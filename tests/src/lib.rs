@@ -13,6 +13,7 @@ mod pages;
 pub mod service;
 pub mod shorthand;
 pub mod sim;
+pub mod slabs;
 
 /// The README's code runs as a test.
 #[cfg(all(doctest, feature = "process"))]

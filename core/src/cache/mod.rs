@@ -12,29 +12,29 @@
 //! - **C4.** Under pressure, a thread's next free of a cached class empties that cache.
 
 mod budget;
-mod page_classes;
 mod thread;
 
 use core::alloc::Layout;
 
 pub use budget::{CacheBudget, MOST_FOR_A_THREAD, MOST_FOR_ALL};
-pub use page_classes::PageClasses;
 pub use thread::ThreadCache;
 
 use self::thread::LISTS;
-use crate::{Backend, KnowsSizes};
+use crate::hosted::resize_by_moving;
+use crate::{Backend, KnowsSizes, OwnerStore};
 
 /// The greatest size class that can be cached.
 const LARGEST: usize = 14 << 10;
-/// The least class that is cached, and the least distance between two cached blocks.
-const STEP: usize = 8;
+/// The least class that is cached, which has room for a link.
+const LEAST: usize = 8;
 
 /// A backend with a cache for each thread. A type that implements this is a [`Backend`].
 ///
 /// # Safety
 /// - [`with_cache`](Self::with_cache) gives each thread a cache that serves no other type, and that
 ///   no interrupt or signal handler reaches while the thread is using it.
-/// - [`source`](Self::source) is always the same backend, and does not [keep owners](Backend::owners).
+/// - [`source`](Self::source) is always the same backend. Any [owners](Backend::owners) that it
+///   keeps lie outside its blocks' size classes.
 /// - For a layout that [`is_cached`](Self::is_cached), the size is one of the
 ///   [`CLASSES`](Self::CLASSES), and every block of that class suits the layout. It is aligned for a
 ///   pointer, and can be freed with that alignment.
@@ -45,9 +45,10 @@ pub unsafe trait Cached: 'static {
     /// The size classes that are cached, in rising order: at most 48 multiples of 4, from 8 B to 14 KiB.
     const CLASSES: &'static [u16];
 
-    /// Whether a free block's link to the next takes only its last 4 bytes, where its tag was. That
-    /// is a little slower, but a C program that writes to a block after `free` cannot break the list.
-    const HAS_SHORT_LINKS: bool = false;
+    /// Whether a free block's link to the next is checked before it is followed. That is a little
+    /// slower, but a C program that writes to a block after `free` does not break the heap. Every
+    /// block must then be aligned to 16 bytes, and have an address below 2⁴⁸.
+    const CHECKS_LINKS: bool = false;
 
     /// The backend behind the cache.
     fn source() -> &'static Self::Source;
@@ -78,7 +79,7 @@ unsafe fn list_of<C: Cached>(size: usize) -> usize {
         &{
             let (mut lists, mut list) = ([0; LARGEST + 1], 0);
             while list < C::CLASSES.len() {
-                assert!(C::CLASSES[list] as usize >= STEP && C::CLASSES[list].is_multiple_of(4));
+                assert!(C::CLASSES[list] as usize >= LEAST && C::CLASSES[list].is_multiple_of(4));
                 lists[C::CLASSES[list] as usize] = list as u8;
                 list += 1;
             }
@@ -110,7 +111,12 @@ unsafe impl<C: Cached> Backend for C {
     }
 
     #[inline(always)]
-    unsafe fn take_cached(&self, class: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        C::source().owners()
+    }
+
+    #[inline(always)]
+    unsafe fn take_cached(&self, class: Layout, admit: impl FnOnce(*mut u8) -> bool) -> *mut u8 {
         if !C::is_cached(class) {
             return core::ptr::null_mut();
         }
@@ -125,7 +131,7 @@ unsafe impl<C: Cached> Backend for C {
     unsafe fn allocate(&self, class: Layout) -> *mut u8 {
         // SAFETY: the contracts are the same.
         unsafe {
-            let block = self.take_cached(class, || true);
+            let block = self.take_cached(class, |_| true);
             if !block.is_null() {
                 return block;
             }
@@ -170,18 +176,13 @@ unsafe impl<C: Cached> Backend for C {
 
     #[inline]
     unsafe fn resize(&self, block: *mut u8, old: Layout, new_size: usize) -> *mut u8 {
-        // SAFETY: the block is live, a usable size makes a layout, and a new block does not overlap it.
+        // SAFETY: the block is live, and a usable size makes a layout.
         unsafe {
             let new = Layout::from_size_align_unchecked(new_size, old.align());
             if !(C::is_cached(old) && C::is_cached(new)) {
                 return C::source().resize(block, old, new_size);
             }
-            let moved = self.allocate(new);
-            if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, old.size().min(new_size));
-                self.free(block, old);
-            }
-            moved
+            resize_by_moving(self, block, old, new_size)
         }
     }
 

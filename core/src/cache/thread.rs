@@ -4,11 +4,10 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr;
 
-use super::{Cached, STEP};
+use super::Cached;
 use crate::Backend;
 use crate::ledger::base::hint::{opaque, unlikely};
 use crate::ledger::base::sync::compiler_fence;
-use crate::ledger::form::SMALL_BELOW;
 
 /// The most size classes that a cache has.
 pub const LISTS: usize = 48;
@@ -28,7 +27,7 @@ const MOST_GRANT: usize = 64 << 10;
 pub struct ThreadCache {
     /// What it may still take.
     room: Cell<isize>,
-    /// The newest block of each class. Each ends in a link to the next, over its dead tag.
+    /// The newest block of each class. Each holds a [`link`] to the next.
     lists: [Cell<*mut u8>; LISTS],
     /// How many bytes of misses may pass before it asks for another grant.
     until_next_grant: Cell<isize>,
@@ -41,14 +40,20 @@ pub struct ThreadCache {
     give_back: Cell<Option<fn(&Self)>>,
 }
 
-/// Where a free block holds its link to the next: an address, or a distance in steps of [`STEP`].
-///
-/// # Safety
-/// `block` has `size` bytes, which is a cached class.
+/// A checked link is an address times this odd number, so that damage to any of its bits also
+/// changes high bits of the address. Only about one damaged link in a million passes for an address.
+const SCRAMBLE: u64 = 0x6d2b_79f5;
+const UNSCRAMBLE: u64 = 0xf250_7895_dc58_aa5d;
+const _: () = assert!(SCRAMBLE.wrapping_mul(UNSCRAMBLE) == 1);
+/// The bits that are 0 in the address of a block whose link is checked.
+const NEVER_SET: u64 = 0xffff_0000_0000_000f;
+
+/// Where a free block holds its link to the next. That is over its dead tag, which a free has just
+/// read, or with no tag at its start, which the program is likeliest to have used.
 #[inline(always)]
-unsafe fn link<T>(block: *mut u8, size: usize) -> *mut T {
-    // SAFETY: a cached class has at least 8 bytes. It is a multiple of 4, which aligns a short link.
-    unsafe { block.add(size - size_of::<T>()).cast() }
+fn link<C: Cached>(block: *mut u8, size: usize) -> *mut u8 {
+    let has_tag: bool = C::source().owners().is_none();
+    block.wrapping_add(if has_tag { size - size_of::<u64>() } else { 0 })
 }
 
 /// The block after `block` on its list, or null.
@@ -57,44 +62,34 @@ unsafe fn link<T>(block: *mut u8, size: usize) -> *mut T {
 /// `block` is on the list of the class `size`, in a cache for `C`.
 #[inline(always)]
 unsafe fn next<C: Cached>(block: *mut u8, size: usize) -> *mut u8 {
-    // SAFETY: `set_next` has written the link.
-    unsafe {
-        if !C::HAS_SHORT_LINKS {
-            return link::<*mut u8>(block, size).read_unaligned();
-        }
-        let steps: i32 = link::<i32>(block, size).read();
-        // Ending the list at a damaged link leaks the rest of it, which is the lesser harm.
-        if size >= SMALL_BELOW && link::<i32>(block, size).sub(1).read() != !steps {
-            return ptr::null_mut();
-        }
-        match steps as isize * STEP as isize {
-            0 => ptr::null_mut(),
-            bytes => ptr::with_exposed_provenance_mut(block.addr().wrapping_add_signed(bytes)),
-        }
+    let link: *mut u8 = link::<C>(block, size);
+    if !C::CHECKS_LINKS {
+        // SAFETY: `set_next` has written the link.
+        return unsafe { link.cast::<*mut u8>().read_unaligned() };
     }
+    // SAFETY: `set_next` has written the link.
+    let address: u64 = unsafe { link.cast::<u64>().read_unaligned() }.wrapping_mul(UNSCRAMBLE);
+    if address & NEVER_SET != 0 {
+        // Ending the list at a damaged link leaks the rest of it, which is the lesser harm.
+        unlikely();
+        return ptr::null_mut();
+    }
+    ptr::with_exposed_provenance_mut(address as usize)
 }
 
-/// Links `block` to `next`, or returns false if a short link cannot reach that far.
-///
 /// # Safety
 /// `block` is free, and has the cached class `size`. `next` is null or another such block.
 #[inline(always)]
-unsafe fn set_next<C: Cached>(block: *mut u8, size: usize, next: *mut u8) -> bool {
-    // SAFETY: the block is ours, and has this size.
+unsafe fn set_next<C: Cached>(block: *mut u8, size: usize, next: *mut u8) {
+    let link: *mut u8 = link::<C>(block, size);
+    // SAFETY: the block is ours, and a cached class has at least 8 bytes.
     unsafe {
-        if !C::HAS_SHORT_LINKS {
-            link::<*mut u8>(block, size).write_unaligned(next);
-            return true;
+        if C::CHECKS_LINKS {
+            let address: u64 = next.expose_provenance() as u64;
+            link.cast::<u64>().write_unaligned(address.wrapping_mul(SCRAMBLE));
+        } else {
+            link.cast::<*mut u8>().write_unaligned(next);
         }
-        let bytes: usize = next.expose_provenance().wrapping_sub(block.addr());
-        let steps: isize = if next.is_null() { 0 } else { bytes as isize >> STEP.ilog2() };
-        let Ok(steps) = i32::try_from(steps) else { return false };
-        link::<i32>(block, size).write(steps);
-        // A block of this size had no tag, so the program can reach the link. A copy checks it.
-        if size >= SMALL_BELOW {
-            link::<i32>(block, size).sub(1).write(!steps);
-        }
-        true
     }
 }
 
@@ -145,13 +140,13 @@ impl ThreadCache {
         &self,
         list: usize,
         size: usize,
-        admit: impl FnOnce() -> bool,
+        admit: impl FnOnce(*mut u8) -> bool,
     ) -> *mut u8 {
         let block: *mut u8 = self.lists[list].get();
-        if block.is_null() || !admit() {
+        if block.is_null() || !admit(block) {
             return ptr::null_mut();
         }
-        // SAFETY: a block on the list is free, has this size and ends in a link.
+        // SAFETY: a block on the list is free, has this size and holds a link.
         self.lists[list].set(unsafe { next::<C>(block, size) });
         self.room.set(cost(size) + self.room.get());
         block
@@ -167,12 +162,11 @@ impl ThreadCache {
         let room = self.room.get() - cost(size);
         // SAFETY: the block is ours, and has this size.
         unsafe {
-            if room < C::budget().least_room()
-                || !set_next::<C>(block, size, self.lists[list].get())
-            {
+            if room < C::budget().least_room() {
                 unlikely();
                 return Self::overflow::<C>(block, size);
             }
+            set_next::<C>(block, size, self.lists[list].get());
             self.room.set(room);
             // A signal handler that leaves by `longjmp` must not find the block without its link.
             compiler_fence();

@@ -1,5 +1,6 @@
 //! What only a process needs: tables that grow, owners by page, blocks with no size, and `fork`.
 
+mod by_page;
 mod chunks;
 mod fork;
 mod page_map;
@@ -9,15 +10,16 @@ mod unsized_blocks;
 use core::alloc::Layout;
 use core::marker::PhantomData;
 
+pub use by_page::{OwnersByPage, Slabs};
 pub use fork::Fork;
-pub use page_map::PageOwners;
 #[cfg(not(loom))]
 pub use unsized_blocks::Unsized;
 
 use self::chunks::Chunks;
+use self::page_map::PageMap;
 use crate::features::Present;
 use crate::ledger::base::array::Zeroed;
-use crate::ledger::base::sync::Empty;
+use crate::ledger::base::sync::{AtomicU32, Empty};
 use crate::ledger::form::State;
 use crate::ledger::leased::{Cpu, FIRST_SLOTS, Leased, Record, Tables};
 use crate::ledger::seam::Shape;
@@ -60,6 +62,29 @@ pub unsafe trait KnowsSizes: Backend {
     unsafe fn usable_size_of(&self, block: *mut u8) -> usize;
 }
 
+/// [`Backend::resize`] by way of a new block.
+///
+/// # Safety
+/// As for [`Backend::resize`].
+#[inline(always)]
+pub unsafe fn resize_by_moving(
+    backend: &impl Backend,
+    block: *mut u8,
+    old: Layout,
+    new_size: usize,
+) -> *mut u8 {
+    // SAFETY: the block is live, a usable size makes a layout, and a new block does not overlap it.
+    unsafe {
+        let moved: *mut u8 =
+            backend.allocate(Layout::from_size_align_unchecked(new_size, old.align()));
+        if !moved.is_null() {
+            moved.copy_from_nonoverlapping(block, old.size().min(new_size));
+            backend.free(block, old);
+        }
+        moved
+    }
+}
+
 /// Storage for a process: tables that grow with memory from `M`. `H` can add the port's [`Hooks`].
 ///
 /// A dropped tracker that owns blocks keeps a record of 24 bytes. Blocks of 4 KiB and more carry no
@@ -85,7 +110,7 @@ impl<M: Pages, H: Hooks> Tables for Growing<M, H> {
 impl<M: Pages, H: Hooks> Shape for Growing<M, H> {
     type Form<P: Platform, D: State> = Leased<P, D, Self>;
     const TAG_BYTES: usize = size_of::<u32>();
-    type LargeOwners = PageOwners<M>;
+    type LargeOwners = PageMap<AtomicU32, M>;
 }
 
 impl<M: Pages, H: Hooks> Storage for Growing<M, H> {

@@ -7,7 +7,6 @@ use super::KnowsSizes;
 use crate::ledger::alloc::obtain;
 use crate::ledger::alloc::owners::{Owner, whole_block};
 use crate::ledger::form::SMALL_BELOW;
-use crate::ledger::seam::LargeOwners;
 use crate::{Ledger, OwnerStore, Platform, Storage, Tracked};
 
 /// The owner of a block that is charged to no tracker. It differs from every id,
@@ -19,7 +18,7 @@ const NOBODY: u32 = u32::MAX - 1;
 ///
 /// Another `Tracked` of the same ledger may take its blocks from this one. Those must be made with
 /// [`allocate_uncounted`](Self::allocate_uncounted), so that they count once (promise 1). The
-/// ledger records that, so any thread may free it. Another `Unsized` cannot be stacked in this way.
+/// backend records that, so any thread may free it. Another `Unsized` cannot be stacked in this way.
 pub struct Unsized<'l, B, L> {
     tracked: Tracked<'l, B, L>,
 }
@@ -38,10 +37,9 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     ///
     /// # Safety
     /// The backend frees and resizes a block with the alignment [`ALIGN`](Self::ALIGN), even if it was
-    /// given more. It does not keep its blocks' [`owners`](crate::Backend::owners).
+    /// given more. It keeps all the bits of its blocks' [`owners`](crate::Backend::owners).
     pub const unsafe fn with(ledger: &'l Ledger<P, S>, backend: B) -> Self {
-        const { assert!(S::TAG_BYTES == size_of_val(&NOBODY), "the ledger's tags are too narrow") };
-        const { assert!(B::HEADER_BYTES == 0, "`free` goes by the tag and the class") };
+        const { assert!(B::HEADER_BYTES == 0, "`free` goes by the class") };
         let tracked = Tracked::with(ledger, backend);
         Self { tracked }
     }
@@ -49,9 +47,9 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// A new block that is charged to the current scope, or null. The size may be 0.
     #[inline(always)]
     pub fn allocate(&self, size: usize, align: usize, zeroed: bool) -> *mut u8 {
-        // SAFETY: `Tracked` takes a size of 0, since the tag gives the block a size.
+        // SAFETY: the size is not 0.
         unsafe {
-            match Layout::from_size_align(size, align.max(Self::ALIGN)) {
+            match Layout::from_size_align(size.max(1), align.max(Self::ALIGN)) {
                 Ok(layout) if zeroed => self.tracked.alloc_zeroed(layout),
                 Ok(layout) => self.tracked.alloc(layout),
                 Err(_) => ptr::null_mut(),
@@ -63,33 +61,61 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// thread's cache with the least alignment, or null with nothing done.
     #[inline(always)]
     pub fn allocate_cached(&self, size: usize) -> *mut u8 {
-        match self.tracked.fast_class(Self::EMPTY, size.min(SMALL_BELOW)) {
+        match self.small_class(size) {
             // SAFETY: the class is a small request's.
             Some(class) => unsafe { self.tracked.allocate_cached(class) },
             None => ptr::null_mut(),
         }
     }
 
-    /// The fast path of [`free`](Self::free) alone. If it returns false, it did nothing.
+    /// [`allocate`](Self::allocate) with the least alignment, for when
+    /// [`allocate_cached`](Self::allocate_cached) has just failed.
+    #[inline(always)]
+    pub fn allocate_after_miss(&self, size: usize) -> *mut u8 {
+        match self.small_class(size) {
+            // SAFETY: the class is that of this request, whose size is small.
+            Some(class) => unsafe { self.tracked.allocate_small(Self::layout(size), class, false) },
+            None => self.allocate_any(size),
+        }
+    }
+
+    #[inline(never)]
+    fn allocate_any(&self, size: usize) -> *mut u8 {
+        self.allocate(size, Self::ALIGN, false)
+    }
+
+    /// The fast path of [`free`](Self::free) alone, for a block whose class and owner the backend has
+    /// given. If it returns false, it did nothing.
     ///
     /// # Safety
-    /// `class` is 0, or `block` is a live block of this allocator and has that size class.
+    /// `block` is a live block of this allocator, with this size class and owner.
     #[inline(always)]
-    pub unsafe fn free_small(&self, block: *mut u8, class: usize) -> bool {
-        // SAFETY: the block is live, and a small class has a tag.
-        (1..SMALL_BELOW).contains(&class)
-            && unsafe {
-                let block: *mut u8 = whole_block(block);
-                let class: Layout = Layout::from_size_align_unchecked(class, Self::ALIGN);
-                self.tracked.free_own(block, class, self.tracked.read_owner(block, class))
+    pub unsafe fn free_own(&self, block: *mut u8, class: usize, owner: u32) -> bool {
+        // SAFETY: the contracts are the same.
+        unsafe { self.tracked.free_own(whole_block(block), Self::layout(class), Owner(owner)) }
+    }
+
+    /// [`free`](Self::free), for a block whose class and owner the backend has given.
+    ///
+    /// # Safety
+    /// As for [`free_own`](Self::free_own).
+    #[inline(always)]
+    pub unsafe fn free_known(&self, block: *mut u8, class: usize, owner: u32) {
+        let (block, tracked) = (whole_block(block), &self.tracked);
+        // SAFETY: the contracts are the same.
+        unsafe {
+            match owner {
+                NOBODY => tracked.backend.free(block, Self::layout(class)),
+                _ => Tracked::free_foreign(block, class, Self::ALIGN, Owner(owner), tracked),
             }
+        }
     }
 
     /// A new block that is never charged or refused, however it is resized, or null.
     #[inline(never)]
     pub fn allocate_uncounted(&self, size: usize, align: usize, zeroed: bool) -> *mut u8 {
         let Tracked { backend, .. } = &self.tracked;
-        let Some(class) = self.tracked.class(size, align.max(Self::ALIGN)) else {
+        let Some(class) = self.tracked.class(size.max(1), align.max(Self::ALIGN)) else {
             return ptr::null_mut();
         };
         // SAFETY: the class is the backend's, and the block is new.
@@ -99,9 +125,7 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
                 return block;
             }
             block.expose_provenance(); // See `whole_block`.
-            if Self::is_tagged(class) {
-                self.tracked.write_owner(block, class, Owner(NOBODY));
-            } else if !self.tracked.ledger.state.uncounted.set_owner(block, class, NOBODY) {
+            if !backend.owners().is_some_and(|store| store.set_owner(block, class, NOBODY)) {
                 backend.free(block, class);
                 return ptr::null_mut();
             }
@@ -109,14 +133,14 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         }
     }
 
-    /// How many bytes of a block its holder may use. That leaves out the tag.
+    /// How many bytes of a block its holder may use.
     ///
     /// # Safety
     /// `block` is a live block of this allocator.
     #[inline]
     pub unsafe fn usable_size(&self, block: *mut u8) -> usize {
         // SAFETY: the block is live.
-        Self::usable(unsafe { self.class_of(whole_block(block)) }).size()
+        unsafe { self.tracked.backend.usable_size_of(whole_block(block)) }
     }
 
     /// Frees a block, and credits the tracker that was charged.
@@ -125,16 +149,10 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// `block` is a live block of this allocator.
     #[inline]
     pub unsafe fn free(&self, block: *mut u8) {
-        let (block, tracked) = (whole_block(block), &self.tracked);
-        // SAFETY: the block is live, and its usable bytes have its class.
+        // SAFETY: the block is live, and has the class and the owner that the backend gives.
         unsafe {
-            let class: Layout = self.class_of(block);
-            if !self.is_counted(block, class) {
-                self.free_uncounted(block, class);
-            } else {
-                let owner: Owner = tracked.read_owner(block, class);
-                Tracked::free_foreign(block, class.size(), Self::ALIGN, owner, tracked);
-            }
+            let (class, owner): (Layout, u32) = self.describe(whole_block(block));
+            self.free_known(block, class.size(), owner);
         }
     }
 
@@ -143,76 +161,53 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     ///
     /// # Safety
     /// `block` is a live block of this allocator.
+    #[inline]
     pub unsafe fn resize(&self, block: *mut u8, size: usize) -> *mut u8 {
-        let block = whole_block(block);
-        // SAFETY: the block is live, and its usable bytes have its class. `Tracked` checks the new
-        // size itself, and a new block does not overlap the old.
+        let (block, size): (*mut u8, usize) = (whole_block(block), size.max(1));
+        // SAFETY: the block is live, and has this class. `Tracked` checks the new size itself, and a new
+        // block does not overlap the old.
         unsafe {
-            let class = self.class_of(block);
-            let old = Self::usable(class);
-            if self.is_counted(block, class) {
-                return self.tracked.realloc(block, old, size);
+            let (class, owner): (Layout, u32) = self.describe(block);
+            if owner != NOBODY {
+                return self.tracked.realloc(block, class, size);
             }
             if self.tracked.class(size, Self::ALIGN) == Some(class) {
                 return block;
             }
-            // The backend's resize could not be undone if the new address found no entry.
-            let moved = self.allocate_uncounted(size, Self::ALIGN, false);
+            // The backend's resize could not be undone if the new block's owner found no memory.
+            let moved: *mut u8 = self.allocate_uncounted(size, Self::ALIGN, false);
             if !moved.is_null() {
-                moved.copy_from_nonoverlapping(block, size.min(old.size()));
-                self.free_uncounted(block, class);
+                moved.copy_from_nonoverlapping(block, size.min(class.size()));
+                self.tracked.backend.free(block, class);
             }
             moved
         }
     }
 
+    /// The class of a request with the least alignment, if the fast path may serve the request.
     #[inline(always)]
-    fn is_tagged(class: Layout) -> bool {
-        class.size() < S::LargeOwners::LEAST_BLOCK
+    fn small_class(&self, size: usize) -> Option<Layout> {
+        (1..SMALL_BELOW).contains(&size).then(|| self.tracked.fast_class(Self::EMPTY, size))?
     }
 
-    /// The largest request that has this class.
+    /// # Safety
+    /// `size` is at most a size class.
     #[inline(always)]
-    fn usable(class: Layout) -> Layout {
-        let tag = if Self::is_tagged(class) { S::TAG_BYTES } else { 0 };
-        // SAFETY: a class holds its tag, and a smaller size keeps a layout valid.
-        unsafe { Layout::from_size_align_unchecked(class.size() - tag, Self::ALIGN) }
+    unsafe fn layout(size: usize) -> Layout {
+        // SAFETY: a class makes a layout, and so does any smaller size.
+        unsafe { Layout::from_size_align_unchecked(size, Self::ALIGN) }
     }
 
+    /// A block's class and owner.
+    ///
     /// # Safety
     /// `block` came from [`whole_block`], for a live block of this allocator.
     #[inline(always)]
-    unsafe fn class_of(&self, block: *mut u8) -> Layout {
-        // SAFETY: the backend answers with the size of a layout that it was given.
+    unsafe fn describe(&self, block: *mut u8) -> (Layout, u32) {
+        // SAFETY: the block is live, and the backend answers with its class.
         unsafe {
-            let size = self.tracked.backend.usable_size_of(block);
-            Layout::from_size_align_unchecked(size, Self::ALIGN)
+            let class: Layout = Self::layout(self.tracked.backend.usable_size_of(block));
+            (class, self.tracked.read_owner(block, class).0)
         }
-    }
-
-    /// # Safety
-    /// As for [`Self::class_of`], which gave the class.
-    #[inline(always)]
-    unsafe fn is_counted(&self, block: *mut u8, class: Layout) -> bool {
-        if Self::is_tagged(class) {
-            // SAFETY: the block is live, and has this class.
-            unsafe { self.tracked.read_owner(block, class) != Owner(NOBODY) }
-        } else {
-            // SAFETY: the block is live, and the store reads any address.
-            unsafe { self.tracked.ledger.state.uncounted.owner(block, class) != NOBODY }
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::is_counted`], which was false.
-    #[inline(never)]
-    unsafe fn free_uncounted(&self, block: *mut u8, class: Layout) {
-        if !Self::is_tagged(class) {
-            // A counted block may get this address next, and those do not write this map.
-            // SAFETY: the block is live.
-            unsafe { self.tracked.ledger.state.uncounted.set_owner(block, class, 0) };
-        }
-        // SAFETY: the block is live, and has this class.
-        unsafe { self.tracked.backend.free(block, class) };
     }
 }

@@ -49,6 +49,9 @@ pub trait Seam: Shape {
     /// Whether [`Self::overrun`] may be called. If not, the code that leads to it is left out.
     const INTERCEPTS: bool;
 
+    /// The memory that counts as the ledger's own, though the ledger does not hold it.
+    fn overhead() -> usize;
+
     /// A tracker is being built, and its `state` still has what the last tracker in its place left.
     /// Nobody can find the new tracker yet, and a lock is held.
     fn prepare(

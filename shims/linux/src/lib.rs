@@ -18,7 +18,7 @@ mod threads;
 #[cfg(feature = "file-heap")]
 pub use file_heap::{FileHeap, HeapFork};
 #[cfg(feature = "jemalloc")]
-pub use jemalloc::Jemalloc;
+pub use jemalloc::{JEMALLOC_BY_PAGE, Jemalloc};
 pub use loaded::Loaded;
 pub use moving::{is_huge_growth, move_in_pieces};
 pub use pages::Mmap;

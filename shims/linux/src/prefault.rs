@@ -59,7 +59,7 @@ unsafe impl<B: Backend> Backend for Prefault<B> {
     }
 
     #[inline(always)]
-    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce(*mut u8) -> bool) -> *mut u8 {
         // SAFETY: the contracts are the same.
         unsafe { self.0.take_cached(layout, admit) }
     }

@@ -3,24 +3,22 @@
 use std::alloc::Layout;
 
 use heapledger::{Jemalloc, cache};
-use heapledger_core::cache::{CacheBudget, Cached, PageClasses, ThreadCache};
-use heapledger_linux::Mmap;
+use heapledger_core::OwnersByPage;
+use heapledger_core::cache::{CacheBudget, Cached, ThreadCache};
+pub use heapledger_linux::JEMALLOC_BY_PAGE as SOURCE;
 
-type Source = PageClasses<heapledger_linux::Jemalloc, Mmap>;
+type Source = OwnersByPage<heapledger_linux::Jemalloc>;
 
-// SAFETY: jemalloc gives a page to one slab, whose blocks have one class and lie end to end,
-// or to one large block.
-pub static SOURCE: Source = unsafe { Source::new(heapledger_linux::Jemalloc) };
-
-/// It cannot share [`Jemalloc`]'s cache, whose blocks have no class noted.
+/// It cannot share [`Jemalloc`]'s cache, which a signal handler's `malloc` could interrupt.
 pub struct CachedJemalloc;
 
-// SAFETY: that cache serves this type alone, and the classes are jemalloc's.
+// SAFETY: that cache serves this type alone, and the classes are jemalloc's. `Heap` asks for
+// blocks that are aligned to 16 bytes.
 unsafe impl Cached for CachedJemalloc {
     type Source = Source;
 
     const CLASSES: &'static [u16] = Jemalloc::CLASSES;
-    const HAS_SHORT_LINKS: bool = true;
+    const CHECKS_LINKS: bool = true;
 
     #[inline(always)]
     fn source() -> &'static Source {

@@ -17,7 +17,7 @@ pub static HEAP: Heap = heap();
 #[inline(always)]
 const fn heap() -> Heap {
     // SAFETY: jemalloc knows the size of every block, and needs no alignment to free or resize a block
-    // when it is given that size.
+    // when it is given that size. The table by page keeps all the bits of an owner.
     unsafe { Heap::with(heapledger::ledger(), CachedJemalloc) }
 }
 
@@ -31,38 +31,67 @@ pub fn allocate_cached(size: usize) -> *mut c_void {
         || if heapledger::is_in_backend() { ptr::null_mut() } else { heap().allocate_cached(size) },
     );
     // SAFETY: the block is null or new.
-    unsafe { misuse::unstamped(block.unwrap_or(ptr::null_mut()), size, Heap::ALIGN).cast() }
+    unsafe { misuse::unstamped(block.unwrap_or(ptr::null_mut())).cast() }
 }
 
 /// A new block, or null. It is counted here unless a `Tracked` is about to count it.
 #[inline(always)]
 pub fn allocate(size: usize, align: usize, zeroed: bool) -> *mut c_void {
+    allocate_by(
+        size,
+        align,
+        zeroed,
+        #[inline(always)]
+        || HEAP.allocate(size, align, zeroed),
+    )
+}
+
+/// [`allocate`] with the least alignment, for when [`allocate_cached`] has just failed.
+#[inline(always)]
+pub fn allocate_after_miss(size: usize) -> *mut c_void {
+    allocate_by(
+        size,
+        Heap::ALIGN,
+        false,
+        #[inline(always)]
+        || HEAP.allocate_after_miss(size),
+    )
+}
+
+/// [`allocate`], where `counted` makes the block if it is to be counted.
+#[inline(always)]
+fn allocate_by(
+    size: usize,
+    align: usize,
+    zeroed: bool,
+    counted: impl FnOnce() -> *mut u8,
+) -> *mut c_void {
     start::ensure();
     if reentry::is_nested() {
         allocate_nested(size, align, zeroed)
     } else if heapledger::is_in_backend() {
         reentry::marked(|| allocate_uncounted(size, align, zeroed))
     } else {
-        let block: *mut u8 = reentry::marked(|| HEAP.allocate(size, align, zeroed));
+        let block: *mut u8 = reentry::marked(counted);
         #[cfg(preload)]
         crate::preload::on_growth(block, size);
         // SAFETY: the block is null or new.
-        unsafe { noting_failure(ready(block, size, align, zeroed)) }
+        unsafe { noting_failure(ready(block, zeroed)) }
     }
 }
 
 /// A new block that is never charged or refused, or null.
 pub fn allocate_uncounted(size: usize, align: usize, zeroed: bool) -> *mut c_void {
     // SAFETY: the block is null or new.
-    unsafe { ready(HEAP.allocate_uncounted(size, align, zeroed), size, align, zeroed).cast() }
+    unsafe { ready(HEAP.allocate_uncounted(size, align, zeroed), zeroed).cast() }
 }
 
 /// # Safety
-/// `block` is null, or has just been allocated with these arguments.
+/// `block` is null, or has just been allocated.
 #[inline(always)]
-unsafe fn ready(block: *mut u8, size: usize, align: usize, zeroed: bool) -> *mut u8 {
+unsafe fn ready(block: *mut u8, zeroed: bool) -> *mut u8 {
     // SAFETY: the contracts are the same.
-    if zeroed { block } else { unsafe { misuse::unstamped(block, size, align) } }
+    if zeroed { block } else { unsafe { misuse::unstamped(block) } }
 }
 
 #[cold]
@@ -81,42 +110,42 @@ fn can_return(block: *mut c_void) -> bool {
 /// `block` is null, or a live block from [`allocate`].
 #[inline(always)]
 pub unsafe fn release(block: *mut c_void) {
-    // Neither null nor an emergency block has a class noted.
-    let class: usize = SOURCE.class_at(block.cast());
-    // SAFETY: a block with a class is live.
+    // SAFETY: a block that the table finds is live, and has this class and owner.
     unsafe {
-        if class == 0 {
-            return release_unnoted(block);
-        }
-        misuse::stamp(block.cast(), class);
+        let Some((class, owner)) = SOURCE.find(block.cast()) else { return release_other(block) };
+        misuse::stamp(block.cast());
         let is_freed: Option<bool> = reentry::marked_unless_nested(
             #[inline(always)]
-            || heap().free_small(block.cast(), class),
+            || heap().free_own(block.cast(), class, owner),
         );
-        if is_freed != Some(true) {
-            release_slowly(block);
+        if is_freed == Some(false) {
+            release_foreign(block, class, owner);
         }
     }
 }
 
+/// Frees a block that the fast path has found and could not credit.
+///
+/// # Safety
+/// `block` is a live block from [`allocate`], with this class and owner. The call is not nested.
+#[inline(never)]
+unsafe extern "C" fn release_foreign(block: *mut c_void, class: usize, owner: u32) {
+    // SAFETY: the contracts are the same.
+    reentry::marked(|| unsafe { HEAP.free_known(block.cast(), class, owner) });
+}
+
+/// Frees null, a large block or an emergency block.
+///
 /// # Safety
 /// As for [`release`].
 #[inline(never)]
-unsafe extern "C" fn release_unnoted(block: *mut c_void) {
+unsafe extern "C" fn release_other(block: *mut c_void) {
     if !block.is_null() {
         misuse::check_address(block.cast());
-        // SAFETY: the block is live.
-        unsafe { release_slowly(block) };
-    }
-}
-
-/// # Safety
-/// `block` is a live block from [`allocate`].
-#[inline(never)]
-unsafe extern "C" fn release_slowly(block: *mut c_void) {
-    if can_return(block) {
-        // SAFETY: the block is live.
-        reentry::marked(|| unsafe { HEAP.free(block.cast()) });
+        if can_return(block) {
+            // SAFETY: the block is live.
+            reentry::marked(|| unsafe { HEAP.free(block.cast()) });
+        }
     }
 }
 
@@ -135,7 +164,7 @@ pub unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
         #[cfg(preload)]
         crate::preload::on_growth(block.cast(), size);
         let resize = || reentry::marked(|| HEAP.resize(block.cast(), size));
-        noting_failure(misuse::resizing(block.cast(), size, resize))
+        noting_failure(misuse::resizing(block.cast(), resize))
     }
 }
 

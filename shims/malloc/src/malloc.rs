@@ -143,7 +143,7 @@ fn or_no_memory(block: *mut c_void) -> *mut c_void {
 /// With C's convention it cannot unwind, and so `malloc` can jump to it.
 #[inline(never)]
 extern "C" fn allocate_after_miss(size: usize) -> *mut c_void {
-    or_no_memory(allocate(size, Heap::ALIGN, false))
+    or_no_memory(heap::allocate_after_miss(size))
 }
 
 fn aligned(align: usize, size: usize) -> *mut c_void {
@@ -155,7 +155,7 @@ fn aligned(align: usize, size: usize) -> *mut c_void {
 #[inline(always)]
 unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
     if block.is_null() {
-        or_no_memory(allocate(size, Heap::ALIGN, false))
+        allocate_after_miss(size)
     } else if size == 0 {
         // SAFETY: the block is live.
         unsafe { release(block) };

@@ -8,7 +8,7 @@ use std::ffi::{CStr, c_void};
 use std::mem::transmute;
 
 use crate::cpp_runtime::{self, Symbol};
-use crate::heap::{Heap, allocate, allocate_cached, release};
+use crate::heap::{Heap, allocate, allocate_after_miss, allocate_cached, release};
 
 type Block = *mut c_void;
 /// A reference to `std::nothrow`.
@@ -61,7 +61,7 @@ fn is_replaced() -> bool {
 #[unsafe(link_section = "heapledger_new")]
 extern "C-unwind" fn new(size: usize) -> Block {
     let block: Block = allocate_cached(size);
-    if block.is_null() { allocate_or_throw(size, Heap::ALIGN) } else { block }
+    if block.is_null() { new_after_miss(size) } else { block }
 }
 
 #[unsafe(export_name = "_ZnwmSt11align_val_t")]
@@ -94,6 +94,12 @@ unsafe extern "C" fn delete(block: Block) {
 unsafe extern "C" fn delete_aligned(block: Block, _align: usize) {
     // SAFETY: C++'s contract is that the block is null or live.
     unsafe { release(block) }
+}
+
+#[inline(never)]
+fn new_after_miss(size: usize) -> Block {
+    let block: Block = allocate_after_miss(size);
+    if block.is_null() { retry_or_throw(size, Heap::ALIGN) } else { block }
 }
 
 #[inline(never)]

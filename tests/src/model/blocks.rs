@@ -64,6 +64,7 @@ impl<'l, S: Kind> World<'l, S> {
             if size == 0 { 0 } else { self.tagged.backend().usable_size(layout).unwrap() }
         };
         match source {
+            _ if self.tagged.backend().owners().is_some() => class(layout.size()),
             Source::Global { tagged: true } if class(layout.size() + S::TAG) < S::UNTAGGED_FROM => {
                 class(layout.size() + S::TAG)
             }

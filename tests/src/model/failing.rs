@@ -4,7 +4,7 @@ use std::alloc::Layout;
 use std::cell::Cell;
 use std::ptr;
 
-use heapledger_core::Backend;
+use heapledger_core::{Backend, OwnerStore};
 
 /// It is not generic, so that the model is compiled once for all backends.
 #[derive(Clone, Copy)]
@@ -17,13 +17,23 @@ pub struct Failing<'b> {
 pub trait AnyBackend {
     fn class(&self, layout: Layout) -> Option<usize>;
 
+    fn keeps_owners(&self) -> bool;
+
+    /// # Safety
+    /// As for [`OwnerStore::set_owner`].
+    unsafe fn store_owner(&self, block: *mut u8, layout: Layout, owner: u32) -> bool;
+
+    /// # Safety
+    /// As for [`OwnerStore::owner`].
+    unsafe fn stored_owner(&self, block: *mut u8, layout: Layout) -> u32;
+
     /// # Safety
     /// As for the method of [`Backend`] that the call names.
     unsafe fn call(&self, call: Call<'_>, layout: Layout) -> *mut u8;
 }
 
 pub enum Call<'a> {
-    TakeCached(&'a mut dyn FnMut() -> bool),
+    TakeCached(&'a mut dyn FnMut(*mut u8) -> bool),
     Allocate,
     AllocateZeroed,
     Free(*mut u8),
@@ -38,6 +48,20 @@ impl<B: Backend> AnyBackend for B {
                 .is_none_or(|inline| Some(inline) == class)
         );
         class
+    }
+
+    fn keeps_owners(&self) -> bool {
+        self.owners().is_some()
+    }
+
+    unsafe fn store_owner(&self, block: *mut u8, layout: Layout, owner: u32) -> bool {
+        // SAFETY: the contracts are the same.
+        unsafe { self.owners().unwrap().set_owner(block, layout, owner) }
+    }
+
+    unsafe fn stored_owner(&self, block: *mut u8, layout: Layout) -> u32 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.owners().unwrap().owner(block, layout) }
     }
 
     unsafe fn call(&self, call: Call<'_>, layout: Layout) -> *mut u8 {
@@ -66,12 +90,33 @@ impl Failing<'_> {
     }
 }
 
+/// The model runs only over stores that keep all the bits.
+impl OwnerStore for Failing<'_> {
+    const KEEPS_ALL_BITS: bool = true;
+
+    unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) -> bool {
+        // SAFETY: the contracts are the same.
+        unsafe { self.backend.store_owner(block, layout, owner) }
+    }
+
+    unsafe fn owner(&self, block: *mut u8, layout: Layout) -> u32 {
+        // SAFETY: the contracts are the same.
+        unsafe { self.backend.stored_owner(block, layout) }
+    }
+}
+
 // SAFETY: each method is the inner backend's, or fails.
 unsafe impl Backend for Failing<'_> {
-    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+    fn owners(&self) -> Option<&impl OwnerStore> {
+        self.backend.keeps_owners().then_some(self)
+    }
+
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce(*mut u8) -> bool) -> *mut u8 {
         let mut admit = Some(admit);
         // SAFETY: the contracts are the same.
-        unsafe { self.try_call(Call::TakeCached(&mut || admit.take().unwrap()()), layout) }
+        unsafe {
+            self.try_call(Call::TakeCached(&mut |block| admit.take().unwrap()(block)), layout)
+        }
     }
 
     fn usable_size(&self, layout: Layout) -> Option<usize> {

@@ -14,6 +14,7 @@ mod futures;
 mod growth;
 mod kills;
 mod overruns;
+mod owners_by_page;
 mod ports;
 mod promises;
 mod properties;

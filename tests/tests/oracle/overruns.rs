@@ -4,9 +4,9 @@ use std::alloc::System;
 use std::cell::{Cell, RefCell};
 
 use heapledger_core::{Faults, Fixed, KIB, Overrun, Plain, Remedy, Tracked, Unsized};
-use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::overruns::with_hook;
 use heapledger_tests::sim::{Sim, SimLedger, SimTracker, Thread};
+use heapledger_tests::slabs::SlabHeap;
 
 use crate::{Block, child, figures};
 
@@ -123,7 +123,7 @@ fn a_full_ancestor_leaves_doubt_only_for_a_while_and_never_about_cancelled_work(
 fn an_allocator_that_frees_by_address_never_overflows() {
     let ledger: &SimLedger = &SimLedger::default();
     // SAFETY: the heap knows each block's size, and all blocks here have the least alignment.
-    let malloc = unsafe { Unsized::with(ledger, CheckedHeap::with_step(16)) };
+    let malloc = unsafe { Unsized::with(ledger, SlabHeap::by_page(4096)) };
     let query = ledger.root().child("query").limit(0).overflow().build().unwrap();
     let hook = |overrun: &Overrun| {
         assert!(overrun.overflow.is_none());

@@ -41,6 +41,11 @@ fn the_ledger_agrees_with_the_model_behind_a_cache() {
     for_random_inputs(4, model::check_behind_cache);
 }
 
+#[test]
+fn the_ledger_agrees_with_the_model_with_owners_by_page() {
+    for_random_inputs(5, model::check_by_page);
+}
+
 #[cfg(feature = "process")]
 #[test]
 fn the_ledger_agrees_with_the_model_over_jemalloc() {

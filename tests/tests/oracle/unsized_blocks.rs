@@ -1,30 +1,24 @@
 //! Blocks that are known only by their address, which the malloc shim is built on.
 
 use heapledger_core::Unsized;
-use heapledger_tests::heap::CheckedHeap;
 use heapledger_tests::sim::{SimLedger, Thread};
+use heapledger_tests::slabs::SlabHeap;
 
 use crate::child;
 
-/// A request, the size class that it gets, and how much of that may be used.
-const SIZES: [(usize, usize, usize); 6] = [
-    (0, 16, 12),
-    (12, 16, 12),
-    (13, 32, 28),
-    (4076, 4080, 4076),
-    (4077, 4096, 4096),
-    (9000, 9008, 9008),
-];
+/// A request, and the size class that it gets.
+const SIZES: [(usize, usize); 6] =
+    [(0, 16), (16, 16), (17, 32), (3584, 3584), (9000, 10240), (20_000, 20_480)];
 
 /// Resizes a block between each two sizes, and checks its usable bytes and its owner's usage.
 fn resize_between_all_sizes(counted: bool) {
     let ledger: Box<SimLedger> = Box::default();
     let query = child(&ledger.root(), "query", None);
-    // SAFETY: the heap knows each block's size, and no block is given more than the least alignment.
-    let heap = unsafe { Unsized::with(&ledger, CheckedHeap::with_step(16)) };
-    let check = |block: *mut u8, (_, class, usable): (usize, usize, usize)| {
+    // SAFETY: the heap knows each block's size and owner, and no block is given more than the least alignment.
+    let heap = unsafe { Unsized::with(&ledger, SlabHeap::by_page(4096)) };
+    let check = |block: *mut u8, (_, class): (usize, usize)| {
         // SAFETY: the block is live.
-        assert_eq!((unsafe { heap.usable_size(block) }, block.addr() % 16), (usable, 0));
+        assert_eq!((unsafe { heap.usable_size(block) }, block.addr() % 16), (class, 0));
         assert_eq!(
             [query.used_exact(), ledger.root().used_exact()],
             [usize::from(counted) * class; 2]
@@ -40,13 +34,13 @@ fn resize_between_all_sizes(counted: bool) {
                 heap.allocate_uncounted(first.0, 1, true)
             };
             check(block, first);
-            let bytes = std::slice::from_raw_parts_mut(block, first.2);
+            let bytes = std::slice::from_raw_parts_mut(block, first.1);
             assert!(bytes.iter().all(|byte| *byte == 0));
             bytes.fill(0xff);
             let block = heap.resize(block, second.0);
             check(block, second);
             assert!(
-                std::slice::from_raw_parts(block, first.2.min(second.0))
+                std::slice::from_raw_parts(block, first.1.min(second.0))
                     .iter()
                     .all(|byte| *byte == 0xff)
             );

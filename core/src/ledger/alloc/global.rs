@@ -13,7 +13,7 @@ use super::owners::{Owner, whole_block};
 use super::{bytes, obtain};
 use crate::ledger::base::hint::unlikely;
 use crate::ledger::form::{Deferring, ROOT, SMALL_BELOW};
-use crate::ledger::port::{Backend, Context, Platform, ScopeState};
+use crate::ledger::port::{Backend, Context, OwnerStore, Platform, ScopeState};
 use crate::ledger::seam::{Heard, Remedy, Seam};
 use crate::ledger::tracker::Ledger;
 use crate::ledger::tracker::payer::{CurrentScope, Payer};
@@ -85,19 +85,35 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     #[inline(always)]
     pub(crate) unsafe fn allocate_cached(&self, class: Layout) -> *mut u8 {
         let mut payer: Option<u32> = None;
+        // A store is asked before the block is taken, since it may decline. A tag must wait, since the
+        // cache's link is in its place.
+        let store = self.backend.owners().filter(|_| TAGGED);
         // SAFETY: the class is the backend's, counting does not use the backend, and the block is new.
         unsafe {
             let block: *mut u8 = self.backend.take_cached(
                 class,
                 #[inline(always)]
-                || {
-                    payer = self.count_charge(class, bytes::<B>(class), |_| true);
+                |block| {
+                    payer = self.count_charge(
+                        class,
+                        bytes::<B>(class),
+                        #[inline(always)]
+                        |id| {
+                            store.is_none_or(
+                                #[inline(always)]
+                                |store| store.set_owner_inline(block, class, id),
+                            )
+                        },
+                    );
                     payer.is_some()
                 },
             );
             let Some(id) = payer else { return ptr::null_mut() };
             assert_unchecked(!block.is_null());
-            self.write_owner(block, class, Owner(id));
+            match store {
+                Some(_) => _ = block.expose_provenance(), // See `whole_block`.
+                None => self.write_owner(block, class, Owner(id)),
+            }
             block
         }
     }
@@ -138,7 +154,12 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     /// # Safety
     /// `class` is the [`Self::fast_class`] of `layout`.
     #[inline(always)]
-    unsafe fn allocate_small(&self, layout: Layout, class: Layout, zeroed: bool) -> *mut u8 {
+    pub(crate) unsafe fn allocate_small(
+        &self,
+        layout: Layout,
+        class: Layout,
+        zeroed: bool,
+    ) -> *mut u8 {
         // SAFETY: the class is the backend's, and the block is new.
         unsafe {
             let block: *mut u8 = obtain(&self.backend, class, zeroed);

@@ -42,13 +42,13 @@ pub unsafe trait Backend {
     /// The size is a usable size for the alignment.
     unsafe fn allocate(&self, layout: Layout) -> *mut u8;
 
-    /// A block that the thread has at hand, if there is one and `admit` then agrees, and else null.
+    /// A block that the thread has at hand, if there is one and `admit` then agrees to it, and else null.
     /// It makes no call, so that the allocator's fast path needs no stack frame.
     ///
     /// # Safety
-    /// As for [`allocate`](Self::allocate), and `admit` does not use this backend.
+    /// As for [`allocate`](Self::allocate), and `admit` uses nothing of this backend but its owners.
     #[inline(always)]
-    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce() -> bool) -> *mut u8 {
+    unsafe fn take_cached(&self, layout: Layout, admit: impl FnOnce(*mut u8) -> bool) -> *mut u8 {
         let _ = (layout, admit);
         core::ptr::null_mut()
     }
@@ -89,6 +89,17 @@ pub trait OwnerStore {
     /// # Safety
     /// `block` is a live block of the store's backend, with this layout.
     unsafe fn set_owner(&self, block: *mut u8, layout: Layout, owner: u32) -> bool;
+
+    /// [`set_owner`](Self::set_owner) for a block that [`take_cached`](Backend::take_cached) offers.
+    /// It may return false with nothing done, and should where it would need a call.
+    ///
+    /// # Safety
+    /// `block` is being offered to the caller by the store's backend, for this layout.
+    #[inline(always)]
+    unsafe fn set_owner_inline(&self, block: *mut u8, layout: Layout, owner: u32) -> bool {
+        // SAFETY: nothing else uses the block.
+        unsafe { self.set_owner(block, layout, owner) }
+    }
 
     /// What [`set_owner`](Self::set_owner) last stored for a block.
     ///

@@ -81,7 +81,10 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// The memory that the ledger itself takes, which no tracker is charged for: its own value, and
     /// as much of the tables that it has mapped as is in use.
     pub fn overhead(&self) -> usize {
-        size_of::<Self>() + self.form.mapped_bytes() + self.large_owners.mapped_bytes()
+        size_of::<Self>()
+            + self.form.mapped_bytes()
+            + self.large_owners.mapped_bytes()
+            + S::overhead()
     }
 
     /// Gives up the running context's scope and leases, as when a thread ends or a CPU goes

@@ -29,12 +29,12 @@ static heapledger_tracker *tracker;
 #define USED heapledger_used_exact(tracker)
 #define FAILS(call, cause) (errno = 0, (call) == NULL && errno == (cause))
 
-/* The only live block: all of its usable bytes can be written without harming its tag. */
+/* The only live block: all of its usable bytes can be written without harming its count. */
 static void *checked(void *block, size_t size, size_t align) {
     size_t usable = malloc_usable_size(block);
     CHECK(block && (uintptr_t)block % align == 0 && (uintptr_t)block % 16 == 0);
     CHECK(usable >= size);
-    CHECK(USED == usable + (USED < 4 * KIB ? 4 : 0));
+    CHECK(USED == usable);
     memset(block, 0xff, usable);
     return block;
 }

@@ -17,10 +17,9 @@ struct holder {
 static struct holder holders[MOST_THREADS];
 static pthread_barrier_t all_held;
 
-/* Small classes come four to a doubling, and include a tag below 4 KiB. Large ones are pages. */
+/* Small classes come four to a doubling. Large ones are pages. */
 static size_t class_of(size_t size) {
     size_t step = 16;
-    if (size + 4 <= 4 * KIB) size += 4;
     while (step * 8 < size && step < 4 * KIB) step *= 2;
     return (size + step - 1) / step * step;
 }

@@ -138,6 +138,11 @@ impl Hooks for Process {
         pressure::make_room(&tracker, bytes)
     }
 
+    #[cfg(all(feature = "jemalloc", target_os = "linux"))]
+    fn overhead() -> usize {
+        heapledger_linux::JEMALLOC_BY_PAGE.overhead()
+    }
+
     fn cached_bytes() -> usize {
         crate::cache::bytes()
     }

@@ -81,7 +81,7 @@ unsafe fn free_slowly(block: *mut u8, size: usize, align: usize) {
 unsafe impl GlobalAlloc for Uncounted {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the size is a class.
-        let take = |class: Layout| unsafe { self.take_cached(class, || true) };
+        let take = |class: Layout| unsafe { self.take_cached(class, |_| true) };
         let block: *mut u8 = small_class(layout).map_or(std::ptr::null_mut(), take);
         if block.is_null() { allocate_slowly(layout.size(), layout.align()) } else { block }
     }

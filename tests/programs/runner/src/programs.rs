@@ -45,5 +45,7 @@ pub const PATTERNS: &[Program] = &[
     synthetic("only aligned_alloc", "./patterns aligned_alloc"),
     synthetic("only realloc", "./patterns realloc"),
     synthetic("only buffers", "./patterns buffers"),
+    synthetic("only 15 to 128 KiB", "./patterns large"),
+    synthetic("producer and consumer", "./patterns handover"),
     synthetic("only threads", "./patterns threads"),
 ];

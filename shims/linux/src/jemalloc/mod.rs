@@ -1,9 +1,12 @@
 //! jemalloc as a backend.
 
+mod page_table;
+
 use core::alloc::Layout;
 use core::ffi::c_int;
 
 use heapledger_core::{Backend, KnowsSizes};
+pub use page_table::JEMALLOC_BY_PAGE;
 use tikv_jemalloc_sys::{
     MALLOCX_ALIGN, MALLOCX_ZERO, malloc, mallocx, nallocx, rallocx, sallocx, sdallocx, xallocx,
 };
