@@ -1,7 +1,9 @@
 //! Charges that wait for room (rules Q1 to Q5). If a wake-up were lost, loom would report a deadlock.
 
 use std::pin::{Pin, pin};
-use std::task::{Context, Waker};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
 use heapledger_core::Error;
@@ -24,6 +26,15 @@ fn with_tenant(race: impl Fn(ModelQueue, ModelTracker) + Send + Sync + 'static) 
             drop(Box::from_raw(queue));
         }
     });
+}
+
+/// A waker that needs no thread of its own, which would make a model too long.
+struct Woken(AtomicBool);
+
+impl Wake for Woken {
+    fn wake(self: Arc<Self>) {
+        self.0.store(true, Relaxed);
+    }
 }
 
 fn enqueue(wait: Pin<&mut impl Future>) {
@@ -103,11 +114,13 @@ fn a_waiter_that_leaves_as_its_turn_comes_passes_the_turn_on() {
             [60, 10].map(|n| Box::pin(queue.charge(&tenant, n, DEADLINE)));
         enqueue(first.as_mut());
         enqueue(second.as_mut());
-        let third = race_to_resume(queue, &tenant, 10);
+        let (mut third, woken) =
+            (pin!(queue.charge(&tenant, 10, DEADLINE)), Arc::new(Woken(false.into())));
+        assert!(third.as_mut().poll(&mut Context::from_waker(&woken.clone().into())).is_pending());
         let leaver = Thread::on(1).spawn(move || drop(second));
         drop(first);
         leaver.join();
-        assert_eq!(third.join().0, Ok(()));
+        assert!(woken.0.load(Relaxed) && block_on(third).is_ok());
     });
 }
 
