@@ -117,15 +117,15 @@ impl<S: Storage> Seam for S {
     ) {
         state.policy.reset(&settings.marks);
         #[cfg(feature = "intercept")]
-        state
-            .disk
-            .get()
-            .zip(parent.disk.get())
-            .map(|(own, above)| own.reset(above, settings.may_overflow));
+        if let Some((own, above)) = state.disk.get().zip(parent.disk.get()) {
+            own.reset(above, settings.may_overflow);
+        }
         #[cfg(feature = "sample")]
         state.counts.get().map(sample::Counts::reset);
         #[cfg(feature = "alloc")]
-        state.serial.get().zip(ledger.serials.get()).map(|(own, serials)| own.take_next(serials));
+        if let Some((own, serials)) = state.serial.get().zip(ledger.serials.get()) {
+            own.take_next(serials);
+        }
         #[cfg(feature = "testing")]
         state.faults.set(faults::Faults::Off);
     }

@@ -217,17 +217,17 @@ impl<P: Platform, S: crate::FullStorage> crate::Builder<'_, '_, P, S> {
 /// The same settings, for a tracker that exists. They hold from the next search for victims.
 #[cfg(feature = "arbiter")]
 impl<P: Platform, S: crate::FullStorage> Tracker<'_, P, S> {
-    /// Changes the [soft limit](Builder::soft_limit). `None` removes it.
+    /// Changes the [soft limit](crate::Builder::soft_limit). `None` removes it.
     pub fn set_soft_limit(&self, bytes: Option<usize>) {
         self.work().inspect(|work| work.soft_limit.store(!bytes.unwrap_or(usize::MAX), Relaxed));
     }
 
-    /// Changes the [guarantee](Builder::guarantee). 0 removes it.
+    /// Changes the [guarantee](crate::Builder::guarantee). 0 removes it.
     pub fn set_guarantee(&self, bytes: usize) {
         self.work().inspect(|work| work.floor.store(bytes, Relaxed));
     }
 
-    /// Gives or ends [protection](Builder::protected), as around a commit. Work that is already
+    /// Gives or ends [protection](crate::Builder::protected), as around a commit. Work that is already
     /// cancelled stays so. Once this has given it, no search that is under way chooses the tracker.
     pub fn set_protected(&self, is_protected: bool) {
         self.work().inspect(|work| work.protected.store(is_protected, Relaxed));
