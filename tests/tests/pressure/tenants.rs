@@ -141,7 +141,9 @@ fn a_growing_future_pauses_for_a_spill_but_not_for_ever() {
     let _alone = alone();
     let tenant = tenant();
     let _sort = pressure::add_spillable_for(&tenant, Arc::new(Slow(AtomicUsize::new(50 * MIB))));
-    let work = [67 * MIB, KIB].map(|n| tenant.child("q").build().unwrap().charge(n).unwrap());
+    let queries = [67 * MIB, KIB].map(|bytes| (tenant.child("q").build().unwrap(), bytes));
+    queries.iter().for_each(|(query, _)| query.checkpoint().unwrap());
+    let work = queries.map(|(query, bytes)| query.charge(bytes).unwrap());
     let mut context = Context::from_waker(Waker::noop());
     let mut poll = |held: &Charge| pin!(held.tracker().run(async {})).poll(&mut context);
     assert!(poll(&work[0]).is_pending());
@@ -158,6 +160,7 @@ fn a_poll_does_not_wait_for_a_cache() {
     let cache = pieces(&tenant, 50 * MIB);
     let _cache = pressure::add_cache_for(&tenant, cache.clone());
     let query = tenant.child("q").query().build().unwrap();
+    query.checkpoint().unwrap();
     let (locked, _held) = (cache.0.lock().unwrap(), query.charge(25 * MIB).unwrap());
     let mut run = pin!(query.run(async { 7 }));
     assert!(run.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());

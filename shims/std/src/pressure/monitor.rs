@@ -33,11 +33,19 @@ pub fn status() -> Option<Status> {
     *lock(&Service::get().status)
 }
 
-/// See [`Hooks::read_memory`](heapledger_core::Hooks::read_memory). If another thread is reading, that
-/// reading will do. If a reading fails, the monitor's next pass reports the fault.
+/// See [`Hooks::read_memory`](heapledger_core::Hooks::read_memory). If a reading fails, the monitor's
+/// next pass reports the fault.
 pub fn read_for_checkpoint() -> Option<Reading> {
-    let mut source = Service::get().source.try_lock().ok()?;
-    as_overhead(|| host::read(source.as_deref_mut()?).ok())
+    let service: &'static Service = Service::get();
+    // A thread that is reading may have been preempted, and work must not fill memory unseen meanwhile.
+    // The wait is bounded, since the source may be purging, or may itself have reached this checkpoint.
+    let deadline: Duration = now() + Duration::from_millis(20);
+    loop {
+        if let Ok(mut source) = service.source.try_lock() {
+            return as_overhead(|| host::read(source.as_deref_mut()?).ok());
+        }
+        (now() < deadline).then(std::thread::yield_now)?;
+    }
 }
 
 /// See [`Hooks::report_victim`](heapledger_core::Hooks::report_victim).
