@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::thread::{self, Thread};
 use std::time::Duration;
-use std::{panic, process};
+use std::{panic, process, ptr};
 
 use heapledger::{Error, Tracker};
 
@@ -14,13 +16,20 @@ use crate::limiter::{Limiter, lock};
 
 const INTERVAL: Duration = Duration::from_millis(5);
 
-static RUNS: Mutex<Runs> = Mutex::new(Runs { begun: 0, running: BTreeMap::new(), thread: None });
+/// The newest watchdog, or null. A child of `fork` lacks the thread of its parent's watchdog, and may
+/// have copied the lock while that thread held it. So the child makes a watchdog of its own.
+static NEWEST: AtomicPtr<Watchdog> = AtomicPtr::new(ptr::null_mut());
 
+struct Watchdog {
+    process: u32,
+    runs: Mutex<Runs>,
+}
+
+#[derive(Default)]
 struct Runs {
     begun: u64,
     running: BTreeMap<u64, Run>,
-    /// The watchdog, and the id of its process: a child of `fork` must start its own.
-    thread: Option<(Thread, u32)>,
+    thread: Option<Thread>,
 }
 
 struct Run {
@@ -29,59 +38,82 @@ struct Run {
 }
 
 /// Keeps a run watched. After it is dropped, the run's `interrupt` is not called.
-pub struct Watch(u64);
+pub struct Watch {
+    watchdog: &'static Watchdog,
+    key: u64,
+}
 
 impl Drop for Watch {
     fn drop(&mut self) {
-        // Named, so that its destructor runs after the lock is released.
-        let _run: Option<Run> = lock(&RUNS).running.remove(&self.0);
+        if self.watchdog.process == process::id() {
+            // Named, so that its destructor runs after the lock is released.
+            let _run: Option<Run> = lock(&self.watchdog.runs).running.remove(&self.key);
+        }
     }
 }
 
 /// Has the watchdog make the checkpoints of `limiter`, and call `interrupt` once one has failed.
 pub fn watch(limiter: &Limiter, interrupt: impl Fn() + Send + 'static) -> Result<Watch, Error> {
-    let process: u32 = process::id();
     // The list and the thread outlive the tenant that happens to need them first.
     heapledger::root().scope(|| {
-        let mut runs = lock(&RUNS);
+        let watchdog: &'static Watchdog = Watchdog::get();
+        let mut runs = lock(&watchdog.runs);
         match &runs.thread {
-            Some((thread, owner)) if *owner == process => thread.unpark(),
-            _ => {
+            Some(thread) => thread.unpark(),
+            None => {
                 let builder = thread::Builder::new().name("heapledger-dog".into());
-                let spawned = builder.spawn(serve).map_err(|_| Error::NoThread)?;
-                runs.thread = Some((spawned.thread().clone(), process));
-                runs.running.clear();
+                let spawned = builder.spawn(|| watchdog.serve()).map_err(|_| Error::NoThread)?;
+                runs.thread = Some(spawned.thread().clone());
             }
         }
         runs.begun += 1;
         let key: u64 = runs.begun;
         runs.running.insert(key, Run { limiter: limiter.clone(), interrupt: Box::new(interrupt) });
-        Ok(Watch(key))
+        Ok(Watch { watchdog, key })
     })
 }
 
-fn serve() {
-    loop {
-        thread::sleep(INTERVAL);
-        let tracker_of = |(key, run): (&u64, &Run)| (*key, run.limiter.tracker().clone());
-        let trackers: Vec<(u64, Tracker)> = lock(&RUNS).running.iter().map(tracker_of).collect();
-        if trackers.is_empty() {
-            thread::park();
-        }
-        for (key, tracker) in trackers {
-            // A checkpoint runs victims' wakers. One that panics must not end every script's watch.
-            _ = panic::catch_unwind(panic::AssertUnwindSafe(|| check(key, &tracker)));
+impl Watchdog {
+    /// The watchdog of this process.
+    fn get() -> &'static Self {
+        let process: u32 = process::id();
+        loop {
+            // Acquire: partner of the Release below, before which the watchdog was written.
+            let newest: *mut Self = NEWEST.load(Acquire);
+            // SAFETY: the pointer is null, or is to a watchdog that is never freed.
+            if let Some(own) = unsafe { newest.as_ref() }.filter(|it| it.process == process) {
+                return own;
+            }
+            // A thread that loses this race leaks a few words, once.
+            let new: *mut Self = Box::into_raw(Box::new(Self { process, runs: Mutex::default() }));
+            _ = NEWEST.compare_exchange(newest, new, Release, Relaxed);
         }
     }
-}
 
-fn check(key: u64, tracker: &Tracker) {
-    // A checkpoint may wait for caches, so no lock is held.
-    let verdict: Result<(), Error> = tracker.checkpoint();
-    if let Some(Run { limiter, interrupt }) = lock(&RUNS).running.get(&key) {
-        verdict.unwrap_or_else(|cause| limiter.stop(cause));
-        if limiter.is_stopped() {
-            interrupt();
+    fn serve(&self) {
+        loop {
+            thread::sleep(INTERVAL);
+            let tracker_of = |(key, run): (&u64, &Run)| (*key, run.limiter.tracker().clone());
+            let trackers: Vec<(u64, Tracker)> =
+                lock(&self.runs).running.iter().map(tracker_of).collect();
+            if trackers.is_empty() {
+                thread::park();
+            }
+            for (key, tracker) in trackers {
+                // A checkpoint runs victims' wakers. One that panics must not end every script's watch.
+                _ = panic::catch_unwind(panic::AssertUnwindSafe(|| self.check(key, &tracker)));
+            }
+        }
+    }
+
+    fn check(&self, key: u64, tracker: &Tracker) {
+        // A checkpoint may wait for caches, so no lock is held.
+        let verdict: Result<(), Error> = tracker.checkpoint();
+        if let Some(Run { limiter, interrupt }) = lock(&self.runs).running.get(&key) {
+            verdict.unwrap_or_else(|cause| limiter.stop(cause));
+            if limiter.is_stopped() {
+                interrupt();
+            }
         }
     }
 }

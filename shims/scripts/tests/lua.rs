@@ -147,6 +147,42 @@ fn a_thread_that_blocks_every_signal_is_interrupted_and_keeps_its_mask() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_child_that_is_forked_while_the_watchdog_is_busy_can_stop_a_script() {
+    let (parents, childs) = (tenant(), tenant());
+    let (entered, has_entered) = std::sync::mpsc::channel();
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    // The watchdog holds its lock while it calls this.
+    let interrupt = move || _ = (entered.send(()), released.recv());
+    let mut status = -1;
+    let outcome = heapledger_scripts::Limiter::new(&parents).run(interrupt, || {
+        parents.cancel();
+        has_entered.recv()?;
+        // SAFETY: the child leaves by `_exit`, and `status` outlives the wait.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(60);
+                let limiter = heapledger_scripts::Limiter::new(&childs);
+                let script = || {
+                    childs.cancel();
+                    while !limiter.is_stopped() {
+                        std::thread::yield_now();
+                    }
+                    Ok::<(), ()>(())
+                };
+                libc::_exit(!matches!(limiter.run(|| (), script), Err(Error::Stopped(_))) as i32);
+            }
+            drop(release);
+            libc::waitpid(child, &mut status, 0);
+        }
+        Ok::<(), std::sync::mpsc::RecvError>(())
+    });
+    assert!(matches!(outcome, Err(Error::Stopped(_))));
+    assert_eq!(status, 0);
+}
+
 #[test]
 fn an_interrupt_may_arrive_while_coroutines_are_made_and_collected() {
     let script = "local function f(n) return n > 0 and f(n - 1) + 1 or coroutine.yield() end
