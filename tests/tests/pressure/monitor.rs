@@ -215,6 +215,37 @@ fn the_largest_spillable_work_is_asked_first_and_only_for_the_need() {
 }
 
 #[test]
+fn checkpoints_still_take_readings_after_a_purge_has_panicked() {
+    static PURGES: AtomicUsize = AtomicUsize::new(0);
+    static READINGS_AT_CHECKPOINTS: AtomicUsize = AtomicUsize::new(0);
+    struct Panicking(thread::ThreadId);
+    impl pressure::Source for Panicking {
+        fn read(&mut self) -> io::Result<Reading> {
+            let has_panicked = PURGES.load(SeqCst) > 0;
+            if has_panicked && thread::current().id() == self.0 {
+                READINGS_AT_CHECKPOINTS.fetch_add(1, SeqCst);
+            }
+            let resident = if has_panicked { GIB } else { LIMIT };
+            Ok(Reading { resident, purgeable: resident / 2, physical: 2 * LIMIT, available: LIMIT })
+        }
+
+        fn purge(&mut self) {
+            PURGES.fetch_add(1, SeqCst);
+            panic::resume_unwind(Box::new(()));
+        }
+    }
+    let _alone = alone();
+    let _monitor = Monitor::start_with(CONFIG, Panicking(thread::current().id())).unwrap();
+    wait_until(|| PURGES.load(SeqCst) > 0);
+    wait_until(|| {
+        // A step this large makes a reading due.
+        let step = root().child("work").build().unwrap().charge(2 * GIB).unwrap();
+        _ = step.tracker().checkpoint();
+        READINGS_AT_CHECKPOINTS.load(SeqCst) > 0
+    });
+}
+
+#[test]
 fn no_panic_ends_the_monitor() {
     struct Broken;
     impl Spill for Broken {

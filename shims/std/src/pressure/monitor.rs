@@ -2,9 +2,9 @@
 
 use std::io::{self, ErrorKind};
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::{Arc, TryLockError};
 use std::time::Duration;
 
 use heapledger_core::arbiter::Host;
@@ -40,12 +40,15 @@ pub fn read_for_checkpoint() -> Option<Reading> {
     // A thread that is reading may have been preempted, and work must not fill memory unseen meanwhile.
     // The wait is bounded, since the source may be purging, or may itself have reached this checkpoint.
     let deadline: Duration = now() + Duration::from_millis(20);
-    loop {
-        if let Ok(mut source) = service.source.try_lock() {
-            return as_overhead(|| host::read(source.as_deref_mut()?).ok());
+    let mut source = loop {
+        match service.source.try_lock() {
+            Ok(source) => break source,
+            // `Source::purge` has panicked, which does not end the monitor.
+            Err(TryLockError::Poisoned(poisoned)) => break poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => (now() < deadline).then(std::thread::yield_now)?,
         }
-        (now() < deadline).then(std::thread::yield_now)?;
-    }
+    };
+    as_overhead(|| host::read(source.as_deref_mut()?).ok())
 }
 
 /// See [`Hooks::report_victim`](heapledger_core::Hooks::report_victim).
