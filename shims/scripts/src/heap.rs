@@ -11,13 +11,13 @@ use crate::Limiter;
 
 /// The bytes before each block, which its adapter may use. They are aligned for a `usize`.
 pub const PREFIX: usize = 8;
-/// The alignment of a prefix. A block's address is never a multiple of it.
+/// The alignment of a prefix. A block follows its prefix, so its address is never a multiple of this.
 pub const ALIGN: usize = 2 * PREFIX;
 
 /// Up to this size, growing is quicker by a new block from the thread's cache than by `realloc`.
 const SMALL: usize = KIB;
 
-/// It is not the global allocator, and only lends out the system's.
+/// Makes the heaps' allocators over the system's `malloc`, whatever the global allocator is.
 static SYSTEM: Tracked = Tracked::system();
 
 /// An interpreter's way to collect garbage. Both methods are called inside its allocator.
@@ -151,7 +151,7 @@ impl Heap {
 /// What is left under the tracker's own limit, if it has one.
 fn room_in(tracker: &Tracker) -> Option<usize> {
     let (limit, used) = (tracker.limit()?, tracker.used());
-    // The exact figure takes a lock, and the lag of the other matters only near the limit.
+    // `used_exact` takes a lock, and the lag of `used` matters only near the limit.
     Some(limit.saturating_sub(if used > limit / 2 { tracker.used_exact() } else { used }))
 }
 

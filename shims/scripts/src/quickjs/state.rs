@@ -87,7 +87,7 @@ unsafe extern "C" fn must_stop(context: *mut qjs::JSContext, shared: *mut c_void
 impl Collector for Shared {
     const EIGHTHS: usize = 4;
 
-    /// Inside the allocator its objects may be half updated, so it cannot.
+    /// QuickJS cannot collect inside its allocator, where objects may be half updated.
     fn collect_now(&self) {}
 
     fn collect_soon(&self) {
@@ -114,7 +114,7 @@ impl Shared {
         self.collect_above(qjs::size_t::MAX);
     }
 
-    /// Is called where no request is under way.
+    /// Ends the pause that followed a refusal. Call this only outside the allocator.
     pub fn resume_collector(&self) {
         if self.is_collector_paused.swap(false, Relaxed) {
             self.collect_above(0);

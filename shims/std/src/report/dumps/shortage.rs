@@ -30,7 +30,7 @@ impl Shortage {
     }
 }
 
-/// With no monitor, memory is short where a default one's soft pressure would begin.
+/// Without a monitor, memory counts as short where a default monitor would report soft pressure.
 fn is_short(memory: Memory) -> bool {
     let marks = Config::DEFAULT.thresholds(memory.reading.physical);
     match memory.level {
