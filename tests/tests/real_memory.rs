@@ -91,6 +91,26 @@ fn a_checkpoint_sees_untracked_memory_although_the_worker_is_stuck() {
 }
 
 #[test]
+fn a_task_that_fills_the_container_in_its_tenants_own_scope_is_not_paused_for_ever() {
+    in_a_container(|_| {
+        let tenant = root().child("tenant").build().unwrap();
+        drop(tenant.child("request").build());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let task = tenant.run(async {
+            let mut held = Vec::new();
+            for _ in 0..GIB / MIB {
+                held.push(tenant.charge(MIB));
+                tokio::task::yield_now().await;
+            }
+        });
+        let ended =
+            runtime.block_on(async { tokio::time::timeout(Duration::from_secs(60), task).await });
+        assert!(matches!(ended, Ok(Err(Error::MemoryShort { .. }))), "{ended:?}");
+        assert!(root().peak() < SIZE, "{}", root().peak());
+    });
+}
+
+#[test]
 fn work_that_a_checkpoint_cancels_is_reported() {
     in_a_container(|untracked| {
         let stalled = stall_the_worker(untracked);

@@ -80,6 +80,9 @@ pub fn judge<P: Platform, S: Storage>(
     if is_others_fault && patience.lets_task_run(tracker, caller, obstacle.gauge.limit) {
         return Poll::Ready(Ok(()));
     }
+    // If no victim can free real memory and this group holds the excess, a pause would never end.
+    is_others_fault &=
+        obstacle.cause != Cause::MemoryShort || obstacle.has_hope || held < obstacle.gauge.excess();
     let waits_longer = || {
         !obstacle.is_binding
             || tracker.standing_beneath(obstacle.depth).0 <= obstacle.gauge.limit / 100

@@ -20,7 +20,7 @@ struct Semaphore(UnsafeCell<libc::sem_t>);
 // SAFETY: a semaphore is made to be shared.
 unsafe impl Sync for Semaphore {}
 
-// SAFETY: any bits make a `sem_t`, and `start_thread` initialises it before the handler is set.
+// SAFETY: any bits make a `sem_t`, and `begin` initialises it before the handler is set.
 static RECEIVED: Semaphore = Semaphore(UnsafeCell::new(unsafe { zeroed() }));
 
 /// The other signals have meanings that a program or its shell relies on.
@@ -41,14 +41,16 @@ pub fn begin(signal: c_int) -> io::Result<()> {
         keeping_errno(|| unsafe { libc::sem_post(RECEIVED.0.get()) });
     }
     SIGNAL.get_or_init(|| signal);
-    start_thread()?;
-    // SAFETY: zeros make an action with an empty mask, and the handler has the plain signature.
+    // The handler comes first, since starting the thread unblocks a signal that may be pending.
+    // SAFETY: nothing uses the semaphore yet. Zeros make an action with an empty mask, and the handler
+    // has the plain signature.
     unsafe {
+        libc::sem_init(RECEIVED.0.get(), 0, 0);
         let mut action: libc::sigaction = zeroed();
         (action.sa_sigaction, action.sa_flags) = (handle as *const () as usize, libc::SA_RESTART);
         libc::sigaction(signal, &action, null_mut());
     }
-    Ok(())
+    start_thread()
 }
 
 /// Starts this process's thread, if a signal was named. A child of `fork` needs a new one.
