@@ -2,6 +2,7 @@
 
 use std::alloc::Layout;
 
+use heapledger_core::OwnersByPage;
 use heapledger_core::cache::{CacheBudget, Cached, ThreadCache};
 
 use crate::process::Thread;
@@ -16,13 +17,13 @@ pub struct Jemalloc;
 
 // SAFETY: that cache serves this type alone, and the source vouches for its slab classes.
 unsafe impl Cached for Jemalloc {
-    type Source = heapledger_linux::Jemalloc;
+    type Source = OwnersByPage<heapledger_linux::Jemalloc>;
 
     const CLASSES: &'static [u16] = heapledger_linux::Jemalloc::SLAB_CLASSES;
 
     #[inline(always)]
     fn source() -> &'static Self::Source {
-        &heapledger_linux::Jemalloc
+        &heapledger_linux::JEMALLOC_BY_PAGE
     }
 
     #[inline(always)]
