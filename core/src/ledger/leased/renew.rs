@@ -90,6 +90,11 @@ impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
             counter.validate();
         }
         let range: Window = self.borrow(slot, wanted);
+        // Idle child leases would also starve their parent, once the parent's own scope is at work.
+        let (demand, lent): (Window, Window) = (self[slot].demand, self[slot].window);
+        if to_lend == Window::NONE && is_starved(range, demand, lent) {
+            self.exhaust(slot);
+        }
         counter.set_range(range);
         node.replace_window(Window::NONE, range);
         self[slot].window += range;
@@ -142,18 +147,25 @@ impl<'l, P: Platform, D: State, T: Tables> Leases<'l, P, D, T> {
         let lender = self.counter(parent);
         let got: Window = wanted.min(lender.spare_after(0));
         // Idle siblings would starve a busy lease, so a lease that has lent too much ends its children.
-        if got != wanted && self.state.exhausted == Slot::NONE {
-            let lent: Window = self[parent].window - lender.range();
-            let is_starved =
-                |got: isize, wanted: isize, lent: isize| 4 * got < wanted && lent > got;
-            if is_starved(got.up, wanted.up, lent.up)
-                || is_starved(got.down, wanted.down, lent.down)
-            {
-                self.state.exhausted = parent;
-                self.state.backoff = MAX_BACKOFF.min(self.state.backoff + 1);
-            }
+        if got != wanted && is_starved(got, wanted, self[parent].window - lender.range()) {
+            self.exhaust(parent);
         }
         lender.set_range(lender.range() - got);
         got
     }
+
+    /// Has a lease's children ended before the table is unlocked, and makes later ranges narrower.
+    fn exhaust(&mut self, slot: Slot) {
+        if self.state.exhausted == Slot::NONE {
+            self.state.exhausted = slot;
+            self.state.backoff = MAX_BACKOFF.min(self.state.backoff + 1);
+        }
+    }
+}
+
+/// Whether a lease got far less than it wanted, while more than that is `lent` to other leases.
+#[inline(always)]
+fn is_starved(got: Window, wanted: Window, lent: Window) -> bool {
+    let on_side = |got: isize, wanted: isize, lent: isize| 4 * got < wanted && lent > got;
+    on_side(got.up, wanted.up, lent.up) || on_side(got.down, wanted.down, lent.down)
 }
