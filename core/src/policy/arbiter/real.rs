@@ -219,8 +219,16 @@ impl RealMemory {
     /// Whether work whose steps are not known yet had better wait, since it may be like the work
     /// that is taking large steps now, and may arrive in numbers.
     fn is_crowded(&self, used: usize) -> bool {
-        let largest: usize = self.largest[0].load(Relaxed).max(self.largest[1].load(Relaxed));
-        (4 * largest).min(SHARES / 4) > self.share_and_room(used).1
+        (4 * self.largest()).min(SHARES / 4) > self.share_and_room(used).1
+    }
+
+    /// Whether such work must not go on even after its wait, since two such steps would not fit.
+    fn is_overcrowded(&self, used: usize) -> bool {
+        (2 * self.largest()).min(SHARES / 4) > self.share_and_room(used).1
+    }
+
+    fn largest(&self) -> usize {
+        self.largest[0].load(Relaxed).max(self.largest[1].load(Relaxed))
     }
 
     /// Books `shares` in place of a context's last booking, and returns all that are booked.
@@ -321,7 +329,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             (true, true)
         } else if is_unproven && real.is_crowded(gauge.used) && !self.is_group() && !is_protected()
         {
-            (true, false)
+            (true, real.is_overcrowded(gauge.used))
         } else {
             // Nobody waits for this pass, so the arbiter may finish its rest first.
             if real.is_alarmed(tracked) && !real.has_rung.load(Relaxed) {
