@@ -244,7 +244,8 @@ impl<'l, P: Platform, S: Storage, R: FnMut(&Tracker<'l, P, S>, Grounds)> Search<
         let overcommit: usize = match work.soft_limit() {
             soft_limit if bytes <= soft_limit => 0,
             soft_limit => {
-                let ratio: u128 = ((bytes as u128) << 16) / soft_limit.max(1) as u128;
+                // Linux has no 128-bit division.
+                let ratio: u64 = (bytes as u64).saturating_mul(1 << 16) / soft_limit.max(1) as u64;
                 usize::try_from(ratio).unwrap_or(usize::MAX)
             }
         };
