@@ -11,7 +11,7 @@ const ROWS: [(&str, &str, &str, usize, Option<u64>); 23] = [
     ("ClickHouse's rule", "clickhouse", "pair", 64, None),
     ("`cap`", "cap", "pair", 64, None),
     ("heapledger", "tagged", "pair", 64, Some(91)),
-    ("Without tags", "bound", "pair", 64, Some(85)),
+    ("Without owners", "bound", "pair", 64, Some(85)),
     ("Over the system's allocator", "system", "pair", 64, Some(95)),
     ("Beneath `refuse_from(0)`", "tagged", "threshold-pair", 64, Some(102)),
     ("Refusable", "tagged", "refusable-pair", 64, Some(224)),

@@ -1,4 +1,4 @@
-//! What only heapledger does: limits, scopes and tags.
+//! What only heapledger does: limits, scopes and owners.
 
 use crate::contenders::{Case, Contenders};
 
@@ -56,16 +56,8 @@ pub fn report(contenders: &Contenders) {
         contenders.compare([Case { contender: "bare", ..whole }, unscoped, in_tenants, whole]);
     let ratios = ratios.map(|ratio| format!("{ratio:.2}")).join(" / ");
     println!(
-        "| The service with tags alone / and scopes / and a tracker for each request \
+        "| The service with owners alone / and scopes / and a tracker for each request \
          | {ratios} times bare jemalloc's time |"
-    );
-
-    let service = ours("service-bytes", 2, 10_000, 0);
-    let [tagged, bound] = contenders.measure([service, Case { contender: "bound", ..service }]);
-    let [buffers] = contenders.measure([ours("buffer-overhead", 1, 10_000, 0)]);
-    let [service, buffers] = [tagged / bound - 1.0, buffers].map(|share| share * 100.0);
-    println!(
-        "| Memory added by tags: the service / buffers from 4 KiB | {service:.1}% / {buffers:.2}% |"
     );
 
     for (name, what, operations) in

@@ -35,11 +35,11 @@ fn holders() -> [Tracker; TENANTS.len() + 2] {
 
 /// See [`workloads::serve`].
 #[inline(never)]
-pub fn per_request(run: &Run, at_rest: &mut dyn FnMut()) -> f64 {
-    workloads::serve(run, Holders::<true>(holders()), at_rest)
+pub fn per_request(run: &Run) -> f64 {
+    workloads::serve(run, Holders::<true>(holders()))
 }
 
 #[inline(never)]
 pub fn in_tenants(run: &Run) -> f64 {
-    workloads::serve(run, Holders::<false>(holders()), || ())
+    workloads::serve(run, Holders::<false>(holders()))
 }

@@ -30,7 +30,7 @@ pub fn measure(run: &Run, in_scope: InScope) -> f64 {
         "hand-off" => hand_off(run, in_scope),
         "json" => each(&|start| parse_json(start, 200, operations)),
         "large-json" => each(&|start| parse_json(start, 10_000, operations)),
-        "service" => serve(run, Unaccounted, || ()),
+        "service" => serve(run, Unaccounted),
         "contended-cas" => contended_cas(run),
         _ => patterns::measure(run, in_scope),
     }
@@ -122,13 +122,11 @@ fn parse_json(start: &Barrier, objects: usize, operations: usize) -> f64 {
     timed(start, || (0..operations).for_each(parse))
 }
 
-/// `at_rest` is called at the end, while the service still holds its memory.
-pub fn serve<A: Accounting>(run: &Run, accounting: A, at_rest: impl FnOnce()) -> f64 {
+pub fn serve<A: Accounting>(run: &Run, accounting: A) -> f64 {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(run.threads).build();
     let (runtime, service) = (runtime.unwrap(), Service::new(accounting));
     runtime.block_on(service.serve(run.operations / 10));
     let taken = timed(&Barrier::new(1), || _ = runtime.block_on(service.serve(run.operations)));
-    at_rest();
     taken / run.operations as f64
 }
 

@@ -1,4 +1,4 @@
-//! heapledger with tags: each thread has a query of its own, beneath one tenant and the root.
+//! heapledger with an owner for each block: each thread has a query of its own, beneath one tenant and the root.
 
 mod limits;
 mod scale;
@@ -40,19 +40,14 @@ fn main() {
     let tenant = child(&root);
     let in_query = |work: &mut dyn FnMut()| child(&tenant).scope(work);
     let figure = match run.case.as_str() {
-        "service" => scoped_service::per_request(&run, &mut || ()),
+        "service" => scoped_service::per_request(&run),
         "service-in-tenants" => scoped_service::in_tenants(&run),
         "service-without-scopes" => {
             workloads::measure(&Run { case: "service".into(), ..run }, &in_query)
         }
-        "service-bytes" => {
-            let mut bytes: usize = 0;
-            scoped_service::per_request(&run, &mut || bytes = root.used_exact());
-            bytes as f64
-        }
         "profiled-service" => {
             heapledger::profile::start(Default::default()).unwrap();
-            scoped_service::per_request(&run, &mut || ())
+            scoped_service::per_request(&run)
         }
         "neighboured-pair" => beside_trouble(&run, &tenant),
         "deep-pair" => {
@@ -70,7 +65,6 @@ fn main() {
         "dropped-owner-bytes" => scale::dropped_owner_bytes(&run, &tenant),
         "tail" => scale::tail(&run, &tenant),
         name if name.starts_with("small-") => scale::among_others(&run, &tenant),
-        "buffer-overhead" => trackers::buffer_overhead(&run, &tenant),
         "checkpoint" => trackers::checkpoints(&run, &tenant),
         "empty-scope" => trackers::empty_scopes(&run, &tenant),
         "switch" => trackers::switch(&run, &tenant),

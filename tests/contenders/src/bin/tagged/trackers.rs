@@ -1,13 +1,12 @@
-//! What trackers, scopes and tags cost. Where there are many trackers, `size` is how many.
+//! What trackers and scopes cost. Where there are many trackers, `size` is how many.
 
 use std::alloc::Layout;
-use std::collections::HashSet;
 use std::hint::black_box;
 use std::sync::Barrier;
 
-use heapledger::{KIB, Tracker};
+use heapledger::Tracker;
 use heapledger_contenders::owners::Owners;
-use heapledger_contenders::workloads::{next, pairs};
+use heapledger_contenders::workloads::pairs;
 use heapledger_contenders::{Run, timed};
 
 use crate::child;
@@ -91,19 +90,4 @@ pub fn snapshot(run: &Run, tenant: &Tracker) -> f64 {
     let _live = children(tenant, run.size);
     let take = || (0..run.operations).for_each(|_| drop(black_box(tenant.snapshot())));
     timed(&Barrier::new(1), take) / run.operations as f64
-}
-
-/// What knowing the owner adds to buffers of 4 KiB to 256 KiB, as a share of their size classes.
-/// That is any rise in their classes, and the pages of the table that holds their owners.
-pub fn buffer_overhead(run: &Run, tenant: &Tracker) -> f64 {
-    let (seed, mut buffers) = (&mut 1, Vec::with_capacity(run.operations));
-    let new = |_| Vec::<u8>::with_capacity((4 * KIB) << (next(seed) % 7));
-    tenant.scope(|| buffers.extend((0..run.operations).map(new)));
-    // SAFETY: no size is 0.
-    let class = |buffer: &Vec<u8>| unsafe { tikv_jemalloc_sys::nallocx(buffer.capacity(), 0) };
-    let bare: usize = buffers.iter().map(class).sum();
-    // A page of the table has 1,024 entries, each for 4 KiB of addresses.
-    let table_pages: HashSet<usize> =
-        buffers.iter().map(|buffer| buffer.as_ptr().addr() >> 22).collect();
-    (tenant.used_exact() + table_pages.len() * 4 * KIB - bare) as f64 / bare as f64
 }
