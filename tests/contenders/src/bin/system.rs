@@ -12,7 +12,7 @@ fn main() {
     root.set_limit(Some(LIMIT));
     let tenant = child(&root);
     run.report(match run.case.as_str() {
-        "service" => scoped_service::per_request(&run, &mut || ()),
+        "service" => scoped_service::per_request(&run),
         _ => workloads::measure(&run, &|work| child(&tenant).scope(work)),
     });
 }
