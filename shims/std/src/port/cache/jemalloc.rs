@@ -2,7 +2,6 @@
 
 use std::alloc::Layout;
 
-use heapledger_core::OwnersByPage;
 use heapledger_core::cache::{CacheBudget, Cached, ThreadCache};
 
 use crate::process::Thread;
@@ -17,13 +16,13 @@ pub struct Jemalloc;
 
 // SAFETY: that cache serves this type alone, and the source vouches for its slab classes.
 unsafe impl Cached for Jemalloc {
-    type Source = OwnersByPage<heapledger_linux::Jemalloc>;
+    type Source = heapledger_linux::Jemalloc;
 
     const CLASSES: &'static [u16] = heapledger_linux::Jemalloc::SLAB_CLASSES;
 
     #[inline(always)]
     fn source() -> &'static Self::Source {
-        &heapledger_linux::JEMALLOC_BY_PAGE
+        &heapledger_linux::Jemalloc
     }
 
     #[inline(always)]
