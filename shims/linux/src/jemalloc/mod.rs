@@ -63,19 +63,22 @@ const MEDIUM_CLASSES: &[u16; LAST_IN_SLAB / MEDIUM_STEP] = &classes(MEDIUM_STEP)
 /// The class of a size that is beyond the first table, if that is cut from a slab.
 #[inline(always)]
 fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
-    unlikely();
     let index: usize = size.wrapping_sub(1) / MEDIUM_STEP;
     let class =
         usize::from(*MEDIUM_CLASSES.get(index).filter(|_| size > LAST_SMALL && align <= 16)?);
+    unlikely();
     // SAFETY: these are the next class and the last. Saying so spares the callers their tests.
     unsafe { core::hint::assert_unchecked((SMALL..=LAST_IN_SLAB).contains(&class)) };
     Some(class)
 }
 
-/// Being cold, it has the compiler lay out the fast paths for sizes that are in the table.
+/// Being cold, it has the compiler lay out the fast paths for sizes that are in the first table. The
+/// fence keeps the compiler from merging the reads of the two tables, which would cost those paths a test.
 #[cold]
 #[inline]
-fn unlikely() {}
+fn unlikely() {
+    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+}
 
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
 /// that is enough up to 16 bytes. It is enough for any small class too, since jemalloc lays those
