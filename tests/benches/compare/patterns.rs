@@ -77,7 +77,6 @@ pub fn report_scale(contenders: &Contenders) {
         ("A snapshot of", "small-snapshot"),
         ("The totals of", "small-totals"),
         ("A failing checkpoint in", "small-checkpoint"),
-        ("A scrape to depth 1, above", "small-scrape"),
     ] {
         let cases: [Case; 2] = [0, 1_000_000].map(|others| ours(name, 1, 2000, others));
         let [alone, ratio] = contenders.compare(cases);
@@ -85,6 +84,9 @@ pub fn report_scale(contenders: &Contenders) {
             "| {title} two trackers | {alone:.0} ns, and {ratio:.2} times that among a million |"
         );
     }
+    let scrapes: [Case; 2] = [10_000, 100_000].map(|others| ours("small-scrape", 1, 5, others));
+    let [few, many] = contenders.measure(scrapes).map(|nanos: f64| nanos / 1e6);
+    println!("| A scrape to depth 1, above 10,000 / 100,000 trackers | {few:.1} / {many:.1} ms |");
     let bytes: f64 = contenders.run(ours("dropped-owner-bytes", 1, 1, 1_000_000));
     println!("| Resident memory for each of a million dropped owners | {bytes:.1} bytes |");
     let [tail] = contenders.measure([ours("tail", 32, 500, 200)]);

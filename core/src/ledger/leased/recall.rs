@@ -20,7 +20,7 @@ use core::iter::successors;
 
 use super::fork_gate::Pass;
 use super::leases::Leases;
-use super::node::{Failure, LockedNode, Test};
+use super::node::{DEFAULT_CAP, Failure, LockedNode, Test};
 use super::peak::Delta;
 use super::table::{Lease, Slot, Standing};
 use super::window::Window;
@@ -77,7 +77,8 @@ impl<'l, P: Platform, D: State, T: Tables> Recall<'l, P, D, T> {
         while let Some(version) = failure.doubt {
             let stands: Option<bool> = self.close_leases(failure.id, |node| {
                 if node.version != version {
-                    node.cooldown = COOLDOWN;
+                    // One huge request must not slow the others down where they have plenty of room.
+                    node.cooldown = if node.room() < DEFAULT_CAP { COOLDOWN } else { 0 };
                 } else if test == Test::Forced {
                     node.overdraw(failure.refusal.requested);
                 }

@@ -73,7 +73,7 @@ fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
 }
 
 /// Being cold, it has the compiler lay out the fast paths for sizes that are in the first table. The
-/// fence keeps the compiler from merging the reads of the two tables, which would cost those paths a test.
+/// fence keeps the compiler from merging the reads of the two tables.
 #[cold]
 #[inline]
 fn unlikely() {
