@@ -40,6 +40,7 @@ fn short_scopes(run: &Run, start: &Barrier, owners: &dyn Owners) -> f64 {
 }
 
 /// An operation is a random owner's scope, which replaces six random entries of one cache.
+#[allow(clippy::replace_box, reason = "the new block is the workload")]
 fn shared_cache(run: &Run, start: &Barrier, owners: &dyn Owners) -> f64 {
     const ENTRIES: usize = 4096;
     let (seed, mut cache) = (&mut 1, vec![Box::new([0u64; 7]); ENTRIES]);
