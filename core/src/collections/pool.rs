@@ -31,6 +31,9 @@ impl_empty!([] Shelf { available, top, waiters });
 /// A producer that has filled them all must wait until a consumer drops one. So the pool bounds
 /// both the memory in flight and how far the producer runs ahead.
 ///
+/// A block borrows its pool, so share the pool between scoped threads or joined futures. As with a
+/// mutex, a child of `fork` must not use a pool that other threads were using.
+///
 /// ```
 /// use allocator_api2::alloc::Global;
 /// use heapledger_core::collections::{BlockPool, Untracked};
@@ -84,6 +87,7 @@ impl<A: Source> BlockPool<A> {
     }
 
     /// A block, as soon as one is available. A thread waits for this with any `block_on`.
+    /// Waiting allocates nothing. Waiters are woken oldest first, but a newcomer may overtake one.
     /// Dropping the future loses no block and no other waiter's turn.
     pub async fn take(&self) -> Block<'_, A> {
         let waiter: Pin<&mut Waiter> = pin!(Waiter::new(()));

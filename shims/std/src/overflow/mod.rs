@@ -24,6 +24,15 @@
 //! # }
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! # Fork
+//!
+//! A child of `fork` gets its own copy of the blocks on disk, in a file with a quota of its own. If
+//! the disk has no room for that file, the copy is made in memory. During the copy, other threads
+//! wait to allocate or free on disk, but can still write to their blocks. So the child must not use
+//! data that another thread was changing, as POSIX already requires.
+//!
+//! A child of a raw `clone` or of `_Fork` runs no fork handlers, and lacks the blocks on disk.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "plain.rs")]
@@ -67,6 +76,9 @@ pub fn enable(folder: impl AsRef<Path>, quota: usize) -> io::Result<()> {
 /// The disk space that the file takes now, which is what counts against the quota. It is reserved
 /// at least 2 MiB at a time, so it is somewhat more than the root's
 /// [`on_disk`](heapledger_core::Tracker::on_disk).
+///
+/// Blocks under 1 MiB share runs of 2 MiB or more, and a run is given back when it is empty. One
+/// empty run is kept for the next block, and this call gives that run back.
 pub fn file_size() -> usize {
     disk::file_size()
 }
