@@ -101,7 +101,7 @@ impl<'l, P: Platform, const TRACKERS: usize, H: Hooks> Exclusive<'l, P, TRACKERS
     /// As [`Ledger::credit`].
     #[inline(always)]
     pub fn credit(&self, tag: Tag, bytes: usize) {
-        self.ledger.form.credit(None, tag.into(), countable(bytes).unwrap_or(CAPACITY), NOBODY);
+        self.ledger.form.credit(tag.into(), countable(bytes).unwrap_or(CAPACITY), NOBODY);
     }
 
     /// The tracker that follows this one in the order of [`Tracker::rows`], whether it has a row or not.

@@ -181,3 +181,25 @@ fn a_reservation_that_is_aborted_leaves_no_trace() {
         assert!(query.try_charge(1600 - used).is_ok());
     });
 }
+
+/// The idle thread's window leaves the first charge in doubt, so the handler can come in its recall.
+#[test]
+fn of_a_charge_and_one_that_interrupts_it_at_any_step_the_one_that_fits_is_granted() {
+    let handler_was_first = (0..12).map(|step| {
+        let was_first = Arc::new(std::sync::atomic::AtomicBool::new(false));
+        let (seen, result) = (was_first.clone(), was_first.clone());
+        model::<Small>(move |ledger| {
+            let root = ledger.root();
+            root.set_limit(Some(1600));
+            let (_idle, thread) = (with_window(&root, 0), Thread::on(1));
+            let fits = || ledger.try_charge(1590).is_ok();
+            let granted = seen.clone();
+            thread.interrupt_after(step, move || granted.store(fits(), Release));
+            assert!(thread.run(fits) != seen.load(Acquire));
+            assert_eq!((root.used_exact(), root.peak()), (1590, 1590));
+        });
+        result.load(Acquire)
+    });
+    // The charge masks interrupts for its terms, its first try, the gate, and each table.
+    assert!(handler_was_first.filter(|it| *it).count() > 5);
+}

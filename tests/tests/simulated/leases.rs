@@ -17,10 +17,9 @@ fn a_recall_visits_only_the_threads_that_hold_a_lease() {
         let ledger: Box<SimLedger> = Box::default();
         let [query, other] = ["query", "other"].map(|it| child(&ledger.root(), it, Some(GIB)));
         let threads: Vec<_> = (0..holders + others).map(|_| Thread::on(&ledger, 0)).collect();
-        let reads: [&dyn Fn(); 4] =
-            [&|| _ = query.used_exact(), &|| _ = query.peak(), &|| _ = query.deferred(), &|| {
-                _ = query.try_charge(GIB).unwrap()
-            }];
+        let reads: [&dyn Fn(); 3] = [&|| _ = query.used_exact(), &|| _ = query.peak(), &|| {
+            _ = query.try_charge(GIB).unwrap()
+        }];
         reads.map(|read| {
             for (index, thread) in threads.iter().enumerate() {
                 thread.run(|| drop(if index < holders { &query } else { &other }.charge(8)));

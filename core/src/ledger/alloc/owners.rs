@@ -11,7 +11,7 @@ use core::ptr;
 
 use super::{Tracked, bytes, size_class, small_class};
 use crate::ledger::base::hint::opaque;
-use crate::ledger::form::{Form, ROOT, SMALL_BELOW};
+use crate::ledger::form::{ROOT, SMALL_BELOW};
 use crate::ledger::port::{Backend, OwnerStore, Platform};
 use crate::ledger::seam::{LargeOwners, Seam};
 use crate::ledger::tracker::Ledger;
@@ -186,7 +186,7 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     /// A block whose owner could not be stored will be credited to the root, so only the root may hold it.
     #[cold]
     fn give_to_root(&self, owner: u32, bytes: isize) {
-        self.ledger.with_context(|context| self.ledger.form.credit(context, owner, bytes, ROOT));
+        self.ledger.uncharge_beneath(ROOT, owner, bytes);
     }
 }
 

@@ -204,13 +204,13 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
     }
 
     #[inline(always)]
-    fn charge(&self, _: Option<&Context>, change: &mut Change) -> Result<(), Refusal> {
+    fn charge(&self, change: &mut Change) -> Result<(), Refusal> {
         let _lock = self.lock();
         self.apply(change)
     }
 
     #[inline(always)]
-    fn credit(&self, _: Option<&Context>, owner: u32, bytes: isize, until: u32) {
+    fn credit(&self, owner: u32, bytes: isize, until: u32) {
         let _lock = self.lock();
         self.subtract(owner, bytes, until);
     }

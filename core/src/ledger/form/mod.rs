@@ -103,11 +103,14 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
 
     /// Makes `change` at every tracker on its path, or at none (promise 3). If the tracker is gone,
     /// the change becomes the root's.
-    fn charge(&self, context: Option<&Context>, change: &mut Change) -> Result<(), Refusal>;
+    ///
+    /// The direct form must be called inside [`Platform::with_context`], here and in [`Self::credit`].
+    /// The leased form enters the context itself, and leaves it for a recall.
+    fn charge(&self, change: &mut Change) -> Result<(), Refusal>;
 
     /// Credits `owner` and its ancestors, as far as the one beneath `until`. A credit of more than
     /// the owner holds is left out.
-    fn credit(&self, context: Option<&Context>, owner: u32, bytes: isize, until: u32);
+    fn credit(&self, owner: u32, bytes: isize, until: u32);
 
     /// How many credits have been left out.
     fn impossible_credits(&self) -> usize;
@@ -121,7 +124,8 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     fn exactly<R>(&self, id: u32, f: impl FnOnce(&Account<D>) -> R) -> R;
 
     /// Whether every tracker on the path of `id` is within its limit and [is calm](Account::is_calm).
-    /// It may answer false for a path that is calm, since the checkpoint then looks more closely.
+    /// It may answer false for a path that is calm, since the checkpoint then
+    /// [settles](Deferring::settle) and looks more closely.
     fn is_calm(&self, context: Option<&Context>, id: u32) -> bool;
 
     /// The usage of the tracker `id`, if that is more than its limit. The caller has a handle.
@@ -188,16 +192,23 @@ pub trait Deferring {
     fn open_fast_path(&self, _: &Context, _: Caution) {}
 
     /// Hears that the context leaves the scope of the tracker `id`, if only for an inner one.
+    /// Returns whether the caller must then [settle](Self::settle).
     #[inline(always)]
-    fn leave(&self, _: &Context, _id: u32) {}
+    fn leave(&self, _: &Context, _id: u32) -> bool {
+        false
+    }
+
+    /// Recalls the leases, if a late update of the running context has taken a tracker past its limit.
+    #[inline(always)]
+    fn settle(&self) {}
 
     /// What the contexts have deferred for the tracker `id`, on which the caller has a handle.
     fn deferred(&self, _id: u32) -> isize {
         0
     }
 
-    /// Ends a context's leases, and takes its table back.
-    fn end_context(&self, _: &Context) {}
+    /// Ends the running context's leases, and takes its table back.
+    fn end_context(&self) {}
 
     /// Changes the most that one context may defer for the tracker. `None` restores the default.
     fn set_cap(&self, _id: u32, _cap: Option<usize>) {}

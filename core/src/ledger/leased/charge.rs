@@ -2,9 +2,10 @@
 
 use super::contexts::Own;
 use super::fork_gate::Pass;
+use super::leases::Leases;
 use super::node::{Failure, Test};
 use super::peak::Delta;
-use super::recall::{COOLDOWN, Recall};
+use super::recall::COOLDOWN;
 use super::table::Slot;
 use super::window::Window;
 use super::{Leased, Tables};
@@ -15,59 +16,48 @@ use crate::ledger::port::{Context, Platform};
 impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     /// See [`Form::charge`](crate::ledger::form::Form::charge).
     #[inline(always)]
-    pub(super) fn charge_slowly(
-        &self,
-        context: Option<&Context>,
-        change: &mut Change,
-    ) -> Result<(), Refusal> {
+    pub(super) fn charge_slowly(&self, change: &mut Change) -> Result<(), Refusal> {
         let test: Test = if change.mode == Mode::Forced { Test::Forced } else { Test::Refusable };
-        let own: Option<Own<'_, T>> = self.own(context);
-        let pass: Option<Pass<'_>> = own.is_none().then(|| self.pass_gate(context));
-        match self.attempt(own, change, test) {
-            Ok(()) => Ok(()),
-            Err(failure) => self.resolve_charge(context, own, pass, change, test, failure),
-        }
+        self.attempt(None, change, test)
+            .or_else(|failure| self.resolve_charge(change, test, failure))
     }
 
     #[cold]
     fn resolve_charge(
         &self,
-        context: Option<&Context>,
-        own: Option<Own<'_, T>>,
-        pass: Option<Pass<'_>>,
         change: &mut Change,
         test: Test,
         failure: Failure,
     ) -> Result<(), Refusal> {
-        let pass: Pass<'_> = pass.unwrap_or_else(|| self.pass_gate(context));
-        let outcome =
-            Recall::new(self, &pass).resolve(failure, test, || self.attempt(own, change, test));
-        outcome.map_err(|Failure { id, refusal, .. }| {
+        let outcome = self.resolve(failure, test, |pass| self.attempt(Some(pass), change, test));
+        let Err(Failure { id, refusal, .. }) = outcome else { return Ok(()) };
+        let count = || {
             if let Some((_, mut node)) = self.try_lock_node(id)
                 // With no limit, the request is bad input that a count cannot hold.
                 && (refusal.limit < CAPACITY || node.real_limit != 0)
             {
                 node.count(Event::Refusal);
             }
-            refusal
-        })
+        };
+        self.platform.with_context(|context| self.guarded(context, None, |_| count()));
+        Err(refusal)
     }
 
-    /// Tries a change once. Without a table, the caller has passed the gate.
+    /// Tries a change once.
     #[inline(never)]
     fn attempt(
         &self,
-        own: Option<Own<'_, T>>,
+        pass: Option<&Pass<'_>>,
         change: &mut Change,
         test: Test,
     ) -> Result<(), Failure> {
-        let Some(own) = own else {
-            return self.apply_to_nodes(*change, change.id, test).unwrap_or_else(|| {
-                change.redirect_to_root();
-                self.apply_to_nodes(*change, ROOT, test).unwrap_or(Ok(()))
-            });
-        };
-        self.with_leases(own, |leases| {
+        let apply = |leases: Option<&mut Leases<'_, P, D, T>>| {
+            let Some(leases) = leases else {
+                return self.apply_to_nodes(*change, change.id, test).unwrap_or_else(|| {
+                    change.redirect_to_root();
+                    self.apply_to_nodes(*change, ROOT, test).unwrap_or(Ok(()))
+                });
+            };
             let slot: Option<Slot> = leases.lease(change.id).or_else(|| {
                 change.redirect_to_root();
                 leases.lease(ROOT)
@@ -76,7 +66,8 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
             leases.propagate_all();
             leases.activate(slot);
             leases.apply(slot, &mut { *change }, test, Window::NONE)
-        })
+        };
+        self.platform.with_context(|context| self.guarded(context, pass, apply))
     }
 
     /// Makes a change from the tracker `id` upwards, with no lease. Returns `None` if that tracker has
@@ -106,18 +97,16 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     #[inline(never)]
     pub(super) fn validate(&self, context: Option<&Context>, id: u32) -> bool {
         let mut nothing: Change = Change::new(id, 0, Mode::Refusable);
-        let Some(own) = self.own(context) else {
-            let _pass: Pass<'_> = self.pass_gate(context);
-            return matches!(self.apply_to_nodes(nothing, id, Test::Checkpoint), Some(Ok(())));
-        };
-        self.settle(own);
-        self.with_leases(own, |leases| {
+        self.guarded(context, None, |leases| {
+            let Some(leases) = leases else {
+                return matches!(self.apply_to_nodes(nothing, id, Test::Checkpoint), Some(Ok(())));
+            };
             let Some(slot) = leases.lease(id) else { return false };
             leases.propagate_all();
             // Work follows a checkpoint, so a checkpoint asks for a range too.
             if leases.apply(slot, &mut nothing, Test::Checkpoint, Window { up: 1, down: 0 }).is_ok()
             {
-                return true;
+                return !leases.state.has_overdrawn;
             }
             let mut next: Slot = slot;
             while let Some(slot) = next.some() {
@@ -129,10 +118,13 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     }
 
     /// Flushes the lease of a scope that ends, so that another thread can take the work over (promise 6).
+    /// Returns whether a late update has overdrawn a tracker.
     #[inline(never)]
-    pub(super) fn publish(&self, own: Own<'_, T>, id: u32) {
-        self.with_leases(own, |leases| leases.find(id).map(|slot| leases.publish(slot)));
-        self.settle(own);
+    pub(super) fn publish(&self, own: Own<'_, T>, id: u32) -> bool {
+        self.with_leases(own, |leases| {
+            leases.find(id).inspect(|slot| leases.publish(*slot));
+            leases.state.has_overdrawn
+        })
     }
 
     /// See [`Form::usage_over_limit`](crate::ledger::form::Form::usage_over_limit).

@@ -5,12 +5,11 @@ use core::ptr;
 
 use super::fork_gate::Pass;
 use super::leases::Leases;
-use super::recall::Recall;
 use super::table::{Slot, Table};
 use super::{Leased, Tables};
 use crate::ledger::base::array::Array;
 use crate::ledger::base::sync::Relaxed;
-use crate::ledger::form::{ROOT, State};
+use crate::ledger::form::State;
 use crate::ledger::port::{Context, Platform, ScopeState};
 
 /// A context and its table.
@@ -30,6 +29,12 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     pub(super) fn own<'l>(&'l self, context: Option<&'l Context>) -> Option<Own<'l, T>> {
         let context: &Context = context?;
         Some((context, self.table_of(context).or_else(|| self.claim_table(context))?))
+    }
+
+    /// The context and its table, if the context has taken one.
+    #[inline(always)]
+    pub(super) fn own_already<'l>(&'l self, context: Option<&'l Context>) -> Option<Own<'l, T>> {
+        Some((context?, self.table_of(context?)?))
     }
 
     #[cold]
@@ -58,7 +63,9 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     }
 
     /// Ends a table's leases, and frees the table. Its context uses it no more, and the caller has a `Pass`.
-    pub(super) fn release_table(&self, table: &Table<T>) {
+    /// Returns whether a late update had overdrawn a tracker, for which the caller must recall the root.
+    #[must_use]
+    pub(super) fn release_table(&self, table: &Table<T>) -> bool {
         let mut leases: Leases<'_, P, D, T> = self.lock_table(table, None);
         leases.end_recalled();
         leases.clear();
@@ -73,9 +80,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         unsafe { T::Contexts::<Table<T>>::discard(start..start.with_addr(end)) };
         drop(leases);
         self.free_tables.push(number, &table.next_free);
-        if has_overdrawn {
-            Recall::new(self, &Pass::FORKING).close_leases(ROOT, |_| ());
-        }
+        has_overdrawn
     }
 
     #[inline]
@@ -140,30 +145,26 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         self.lock_table(table, Some(context))
     }
 
-    /// Runs `f` where it may lock nodes: with the context's leases, or else inside the gate.
+    /// Runs `f` where it may lock nodes: with the context's leases, or else inside the gate. A caller
+    /// that has a `pass` must give it, since a second one could wait for ever.
     #[inline(always)]
     pub(super) fn guarded<'l, R>(
         &'l self,
         context: Option<&'l Context>,
+        pass: Option<&Pass<'_>>,
         f: impl FnOnce(Option<&mut Leases<'l, P, D, T>>) -> R,
     ) -> R {
-        match self.own(context) {
+        match if pass.is_some() { self.own_already(context) } else { self.own(context) } {
             Some(own) => self.with_leases(own, |leases| f(Some(leases))),
-            None => (self.pass_gate(context), f(None)).1,
+            None => (pass.is_none().then(|| self.pass_gate(context)), f(None)).1,
         }
     }
 
-    /// If a late update of this context took some tracker past its limit, ends the validation of the
-    /// leases on that tracker (invariant 5). The case is rare, so the table does not note which tracker
-    /// it was, and every lease is recalled. Returns whether there was such an update.
-    #[inline(always)]
-    pub(super) fn settle(&self, own: Own<'_, T>) -> bool {
-        let has_overdrawn = || self.with_leases(own, |it| take(&mut it.state.has_overdrawn));
-        let is_needed: bool = own.1.needs_attention.load(Relaxed) && has_overdrawn();
-        if is_needed {
-            Recall::new(self, &self.pass_gate(Some(own.0))).close_leases(ROOT, |_| ());
-        }
-        is_needed
+    /// Whether a late update of this context has taken some tracker past its limit, since the last call.
+    pub(super) fn take_overdrawn(&self, context: Option<&Context>) -> bool {
+        self.own_already(context)
+            .filter(|(_, table)| table.needs_attention.load(Relaxed))
+            .is_some_and(|own| self.with_leases(own, |it| take(&mut it.state.has_overdrawn)))
     }
 
     /// Waits until no other context is in the middle of an update, and keeps them all out.
@@ -190,8 +191,10 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         // SAFETY: a thread that had locked its table only to find the gate closed is gone.
         self.all_tables().for_each(|table| unsafe { table.state.unlock_if_locked() });
         for table in self.all_tables().filter(|table| own.is_none_or(|own| !ptr::eq(*table, own))) {
-            if self.lock_table(table, None).state.number != 0 {
-                self.release_table(table);
+            let is_taken: bool = self.lock_table(table, None).state.number != 0;
+            if is_taken && self.release_table(table) {
+                super::recall::Recall::new(self, &Pass::FORKING)
+                    .close_leases(crate::ledger::form::ROOT, |_| ());
             }
         }
         for node in (0..=self.free_nodes.highest()).map(|index| self.node_at(index)) {
@@ -208,7 +211,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         }
     }
 
-    fn all_tables(&self) -> impl Iterator<Item = &Table<T>> {
+    pub(super) fn all_tables(&self) -> impl Iterator<Item = &Table<T>> {
         (0..self.free_tables.highest()).filter_map(|index| self.tables.get(index))
     }
 }

@@ -1,16 +1,17 @@
 //! Frees that could not be deferred. The caller has no handle, so the owner may be retired meanwhile.
 
+use super::contexts::Own;
+use super::fork_gate::Pass;
 use super::leases::Leases;
 use super::node::{Failure, Test};
 use super::peak::Delta;
-use super::recall::Recall;
 use super::records::Credited;
 use super::table::Slot;
 use super::window::Window;
 use super::{Leased, Tables};
 use crate::ledger::base::sync::Relaxed;
 use crate::ledger::form::{Change, MAX_DEPTH, Mode, NOBODY, ROOT, State};
-use crate::ledger::port::{Context, Platform};
+use crate::ledger::port::Platform;
 
 /// In a full table, one in this many frees that find no lease evicts a lease.
 const MISSES_PER_EVICTION: u8 = 32;
@@ -30,40 +31,45 @@ struct Credit {
 }
 
 impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
-    /// See [`Form::credit`](crate::ledger::form::Form::credit). It climbs one tracker at a time, until
-    /// it reaches a tracker that the context has a lease on.
-    #[inline(never)]
-    pub(super) fn credit_slowly(
-        &self,
-        context: Option<&Context>,
-        owner: u32,
-        bytes: isize,
-        until: u32,
-    ) {
-        let mut credit: Credit = Credit { id: owner, bytes, until, test: Test::Credit };
-        // Each tracker takes two turns if it is retired meanwhile. Wrong credits can make a circle.
-        for _ in 0..2 * (MAX_DEPTH + 1) {
-            match self.credit_retired(credit.id, bytes) {
-                Credited::Nothing => {}
-                Credited::UpTo(id) => credit = Credit { id, test: Test::Forced, ..credit },
-                Credited::Impossible => return self.count_impossible_credit(),
-            }
-            let table = context.and_then(|context| self.table_of(context));
-            let may_defer: bool = until == NOBODY && credit.id != owner;
-            if credit.id == until
-                || table.is_some_and(|table| {
-                    may_defer && table.defer_credit(credit.id, bytes).is_some()
-                })
-            {
-                return;
-            }
-            let outcome = self.guarded(context, |leases| self.credit_node(leases, credit));
-            match outcome.or_else(|failure| self.resolve_credit(context, credit, failure)) {
-                Ok(Some(next)) => credit = next,
-                Ok(None) => return,
-                Err(_) => return self.count_impossible_credit(),
-            }
+    /// See [`Form::credit`](crate::ledger::form::Form::credit).
+    #[inline(always)]
+    pub(super) fn credit_slowly(&self, owner: u32, bytes: isize, until: u32) {
+        let credit: Credit = Credit { id: owner, bytes, until, test: Test::Credit };
+        if let Err(failure) = self.attempt_credit(None, credit) {
+            self.resolve_credit(credit, failure);
         }
+    }
+
+    /// Climbs one tracker at a time, until it reaches a tracker that the context has a lease on. Only
+    /// the owner can fail a credit, so after a failure nothing has changed.
+    #[inline(never)]
+    fn attempt_credit(&self, pass: Option<&Pass<'_>>, mut credit: Credit) -> Result<(), Failure> {
+        let Credit { id: owner, bytes, until, .. } = credit;
+        self.platform.with_context(|context| {
+            // Each tracker takes two turns if it is retired meanwhile. Wrong credits can make a circle.
+            for _ in 0..2 * (MAX_DEPTH + 1) {
+                match self.credit_retired(credit.id, bytes) {
+                    Credited::Nothing => {}
+                    Credited::UpTo(id) => credit = Credit { id, test: Test::Forced, ..credit },
+                    Credited::Impossible => {
+                        self.count_impossible_credit();
+                        break;
+                    }
+                }
+                let may_defer: bool = until == NOBODY && credit.id != owner;
+                let defer = |(_, table): Own<'_, T>| table.defer_credit(credit.id, bytes);
+                if credit.id == until
+                    || may_defer && self.own_already(context).and_then(defer).is_some()
+                {
+                    break;
+                }
+                match self.guarded(context, pass, |leases| self.credit_node(leases, credit))? {
+                    Some(next) => credit = next,
+                    None => break,
+                }
+            }
+            Ok(())
+        })
     }
 
     /// Credits one tracker's node, or its lease and so all its ancestors. Returns what is left to do.
@@ -98,17 +104,11 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
 
     /// A free of more than *held* may be of a block whose charge was a late update. A recall tells.
     #[cold]
-    fn resolve_credit(
-        &self,
-        context: Option<&Context>,
-        credit: Credit,
-        failure: Failure,
-    ) -> Result<Option<Credit>, Failure> {
-        let (own, pass) = (self.own(context), self.pass_gate(context));
-        Recall::new(self, &pass).resolve(failure, Test::Credit, || match own {
-            Some(own) => self.with_leases(own, |leases| self.credit_node(Some(leases), credit)),
-            None => self.credit_node(None, credit),
-        })
+    fn resolve_credit(&self, credit: Credit, failure: Failure) {
+        let retry = |pass: &Pass<'_>| self.attempt_credit(Some(pass), credit);
+        if self.resolve(failure, Test::Credit, retry).is_err() {
+            self.count_impossible_credit();
+        }
     }
 
     #[cold]

@@ -29,21 +29,23 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     /// caller keeps the node, and has passed the gate.
     ///
     /// No lock is held from one table to the next, so the next lease may end meanwhile. The walk then
-    /// starts again, and `visit` is given `None`.
+    /// starts again, and so may visit a lease twice.
     pub(super) fn visit_holders(
         &self,
         index: u32,
-        mut visit: impl FnMut(&mut Leases<'_, P, D, T>, Option<Slot>),
+        mut visit: impl FnMut(&mut Leases<'_, P, D, T>, Slot),
     ) {
         let node: &Node<D> = self.node_at(index);
         let mut link: u32 = self.platform.with_context(|_| self.lock_node(node).first_holder);
         while let Some((table, slot)) = self.holder(link) {
-            // Interrupts are let in between two tables, unless the caller has them masked.
+            // A kernel takes interrupts between two tables.
             link = self.platform.with_context(|_| {
                 let mut leases: Leases<'_, P, D, T> = self.lock_table(table, None);
                 let is_listed: bool = leases[slot].node == index
                     && matches!(leases[slot].standing, Standing::Open | Standing::Recalled);
-                visit(&mut leases, is_listed.then_some(slot));
+                if is_listed {
+                    visit(&mut leases, slot);
+                }
                 let locked = self.lock_node(node);
                 match leases[slot].standing {
                     Standing::Open | Standing::Recalled if is_listed => {

@@ -131,7 +131,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     /// does no harm, since a review looks at the handles again.
     #[inline(never)]
     fn drop_tracker(&self, context: Option<&Context>, id: u32, index: u32) {
-        self.guarded(context, |leases| {
+        self.guarded(context, None, |leases| {
             let node = || self.lock_node(self.node_at(index));
             let Some(leases) = leases else { return self.review(index, node(), None) };
             // Each drop postpones one node at most, so two turns keep the chain short.
@@ -302,7 +302,6 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
                 == Some(true)
             {
                 self.visit_holders(index, |leases, slot| {
-                    let Some(slot) = slot else { return };
                     let mut locked = leases.lock_node(slot);
                     if leases[slot].standing == Standing::Recalled && is_dropped(&locked) {
                         locked.replace_window(leases[slot].window.after_recall(), Window::NONE);

@@ -1,10 +1,11 @@
 //! The leased form's side of the two traits that the rest of the ledger is written over.
 
 use super::counter::Counter;
+use super::fork_gate::Pass;
 use super::leases::FIRST_SLOTS;
 use super::node::{FORCED_PAST_LIMIT, LockedNode, Node};
 use super::recall::Recall;
-use super::table::{Lease, Standing, Table};
+use super::table::{Lease, Table};
 use super::{Leased, Record, Tables};
 use crate::ledger::base::array::Array;
 use crate::ledger::base::bytes::{CAPACITY, countable};
@@ -12,7 +13,7 @@ use crate::ledger::base::sync::Relaxed;
 use crate::ledger::form::{
     Account, Caution, Change, Deferring, Event, Form, ROOT, Refusal, Settings, State, Totals,
 };
-use crate::ledger::port::{Context, Platform};
+use crate::ledger::port::{Context, KillsDeferred, Platform};
 
 impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
     /// Runs `f` on the locked node of a tracker that the caller has a handle on.
@@ -23,7 +24,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         f: impl FnOnce(&mut LockedNode<'_, P, D, T>) -> R,
     ) -> R {
         self.platform.with_context(|context| {
-            self.guarded(context, |_| f(&mut self.lock_node(self.node(id))))
+            self.guarded(context, None, |_| f(&mut self.lock_node(self.node(id))))
         })
     }
 
@@ -101,32 +102,44 @@ impl<P: Platform, D: State, T: Tables> Deferring for Leased<P, D, T> {
     }
 
     #[inline(always)]
-    fn leave(&self, context: &Context, id: u32) {
+    fn leave(&self, context: &Context, id: u32) -> bool {
         // No thread ever really leaves the root, whose node all threads would then write.
-        if let Some(table) = self.table_of(context)
-            && (id != ROOT && table.needs_flush(id) || table.needs_attention.load(Relaxed))
-        {
-            self.publish((context, table), id);
+        self.table_of(context).is_some_and(|table| {
+            (id != ROOT && table.needs_flush(id) || table.needs_attention.load(Relaxed))
+                && self.publish((context, table), id)
+        })
+    }
+
+    /// The recall ends the validation of the leases on the overdrawn tracker (invariant 5). The case
+    /// is rare, so the table does not note which tracker that was, and every lease is recalled.
+    #[cold]
+    fn settle(&self) {
+        let _deferred = KillsDeferred::on(&self.platform);
+        if self.platform.with_context(|context| self.take_overdrawn(context)) {
+            self.with_recalled(ROOT, |_| ());
         }
     }
 
+    /// It asks every table, since a walk of the holders may meet a lease twice.
     fn deferred(&self, id: u32) -> isize {
-        let (_pass, mut sum) = (self.enter_gate(), 0_isize);
-        self.visit_holders(self.node_index(id), |leases, slot| {
-            let Some(slot) = slot else { return sum = 0 };
-            let Lease { subtree, reported, standing, .. } = leases[slot];
-            let known: isize = if standing == Standing::Open { 0 } else { reported };
-            sum = sum.wrapping_add(subtree.net + leases.unpropagated(slot) - known);
-        });
-        sum
+        let _pass: Pass<'_> = self.enter_gate();
+        let in_table = |table: &Table<T>| {
+            self.platform.with_context(|_| self.lock_table(table, None).unreported(id))
+        };
+        self.all_tables().filter_map(in_table).fold(0, isize::wrapping_add)
     }
 
-    fn end_context(&self, context: &Context) {
-        let table: Option<&Table<T>> = self.table_of(context);
-        context.has_asked_for_table.set(true);
-        context.counter.set(None);
-        context.table.set(None);
-        table.inspect(|table| (self.pass_gate(Some(context)), self.release_table(table)).1);
+    fn end_context(&self) {
+        let end = |context: &Context| {
+            let table: Option<&Table<T>> = self.table_of(context);
+            context.has_asked_for_table.set(true);
+            context.counter.set(None);
+            context.table.set(None);
+            table.is_some_and(|table| (self.pass_gate(Some(context)), self.release_table(table)).1)
+        };
+        if self.platform.with_context(|context| context.is_some_and(end)) {
+            self.with_recalled(ROOT, |_| ());
+        }
     }
 
     fn set_cap(&self, id: u32, cap: Option<usize>) {
@@ -193,7 +206,7 @@ impl<P: Platform, D: State, T: Tables> Form<P, D> for Leased<P, D, T> {
         settings: &Settings,
         prepare: impl FnOnce(&Account<D>),
     ) -> Option<u32> {
-        self.guarded(context, |_| self.add_child(parent, name, settings, prepare))
+        self.guarded(context, None, |_| self.add_child(parent, name, settings, prepare))
     }
 
     fn reclaim(&self, attempts: u32) -> bool {
@@ -227,7 +240,7 @@ impl<P: Platform, D: State, T: Tables> Form<P, D> for Leased<P, D, T> {
         parent: u32,
         after: Option<u32>,
     ) -> Option<u32> {
-        self.guarded(context, |_| self.child_after(parent, after))
+        self.guarded(context, None, |_| self.child_after(parent, after))
     }
 
     fn handles(&self, id: u32) -> usize {
@@ -243,13 +256,13 @@ impl<P: Platform, D: State, T: Tables> Form<P, D> for Leased<P, D, T> {
     }
 
     #[inline]
-    fn charge(&self, context: Option<&Context>, change: &mut Change) -> Result<(), Refusal> {
-        self.charge_slowly(context, change)
+    fn charge(&self, change: &mut Change) -> Result<(), Refusal> {
+        self.charge_slowly(change)
     }
 
     #[inline(always)]
-    fn credit(&self, context: Option<&Context>, owner: u32, bytes: isize, until: u32) {
-        self.credit_slowly(context, owner, bytes, until);
+    fn credit(&self, owner: u32, bytes: isize, until: u32) {
+        self.credit_slowly(owner, bytes, until);
     }
 
     fn impossible_credits(&self) -> usize {

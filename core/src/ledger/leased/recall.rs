@@ -27,11 +27,45 @@ use super::window::Window;
 use super::{Leased, Tables};
 use crate::ledger::base::sync::{Relaxed, SeqCst, fence};
 use crate::ledger::form::{MAX_DEPTH, State};
-use crate::ledger::port::Platform;
+use crate::ledger::port::{KillsDeferred, Platform};
 
 /// After a recall near its limit, a node gives no window for this many renewals. Otherwise a full
 /// tracker would recall at every request.
 pub const COOLDOWN: u16 = if cfg!(loom) { 0 } else { 256 };
+
+impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
+    /// Recalls and calls `retry`, until a change is made or has certainly failed. The caller is outside
+    /// `with_context`, so a kernel takes interrupts between any two tables.
+    pub(super) fn resolve(
+        &self,
+        mut failure: Failure,
+        test: Test,
+        mut retry: impl FnMut(&Pass<'_>) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
+        if failure.doubt.is_none() {
+            return Err(failure);
+        }
+        let (_deferred, pass) = (KillsDeferred::on(&self.platform), self.enter_gate());
+        let mut recall: Recall<'_, P, D, T> = Recall::new(self, &pass);
+        while let Some(version) = failure.doubt {
+            let stands: Option<bool> = recall.close_leases(failure.id, |node| {
+                if node.version != version {
+                    // One huge request must not slow the others down where they have plenty of room.
+                    node.cooldown = if node.room() < DEFAULT_CAP { COOLDOWN } else { 0 };
+                } else if test == Test::Forced {
+                    node.overdraw(failure.refusal.requested);
+                }
+                node.version == version && test != Test::Forced
+            });
+            if stands == Some(true) {
+                break;
+            }
+            let Err(again) = retry(&pass) else { return Ok(()) };
+            failure = again;
+        }
+        Err(failure)
+    }
+}
 
 /// The recall of some trackers on one path. Their nodes give no window until it is dropped.
 pub struct Recall<'l, P: Platform, D: State, T: Tables> {
@@ -63,36 +97,8 @@ impl<'l, P: Platform, D: State, T: Tables> Recall<'l, P, D, T> {
         })?;
         // Only a stale id can lead one recall to two trackers of one depth.
         displaced.inspect(|index| self.unmark(*index));
-        ledger.visit_holders(index, |leases, slot| _ = slot.map(|slot| leases.recall(slot)));
+        ledger.visit_holders(index, |leases, slot| leases.recall(slot));
         Some(ledger.platform.with_context(|_| f(&mut ledger.lock_node(ledger.node_at(index)))))
-    }
-
-    /// Recalls and calls `retry`, until the change is made or has certainly failed.
-    pub fn resolve<R>(
-        &mut self,
-        mut failure: Failure,
-        test: Test,
-        mut retry: impl FnMut() -> Result<R, Failure>,
-    ) -> Result<R, Failure> {
-        while let Some(version) = failure.doubt {
-            let stands: Option<bool> = self.close_leases(failure.id, |node| {
-                if node.version != version {
-                    // One huge request must not slow the others down where they have plenty of room.
-                    node.cooldown = if node.room() < DEFAULT_CAP { COOLDOWN } else { 0 };
-                } else if test == Test::Forced {
-                    node.overdraw(failure.refusal.requested);
-                }
-                node.version == version && test != Test::Forced
-            });
-            if stands == Some(true) {
-                break;
-            }
-            failure = match retry() {
-                Ok(result) => return Ok(result),
-                Err(failure) => failure,
-            };
-        }
-        Err(failure)
     }
 
     fn unmark(&self, index: u32) {
@@ -158,8 +164,16 @@ impl<P: Platform, D: State, T: Tables> Leases<'_, P, D, T> {
         (frees, charges)
     }
 
+    /// The counts at and beneath the lease on `id` that the tracker's node does not include.
+    pub fn unreported(&self, id: u32) -> Option<isize> {
+        let slot: Slot = self.find(id).filter(|slot| self[*slot].standing != Standing::Detached)?;
+        let Lease { subtree, reported, standing, .. } = self[slot];
+        let known: isize = if standing == Standing::Open { 0 } else { reported };
+        Some(subtree.net + self.unpropagated(slot) - known)
+    }
+
     /// The counts at and beneath a lease that are not yet propagated.
-    pub fn unpropagated(&self, slot: Slot) -> isize {
+    fn unpropagated(&self, slot: Slot) -> isize {
         let children =
             successors(self[slot].first_child.some(), |it| self[*it].next_sibling.some());
         self.counter(slot).delta().net

@@ -8,4 +8,4 @@ mod platform;
 pub use backend::{Backend, OwnerStore};
 pub use context::{Context, Request, ScopeState};
 pub use heaps::{Padded, Plain};
-pub use platform::Platform;
+pub use platform::{KillsDeferred, Platform};

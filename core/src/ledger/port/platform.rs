@@ -73,3 +73,23 @@ pub unsafe trait Platform: Sync + Sized {
     #[inline(always)]
     fn allow_kills(&self) {}
 }
+
+/// Keeps the running task from being killed until it is dropped. On a platform that kills no tasks, it
+/// compiles to nothing.
+#[must_use]
+pub struct KillsDeferred<'p, P: Platform>(&'p P);
+
+impl<'p, P: Platform> KillsDeferred<'p, P> {
+    #[inline(always)]
+    pub fn on(platform: &'p P) -> Self {
+        platform.defer_kills();
+        Self(platform)
+    }
+}
+
+impl<P: Platform> Drop for KillsDeferred<'_, P> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.allow_kills();
+    }
+}

@@ -225,7 +225,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         let _deferred = self.defer_kills();
         let heir: Tracker<'_, P, S> = self.live_ancestor(tag.0);
         if heir.id != tag.0 {
-            self.with_context(|context| self.form.credit(context, tag.0, bytes, heir.id));
+            self.uncharge_beneath(heir.id, tag.0, bytes);
         }
         Tag(heir.id)
     }

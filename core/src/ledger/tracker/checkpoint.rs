@@ -5,7 +5,7 @@ use core::task::Poll;
 use super::{Ledger, Tracker};
 use crate::ledger::base::bytes::reported;
 use crate::ledger::base::error::Error;
-use crate::ledger::form::{Event, Form};
+use crate::ledger::form::{Deferring, Event, Form};
 use crate::ledger::port::{Context, Platform, ScopeState};
 use crate::ledger::seam::{Caller, Seam};
 
@@ -63,6 +63,7 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
         patience: &mut S::Patience,
     ) -> Poll<Result<(), Error>> {
         let _deferred = self.ledger.defer_kills();
+        self.ledger.form.settle();
         self.check_cancelled()?;
         S::judge(self, caller, patience).map_err(|error| self.failed(error))
     }

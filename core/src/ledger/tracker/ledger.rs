@@ -3,7 +3,7 @@
 use super::Tracker;
 use crate::ledger::base::sync::{empty, impl_empty};
 use crate::ledger::form::{Deferring, Form, ROOT};
-use crate::ledger::port::{Context, Platform};
+use crate::ledger::port::{Context, KillsDeferred, Platform};
 use crate::ledger::seam::{LargeOwners, Seam, Shape};
 
 pub type FormOf<P, S> = <S as Shape>::Form<P, <S as Seam>::TrackerState>;
@@ -60,8 +60,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// it has a reservation, a recall or a handle of its own outside [`Self::with_context`].
     #[inline(always)]
     pub(crate) fn defer_kills(&self) -> KillsDeferred<'_, P> {
-        self.platform().defer_kills();
-        KillsDeferred(self.platform())
+        KillsDeferred::on(self.platform())
     }
 
     /// Sets how far [`Tracker::used`] may lag: by `per_cpu` bytes for each CPU, plus `buffer` for
@@ -91,7 +90,8 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// offline. The context can still allocate and free, and then defers nothing.
     pub fn end_context(&self) {
         drop(self.swap_scope(self.root().into()));
-        self.with_context(|context| context.map(|context| self.form.end_context(context)));
+        let _deferred = self.defer_kills();
+        self.form.end_context();
     }
 
     /// Lets a context that has ended take leases again, as when a CPU comes back online.
@@ -108,14 +108,3 @@ impl<P: Platform, S: Seam> Default for Ledger<P, S> {
 
 // No user's code runs while the ledger is half updated, so a panic cannot leave it so.
 impl<P: Platform, S: Seam> core::panic::RefUnwindSafe for Ledger<P, S> {}
-
-/// See [`Ledger::defer_kills`]. On a platform that kills no tasks, it compiles to nothing.
-#[must_use]
-pub struct KillsDeferred<'p, P: Platform>(&'p P);
-
-impl<P: Platform> Drop for KillsDeferred<'_, P> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.0.allow_kills();
-    }
-}

@@ -49,17 +49,16 @@ struct Frame<'l, P: Platform, S: Seam> {
 impl<P: Platform, S: Seam> Drop for Frame<'_, P, S> {
     #[inline]
     fn drop(&mut self) {
-        self.ledger.with_context(
+        self.ledger.switch(
             #[inline(always)]
             |context| {
-                let Some(context) = context else { return };
                 let request: u32 = ScopeState::SHARES_REQUEST | ScopeState::AWAITS_REQUEST;
                 // This scope has made the request that the outer scope was waiting for.
                 if context.scope.get().among(request) == ScopeState::SHARES_REQUEST {
                     unlikely();
-                    self.outer = self.outer.without(ScopeState::AWAITS_REQUEST);
+                    return self.outer.without(ScopeState::AWAITS_REQUEST);
                 }
-                self.ledger.switch(context, self.outer);
+                self.outer
             },
         );
     }
@@ -80,18 +79,27 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         self.with_context(|context| self.visible_scope(context).has(flags))
     }
 
-    /// Makes `next` the context's scope, and returns the scope that the context had.
+    /// Gives the running context the scope that `next` returns. Returns the scope that the context had,
+    /// or `None` if there is no context.
     #[inline(always)]
-    fn switch(&self, context: &Context, next: ScopeState) -> ScopeState {
-        let left: ScopeState = context.scope.get();
-        if left.id != next.id {
-            self.form.leave(context, left.id);
+    fn switch(&self, next: impl FnOnce(&Context) -> ScopeState) -> Option<ScopeState> {
+        let (left, must_settle): (ScopeState, bool) = self.with_context(
+            #[inline(always)]
+            |context| {
+                let context: &Context = context?;
+                let (left, next): (ScopeState, ScopeState) = (context.scope.get(), next(context));
+                let must_settle: bool = left.id != next.id && self.form.leave(context, left.id);
+                if Self::HAS_LEASES {
+                    context.counter.set(None);
+                }
+                context.scope.set(next);
+                Some((left, must_settle))
+            },
+        )?;
+        if must_settle {
+            self.form.settle();
         }
-        if Self::HAS_LEASES {
-            context.counter.set(None);
-        }
-        context.scope.set(next);
-        left
+        Some(left)
     }
 
     /// The tracker whose scope the running code is in.
@@ -108,15 +116,15 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     #[inline(always)]
     pub fn swap_scope<'l>(&'l self, mut next: Scope<'l, P, S>) -> Scope<'l, P, S> {
         if ptr::eq(self, next.ledger) {
-            self.with_context(
+            let left: Option<ScopeState> = self.switch(
                 #[inline(always)]
                 |context| {
-                    let Some(context) = context else { return };
-                    next.state = self.switch(context, next.state);
                     next.home = context.home.replace(next.home);
                     next.request = context.request.replace(next.request);
+                    next.state
                 },
             );
+            next.state = left.unwrap_or(next.state);
         }
         next
     }
@@ -125,10 +133,9 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// in a new scope of the current tracker. The new scope has these `flags` too.
     #[inline]
     pub(crate) fn in_scope<R>(&self, id: Option<u32>, flags: u32, f: impl FnOnce() -> R) -> R {
-        let outer: ScopeState = self.with_context(
+        let outer: Option<ScopeState> = self.switch(
             #[inline(always)]
             |context| {
-                let Some(context) = context else { return ScopeState::ROOT };
                 let visible: ScopeState = self.visible_scope(Some(context));
                 let mut flags: u32 = flags | visible.among(ScopeState::INHERITED);
                 // A handler that has interrupted an observer must not call it, in any scope.
@@ -141,10 +148,10 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
                         id.map_or(0, |_| ScopeState::AWAITS_REQUEST | ScopeState::SHARES_REQUEST);
                 }
                 let level: u8 = self.platform().interrupt_level();
-                self.switch(context, ScopeState::new(id.unwrap_or(visible.id), level).with(flags))
+                ScopeState::new(id.unwrap_or(visible.id), level).with(flags)
             },
         );
-        let _frame = Frame { ledger: self, outer };
+        let _frame = Frame { ledger: self, outer: outer.unwrap_or(ScopeState::ROOT) };
         f()
     }
 

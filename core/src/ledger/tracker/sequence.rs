@@ -60,39 +60,70 @@ pub struct Denial {
     pub is_intercepted: bool,
 }
 
+/// The context of a sequence that is [one critical section](Ledger::IS_ONE_SECTION).
+#[derive(Clone, Copy)]
+struct Section<'c>(Option<&'c Context>);
+
 impl<P: Platform, S: Seam> Ledger<P, S> {
-    /// Charges in one step, and returns the id of the tracker that was charged.
+    /// Whether a whole sequence is one critical section. The direct form needs that, and so do threads
+    /// that share an exclusive platform's scope. Otherwise each step enters the context by itself, so
+    /// that a kernel takes interrupts between the steps, and throughout a recall.
+    const IS_ONE_SECTION: bool = !Self::HAS_LEASES || P::IS_EXCLUSIVE;
+
+    /// Runs `steps`, which may call [`Form::charge`] and [`Form::credit`].
+    #[inline(always)]
+    fn in_sequence<R>(&self, steps: impl FnOnce(Section<'_>) -> R) -> R {
+        match Self::IS_ONE_SECTION {
+            true => self.with_context(|context| steps(Section(context))),
+            false => steps(Section(None)),
+        }
+    }
+
+    /// Runs one step of a sequence with the running context.
+    #[inline(always)]
+    fn step<R>(&self, section: Section<'_>, f: impl FnOnce(Option<&Context>) -> R) -> R {
+        if Self::IS_ONE_SECTION { f(section.0) } else { self.with_context(f) }
+    }
+
+    /// Whether there are leases, and `defer` has counted a change in one of the running context's.
+    #[inline(always)]
+    fn is_deferred(&self, defer: impl FnOnce(&Context) -> bool) -> bool {
+        Self::HAS_LEASES
+            && self.with_context(
+                #[inline(always)]
+                |context| context.is_some_and(defer),
+            )
+    }
+
+    /// Charges with no reservation, and returns the id of the tracker that was charged.
     #[inline(always)]
     pub(crate) fn charge_at_once(&self, payer: impl Payer, growth: Growth) -> Result<u32, Denial> {
-        self.with_context(
+        let mut charged: u32 = ROOT;
+        let is_deferred: bool = self.is_deferred(
             #[inline(always)]
             |context| {
-                if let Some(context) = context
-                    && let scope = self.visible_scope(Some(context))
-                    && let Some((id, caution)) = payer.deferrable(scope, growth.requested)
-                    && !growth.moves_to(id)
-                    // Only the payer's terms know that a panic's blocks are the root's.
+                let scope = self.visible_scope(Some(context));
+                let Some((id, caution)) = payer.deferrable(scope, growth.requested) else {
+                    return false;
+                };
+                charged = id;
+                // Only the payer's terms know that a panic's blocks are the root's.
+                !growth.moves_to(id)
                     && !self.platform().is_panicking()
                     && self.form.defer_charge(context, id, growth.bytes, caution)
-                {
-                    return Ok(id);
-                }
-                self.charge_with_lock(context, payer, &growth)
             },
-        )
+        );
+        if is_deferred { Ok(charged) } else { self.charge_with_lock(payer, &growth) }
     }
 
     #[inline(never)]
-    fn charge_with_lock(
-        &self,
-        context: Option<&Context>,
-        payer: impl Payer,
-        growth: &Growth,
-    ) -> Result<u32, Denial> {
+    fn charge_with_lock(&self, payer: impl Payer, growth: &Growth) -> Result<u32, Denial> {
         let mut change: Change = Change::new(ROOT, growth.bytes, Mode::Forced);
-        self.admit(context, payer, growth, &mut change)?;
-        self.complete(context, growth, &mut change);
-        Ok(change.id)
+        self.in_sequence(|section| {
+            self.admit(section, payer, growth, &mut change)?;
+            self.complete(growth, &mut change);
+            Ok(change.id)
+        })
     }
 
     /// Calls `obtain` unless the charge is refused, and charges if that gives a block. Returns the
@@ -120,19 +151,19 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         change: &mut Change,
     ) -> Result<(), Denial> {
         change.phase = Phase::Reserve;
-        self.with_context(|context| self.admit(context, payer, growth, change))
+        self.in_sequence(|section| self.admit(section, payer, growth, change))
     }
 
     #[inline(never)]
     fn after_backend<Y: Payer>(&self, growth: &Growth, change: &mut Change, has_block: bool) {
-        self.with_context(|context| {
+        self.in_sequence(|section| {
             if change.mode == Mode::Refusable {
                 change.phase = if has_block { Phase::Commit } else { Phase::Abort };
                 // The room is reserved, so nothing can refuse this.
-                _ = self.form.charge(context, change);
+                _ = self.form.charge(change);
             } else if P::IS_EXCLUSIVE
                 && Y::IS_SCOPE
-                && self.visible_scope(context).id != change.id
+                && self.visible_scope(section.0).id != change.id
                 && (growth.old.bytes == 0 || change.moved != 0)
             {
                 // Threads may share an exclusive platform's scope, and another has left that scope.
@@ -140,7 +171,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
                 change.redirect_to_root();
             }
             if has_block {
-                self.complete(context, growth, change);
+                self.complete(growth, change);
             }
         });
     }
@@ -148,59 +179,68 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// Credits `bytes` to `owner`, on which there need be no handle.
     #[inline(always)]
     pub(crate) fn uncharge(&self, owner: u32, bytes: isize) {
-        self.with_context(
+        let is_deferred: bool = self.is_deferred(
             #[inline(always)]
-            |context| {
-                if !context.is_some_and(|context| self.form.defer_credit(context, owner, bytes)) {
-                    self.form.credit(context, owner, bytes, NOBODY);
-                }
-            },
+            |context| self.form.defer_credit(context, owner, bytes),
         );
+        if !is_deferred {
+            self.uncharge_beneath(NOBODY, owner, bytes);
+        }
+    }
+
+    /// Credits `bytes` to `owner` and its ancestors, as far as the one beneath `until`.
+    #[inline(always)]
+    pub(crate) fn uncharge_beneath(&self, until: u32, owner: u32, bytes: isize) {
+        self.in_sequence(|_| self.form.credit(owner, bytes, until));
     }
 
     /// Fills in who pays for `change`, and makes the change if it depends on the limits.
     #[inline(always)]
     fn admit(
         &self,
-        context: Option<&Context>,
+        section: Section<'_>,
         payer: impl Payer,
         growth: &Growth,
         change: &mut Change,
     ) -> Result<(), Denial> {
         let Terms { id, is_refusable, is_awaited, is_intercepted } =
-            payer.terms(self, context, growth.requested);
+            self.step(section, |context| payer.terms(self, context, growth.requested));
         change.id = id;
         if growth.moves_to(id) {
             (change.bytes, change.moved) = (growth.bytes + growth.old.bytes, growth.old.bytes);
             change.common = self.common_ancestor(growth.old.owner, id);
         }
-        let awaiting: Option<&Context> = context.filter(|_| is_awaited);
+        let answer = |refusal: Option<&Refusal>| {
+            let answer = |context: &Context| self.answer(context, id, growth.requested, refusal);
+            is_awaited.then(|| self.step(section, |context| context.map(answer)));
+        };
         if is_refusable || is_intercepted {
             change.mode = Mode::Refusable;
-            let veto: Option<Refusal> = is_refusable.then(|| S::veto(self, change)).flatten();
-            if let Err(refusal) = veto.map_or_else(|| self.form.charge(context, change), Err) {
-                awaiting.inspect(|it| self.answer(it, id, growth.requested, Some(&refusal)));
+            let veto: Option<Refusal> =
+                is_refusable.then(|| self.step(section, |_| S::veto(self, change))).flatten();
+            if let Err(refusal) = veto.map_or_else(|| self.form.charge(change), Err) {
+                answer(Some(&refusal));
                 return Err(Denial { refusal, id, is_intercepted });
             }
         }
-        awaiting.inspect(|it| self.answer(it, id, growth.requested, None));
+        answer(None);
         Ok(())
     }
 
     /// Makes a forced `change`, which [`Self::admit`] has left. Then takes a block that has moved off
     /// the trackers that only its old owner is in.
     #[inline(always)]
-    fn complete(&self, context: Option<&Context>, growth: &Growth, change: &mut Change) {
+    fn complete(&self, growth: &Growth, change: &mut Change) {
         if change.mode == Mode::Forced {
             let defer =
                 |it: &Context| self.form.defer_charge(it, change.id, change.bytes, Caution::None);
-            if change.moved != 0 || !context.is_some_and(defer) {
+            if change.moved != 0 || !self.is_deferred(defer) {
                 change.phase = Phase::Immediate;
-                _ = self.form.charge(context, change);
+                _ = self.form.charge(change);
             }
         }
         if change.moved != 0 {
-            self.form.credit(context, growth.old.owner, change.moved, change.common);
+            self.form.credit(growth.old.owner, change.moved, change.common);
         }
     }
 

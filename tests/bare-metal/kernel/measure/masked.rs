@@ -34,10 +34,8 @@ const USUAL_DEPTH: usize = 8;
 /// The bounds that `docs/porting.md` states, for the three ledgers.
 fn bounds(call: &str) -> [usize; 3] {
     match call {
-        // It renews the leases of two paths.
-        "move" => [1000, 16_000, 24_000],
-        // It visits every CPU that has a lease.
-        "near_limit" => [1000, CPUS * 1500, CPUS * 2700],
+        // Each of these ends the leases of one path, and opens and renews those of another.
+        "move" | "near_limit" => [1000, 11_000, 20_000],
         _ => [1000, 7000, 14_000],
     }
 }
