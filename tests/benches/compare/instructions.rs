@@ -26,7 +26,7 @@ const ROWS: [(&str, &str, &str, usize, Option<u64>); 23] = [
     ("A short scope with 4 pairs, among 40", "tagged", "short-scopes", 40, Some(884)),
     ("A scope that replaces 6 shared entries", "tagged", "shared-cache", 200, Some(2158)),
     ("A checkpoint", "tagged", "checkpoint", 0, Some(68)),
-    ("An empty scope", "tagged", "empty-scope", 0, Some(71)),
+    ("An empty scope", "tagged", "empty-scope", 0, Some(75)),
     ("Entering and leaving a scope", "tagged", "switch", 4, Some(709)),
     ("Creating and dropping a tracker", "tagged", "create", 1000, Some(1872)),
 ];

@@ -49,6 +49,13 @@ struct Frame<'l, P: Platform, S: Seam> {
 impl<P: Platform, S: Seam> Drop for Frame<'_, P, S> {
     #[inline]
     fn drop(&mut self) {
+        self.restore();
+    }
+}
+
+impl<P: Platform, S: Seam> Frame<'_, P, S> {
+    #[inline]
+    fn restore(&self) {
         self.ledger.switch(
             #[inline(always)]
             |context| {
@@ -151,8 +158,11 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
                 ScopeState::new(id.unwrap_or(visible.id), level).with(flags)
             },
         );
-        let _frame = Frame { ledger: self, outer: outer.unwrap_or(ScopeState::ROOT) };
-        f()
+        let frame = Frame { ledger: self, outer: outer.unwrap_or(ScopeState::ROOT) };
+        let result: R = f();
+        // The compiler inlines this call, where it would leave a drop out of line.
+        ManuallyDrop::new(frame).restore();
+        result
     }
 
     /// Runs `f` with refusals off: refusable charges are granted and counted, as forced ones are.

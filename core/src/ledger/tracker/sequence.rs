@@ -91,7 +91,10 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         Self::HAS_LEASES
             && self.with_context(
                 #[inline(always)]
-                |context| context.is_some_and(defer),
+                |context| {
+                    let Some(context) = context else { return false };
+                    defer(context)
+                },
             )
     }
 
