@@ -24,8 +24,9 @@ impl<P: Platform, M: Pages, H: Hooks> Ledger<P, Growing<M, H>> {
     /// Makes other threads wait at the ledger's locks, so that a child gets a whole copy.
     ///
     /// Until the result is gone, this thread may go on using the ledger, and nothing is refused. A
-    /// thread that has no context must not use the ledger meanwhile. A second call waits until the
-    /// first result is gone, even on the same thread.
+    /// thread that has no context must not use the ledger meanwhile, and nor must an interrupt handler,
+    /// which could wait for the call that it interrupted. A second call waits until the first result is
+    /// gone, even on the same thread.
     pub fn prepare_fork(&self) -> Fork<'_, P, M, H> {
         self.with_context(|context| {
             self.form.close_for_fork(context);

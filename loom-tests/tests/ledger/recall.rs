@@ -1,7 +1,7 @@
 //! A recall against each thing that a lease's thread does (promises 1 and 3).
 
 use heapledger_core::{Ledger, Tag};
-use heapledger_loom_tests::{Loom, ModelTracker, Small, Thread, model};
+use heapledger_loom_tests::{Loom, ModelTracker, Small, Thread, long_model, model};
 
 const LIMIT: usize = 1600;
 
@@ -235,6 +235,27 @@ fn a_late_charge_fails_its_checkpoint_and_ends_the_validation_of_others() {
         assert_eq!(racer.join().0.is_err(), is_granted);
         assert_eq!(rival.run(|| query.checkpoint()).is_err(), is_granted);
     });
+}
+
+/// The task may go on with another CPU, so the switch cannot leave the recall to that task.
+#[test]
+fn a_late_charge_ends_the_validation_of_others_at_a_switch_within_its_scope_or_at_its_contexts_end()
+{
+    for ends in [false, true] {
+        long_model::<Small>(move |ledger| {
+            let (query, owner, _) = owner_with_40_bytes(ledger);
+            let (rival, next) = (Thread::on(1), query.clone());
+            let racer = owner.spawn(|| ledger.charge(30).unwrap());
+            let is_granted = rival.run(|| fits(&query, LIMIT - 60));
+            let (_, owner) = racer.join();
+            _ = rival.run(|| query.checkpoint());
+            owner.run(|| match ends {
+                false => drop(ledger.swap_scope(next.into())),
+                true => ledger.end_context(),
+            });
+            assert_eq!(rival.run(|| query.checkpoint()).is_err(), is_granted);
+        });
+    }
 }
 
 #[test]

@@ -22,6 +22,22 @@ struct Rtos {
 }
 
 impl Rtos {
+    /// Kills `task` at its `point`th chance, and returns false if it finished first.
+    fn kill_at(&'static self, point: usize, task: impl FnOnce() + Send + 'static) -> bool {
+        let (stopped, was_killed) = mpsc::channel();
+        *self.on_kill.lock().unwrap() = Some(stopped);
+        self.points_left.store(point, SeqCst);
+        let task = move || {
+            let finished = std::panic::catch_unwind(std::panic::AssertUnwindSafe(task));
+            let stopped = self.on_kill.lock().unwrap().take().unwrap();
+            finished.map(|()| stopped.send(false)).unwrap().unwrap();
+        };
+        std::thread::Builder::new().stack_size(256 << 10).spawn(task).unwrap();
+        let was_killed = was_killed.recv().unwrap();
+        self.points_left.store(0, SeqCst);
+        was_killed
+    }
+
     fn preemption_point(&self) {
         let count_down = |left: usize| left.checked_sub(1);
         if self.deferrals.load(SeqCst) == 0
@@ -110,17 +126,7 @@ fn kill_at<S: Storage>(
     handle(full).set_limit(Some(0));
     drop(ledger.swap_scope((*handle(own)).clone().into()));
 
-    let (stopped, was_killed) = mpsc::channel();
-    *rtos.on_kill.lock().unwrap() = Some(stopped);
-    rtos.points_left.store(point, SeqCst);
-    let task = move || {
-        let finished = std::panic::catch_unwind(|| work(ledger, &handle(inner), &handle(full)));
-        let stopped = rtos.on_kill.lock().unwrap().take().unwrap();
-        finished.map(|()| stopped.send(false)).unwrap().unwrap();
-    };
-    std::thread::Builder::new().stack_size(256 << 10).spawn(task).unwrap();
-    let was_killed = was_killed.recv().unwrap();
-    rtos.points_left.store(0, SeqCst);
+    let was_killed = rtos.kill_at(point, move || work(ledger, &handle(inner), &handle(full)));
 
     drop(ledger.swap_scope(ledger.root().into()));
     [own, inner, full]
@@ -154,4 +160,20 @@ fn the_port_is_told_of_a_victim_once() {
     (0..3).for_each(|_| worker.scope(|| ledger.checkpoint()).unwrap());
     worker.cancel();
     assert_eq!(*VICTIMS.lock().unwrap(), [sleeper.id()]);
+}
+
+#[test]
+fn a_task_that_is_killed_in_a_move_leaves_the_bytes_with_one_tracker() {
+    let is_killed_at = |point: &usize| {
+        let ledger: &'static Ledger<Rtos, Batched<3, 1, 1>> = Box::leak(Box::default());
+        let [from, to] = ["from", "to"].map(|name| ledger.root().child(name).build().unwrap());
+        let (mut charge, target) = (from.charge(100).unwrap(), to.clone());
+        let was_killed = ledger.platform().kill_at(*point, move || {
+            charge.move_to(&target).unwrap();
+            std::mem::forget(charge);
+        });
+        assert_eq!(from.used_exact() + to.used_exact(), 100, "at point {point}");
+        was_killed
+    };
+    assert!((1..).take_while(is_killed_at).count() > 1);
 }

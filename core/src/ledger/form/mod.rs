@@ -105,7 +105,7 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     /// the change becomes the root's.
     ///
     /// The direct form must be called inside [`Platform::with_context`], here and in [`Self::credit`].
-    /// The leased form enters the context itself, and leaves it for a recall.
+    /// The leased form enters the context itself, once for each step of a recall.
     fn charge(&self, change: &mut Change) -> Result<(), Refusal>;
 
     /// Credits `owner` and its ancestors, as far as the one beneath `until`. A credit of more than

@@ -93,7 +93,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
 
     /// Tries to validate the lease on `id`, and returns whether the tracker's path is calm. If the path
     /// is not, the context's leases on it are flushed, so that the checkpoint is judged by what this
-    /// thread has really taken.
+    /// thread has really taken. The answer is also false if the context has yet to settle.
     #[inline(never)]
     pub(super) fn validate(&self, context: Option<&Context>, id: u32) -> bool {
         let mut nothing: Change = Change::new(id, 0, Mode::Refusable);

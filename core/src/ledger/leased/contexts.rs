@@ -160,13 +160,6 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         }
     }
 
-    /// Whether a late update of this context has taken some tracker past its limit, since the last call.
-    pub(super) fn take_overdrawn(&self, context: Option<&Context>) -> bool {
-        self.own_already(context)
-            .filter(|(_, table)| table.needs_attention.load(Relaxed))
-            .is_some_and(|own| self.with_leases(own, |it| take(&mut it.state.has_overdrawn)))
-    }
-
     /// Waits until no other context is in the middle of an update, and keeps them all out.
     pub fn close_for_fork(&self, context: Option<&Context>) {
         self.gate.close(P::relax);

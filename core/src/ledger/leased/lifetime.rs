@@ -16,7 +16,7 @@ use crate::ledger::base::array::Array;
 use crate::ledger::base::sync::{AcqRel, Acquire, AtomicIndex, Relaxed, Release, impl_empty};
 use crate::ledger::base::text::Name;
 use crate::ledger::form::{Account, ROOT, Settings, State};
-use crate::ledger::port::{Context, Platform};
+use crate::ledger::port::{Context, KillsDeferred, Platform};
 
 /// Up to this many dropped trackers that own bytes keep their nodes, and so their names in reports.
 const NAMES_FOR_ANY: u32 = if cfg!(loom) { 0 } else { 2048 };
@@ -294,6 +294,7 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
         if !node.is_abandoned() {
             return;
         }
+        let _deferred = KillsDeferred::on(&self.platform);
         let (id, pass) = (node.id.load(Relaxed), self.enter_gate());
         if id != ROOT {
             let mut recall: Recall<'_, P, D, T> = Recall::new(self, &pass);

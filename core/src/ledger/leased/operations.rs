@@ -1,5 +1,8 @@
 //! The leased form's side of the two traits that the rest of the ledger is written over.
 
+use core::mem::take;
+
+use super::contexts::Own;
 use super::counter::Counter;
 use super::fork_gate::Pass;
 use super::leases::FIRST_SLOTS;
@@ -44,6 +47,17 @@ impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
             node.overdraw(0);
             result
         })
+    }
+
+    /// Recalls every lease if `has_overdrawn` finds that a late update of the running context has taken
+    /// a tracker past its limit. That ends the validation of the leases on that tracker (invariant 5).
+    /// The case is rare, so a table does not note which tracker it was.
+    fn recall_root_if(&self, has_overdrawn: impl FnOnce(Own<'_, T>) -> bool) {
+        // One pass covers both steps, so that no `fork` comes between them.
+        let (_deferred, pass) = (KillsDeferred::on(&self.platform), self.enter_gate());
+        if self.platform.with_context(|it| self.own_already(it).is_some_and(has_overdrawn)) {
+            Recall::new(self, &pass).close_leases(ROOT, |_| ());
+        }
     }
 
     /// The counter that the context's fast path may use.
@@ -110,13 +124,15 @@ impl<P: Platform, D: State, T: Tables> Deferring for Leased<P, D, T> {
         })
     }
 
-    /// The recall ends the validation of the leases on the overdrawn tracker (invariant 5). The case
-    /// is rare, so the table does not note which tracker that was, and every lease is recalled.
     #[cold]
     fn settle(&self) {
-        let _deferred = KillsDeferred::on(&self.platform);
-        if self.platform.with_context(|context| self.take_overdrawn(context)) {
-            self.with_recalled(ROOT, |_| ());
+        let needs_attention = |context: Option<&Context>| {
+            self.own_already(context).is_some_and(|(_, table)| table.needs_attention.load(Relaxed))
+        };
+        if self.platform.with_context(needs_attention) {
+            self.recall_root_if(|own| {
+                self.with_leases(own, |leases| take(&mut leases.state.has_overdrawn))
+            });
         }
     }
 
@@ -130,16 +146,12 @@ impl<P: Platform, D: State, T: Tables> Deferring for Leased<P, D, T> {
     }
 
     fn end_context(&self) {
-        let end = |context: &Context| {
-            let table: Option<&Table<T>> = self.table_of(context);
-            context.has_asked_for_table.set(true);
+        self.platform.with_context(|context| context.map(|it| it.has_asked_for_table.set(true)));
+        self.recall_root_if(|(context, table)| {
             context.counter.set(None);
             context.table.set(None);
-            table.is_some_and(|table| (self.pass_gate(Some(context)), self.release_table(table)).1)
-        };
-        if self.platform.with_context(|context| context.is_some_and(end)) {
-            self.with_recalled(ROOT, |_| ());
-        }
+            self.release_table(table)
+        });
     }
 
     fn set_cap(&self, id: u32, cap: Option<usize>) {

@@ -34,8 +34,8 @@ use crate::ledger::port::{KillsDeferred, Platform};
 pub const COOLDOWN: u16 = if cfg!(loom) { 0 } else { 256 };
 
 impl<P: Platform, D: State, T: Tables> Leased<P, D, T> {
-    /// Recalls and calls `retry`, until a change is made or has certainly failed. The caller is outside
-    /// `with_context`, so a kernel takes interrupts between any two tables.
+    /// Recalls and calls `retry`, until a change is made or has certainly failed. Unless the platform
+    /// is exclusive, the caller is outside `with_context`, so a kernel takes interrupts between two tables.
     pub(super) fn resolve(
         &self,
         mut failure: Failure,

@@ -64,8 +64,9 @@ pub unsafe trait Platform: Sync + Sized {
     /// For a port that kills tasks at arbitrary points: keeps the running task from being killed
     /// until the matching [`allow_kills`](Self::allow_kills), as by suspending the scheduler.
     ///
-    /// Pairs nest, and may be made in a handler or inside [`with_context`](Self::with_context). The
-    /// backend and wakers are called between the two. It must not allocate or block.
+    /// Pairs nest, and may be made in a handler, inside [`with_context`](Self::with_context), or
+    /// in `swap_scope` of a ledger with leases. The backend and wakers are called between the two.
+    /// It must not allocate or block.
     #[inline(always)]
     fn defer_kills(&self) {}
 

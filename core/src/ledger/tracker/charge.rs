@@ -131,6 +131,7 @@ impl<'l, P: Platform, S: Seam> Tracker<'l, P, S> {
 
     /// Moves `bytes` that are charged to this tracker to `next`, and becomes a handle on `next`.
     pub(crate) fn hand_over(&mut self, bytes: usize, next: &Self) -> Result<(), Error> {
+        let _deferred = self.ledger.defer_kills();
         let old = OldBlock { owner: self.id, bytes: countable(bytes).ok_or(Error::TooLarge)? };
         if !ptr::eq(self.ledger, next.ledger) {
             next.charge_now(bytes, true)?;

@@ -47,7 +47,8 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
         if self.is_calm() { Ok(()) } else { self.check_closely() }
     }
 
-    /// Whether a checkpoint has nothing to look into. If it has, this thread's charges are flushed.
+    /// Whether a checkpoint has nothing to look into. If the path is not calm, this thread's charges
+    /// are flushed.
     #[inline]
     pub(super) fn is_calm(&self) -> bool {
         let ledger: &Ledger<P, S> = self.ledger;

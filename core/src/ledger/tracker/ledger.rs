@@ -57,7 +57,7 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     }
 
     /// Keeps the running task from being killed until the result is dropped. A call needs that while
-    /// it has a reservation, a recall or a handle of its own outside [`Self::with_context`].
+    /// it has a reservation, a recall, a half-made move or a handle of its own outside [`Self::with_context`].
     #[inline(always)]
     pub(crate) fn defer_kills(&self) -> KillsDeferred<'_, P> {
         KillsDeferred::on(self.platform())
@@ -90,7 +90,6 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// offline. The context can still allocate and free, and then defers nothing.
     pub fn end_context(&self) {
         drop(self.swap_scope(self.root().into()));
-        let _deferred = self.defer_kills();
         self.form.end_context();
     }
 

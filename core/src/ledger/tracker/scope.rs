@@ -9,7 +9,7 @@ use core::ptr;
 
 use super::{Ledger, Tracker};
 use crate::ledger::base::hint::unlikely;
-use crate::ledger::form::Deferring;
+use crate::ledger::form::{Deferring, ROOT};
 use crate::ledger::port::{Context, Platform, Request, ScopeState};
 use crate::ledger::seam::Seam;
 
@@ -95,7 +95,10 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
             |context| {
                 let context: &Context = context?;
                 let (left, next): (ScopeState, ScopeState) = (context.scope.get(), next(context));
-                let must_settle: bool = left.id != next.id && self.form.leave(context, left.id);
+                // A task that was preempted before it could settle may go on with another CPU. So the
+                // switch to the next task asks too, even if both are in one scope.
+                let ended: u32 = if left.id == next.id { ROOT } else { left.id };
+                let must_settle: bool = self.form.leave(context, ended);
                 if Self::HAS_LEASES {
                     context.counter.set(None);
                 }
