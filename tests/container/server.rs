@@ -6,19 +6,22 @@
 //! | `queries`, `step` | How many runaways there are, and the MiB that each takes between two checkpoints |
 //! | `vector=1` | Each runaway extends one `Vec`, and otherwise takes a block for each step |
 //! | `hold` | The MiB of a query that does not grow |
-//! | `stop` | Each runaway stops growing at this many MiB, and waits two seconds |
+//! | `idle` | The milliseconds before the runaways start |
+//! | `stop`, `wait` | Each runaway stops growing at this many MiB, and then waits this many milliseconds |
+//! | `innocent=1` | It also fails if a runaway is stopped |
 //! | `hidden` | This many MiB are untracked, behind a runaway's untouched capacity |
 //! | `reach` | It also fails if tracked memory never came to this many MiB |
 //! | `sibling` | It only holds this many MiB, with no monitor |
+//! | `log=1` | It prints what the monitor does |
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::hint::black_box;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use heapledger::pressure::{Config, Monitor};
+use heapledger::pressure::{Config, Monitor, listen};
 use heapledger::{Error, KIB, MIB, Tracker, checkpoint, root};
 
 const TICK: Duration = Duration::from_millis(10);
@@ -57,7 +60,7 @@ fn run_away() -> Result<(), Error> {
         black_box((&rows, &blocks));
         checkpoint()?;
     }
-    (0..200).try_for_each(|_| (sleep(TICK), checkpoint()).1)
+    (0..setting("wait", 2000) / 10).try_for_each(|_| (sleep(TICK), checkpoint()).1)
 }
 
 pub fn main() -> ExitCode {
@@ -67,17 +70,23 @@ pub fn main() -> ExitCode {
         sleep(Duration::MAX);
     }
     let _monitor = Monitor::start(Config::DEFAULT).unwrap();
+    let start = Instant::now();
+    let _log = (setting("log", 0) > 0)
+        .then(|| listen(move |event| println!("{:?}: {event}", start.elapsed())));
     let (steady, is_done) = (query("steady"), AtomicBool::new(false));
     let _held = steady.scope(|| filled(setting("hold", 8)));
     let serve = || {
         let request = || (sleep(TICK), black_box(vec![1_u8; 16 * KIB]), checkpoint()).2;
         let requests = (0..).take_while(|_| !is_done.load(Relaxed));
-        requests.filter(|_| query("small").scope(request).is_err()).count()
+        let errors = requests.filter_map(|_| query("small").scope(request).err());
+        errors
+            .inspect(|error| println!("{:?}: a small request failed: {error}", start.elapsed()))
+            .count()
     };
     let (stopped, small_failed) = thread::scope(|threads| {
         let small = threads.spawn(serve);
         // The runaways start at any point between two of the monitor's passes.
-        sleep(TICK * (25 + std::process::id() % 10));
+        sleep(TICK * (setting("idle", 250) as u32 / 10 + std::process::id() % 11));
         let start = |_| threads.spawn(|| query("runaway").scope(run_away));
         let runaways: Vec<_> = (0..setting("queries", 4)).map(start).collect();
         let stopped = runaways.into_iter().filter_map(|it| it.join().unwrap().err()).count();
@@ -89,6 +98,8 @@ pub fn main() -> ExitCode {
     println!(
         "stopped={stopped} small_failed={small_failed} steady={is_steady} serves={serves} tracked={peak}MiB"
     );
-    let is_right = is_steady && small_failed == 0 && serves && peak >= setting("reach", 0);
+    let are_innocents_spared =
+        is_steady && small_failed == 0 && (stopped == 0 || setting("innocent", 0) == 0);
+    let is_right = are_innocents_spared && serves && peak >= setting("reach", 0);
     if is_right { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
