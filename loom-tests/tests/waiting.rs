@@ -155,3 +155,22 @@ fn an_expired_waiter_passes_the_turn_to_one_that_is_arriving_behind_it() {
         assert_eq!(second.join().0, Ok(()));
     });
 }
+
+#[test]
+fn two_serves_at_once_miss_no_waiter() {
+    with_tenant(|queue, tenant| {
+        let _full = tenant.charge(100).unwrap();
+        // There are more waiters than a serve reviews under one lock.
+        let mut waits = [DEADLINE * 2, DEADLINE * 2, DEADLINE]
+            .map(|deadline| Box::pin(queue.charge(&tenant, 10, deadline)));
+        let woken = Arc::new(Woken(false.into()));
+        let waker = Waker::from(woken.clone());
+        for wait in &mut waits {
+            assert!(wait.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+        }
+        let other = Thread::on(1).spawn(move || queue.serve(DEADLINE));
+        queue.serve(DEADLINE);
+        other.join();
+        assert!(woken.0.load(Relaxed));
+    });
+}

@@ -4,10 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::future::{pending, poll_fn};
 use std::hint::black_box;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread;
+use std::time::Duration;
 
 use heapledger::pressure::{self, Cache, Spill};
 use heapledger::{Charge, Error, GIB, KIB, MIB, Tracker, checkpoint, root};
@@ -167,6 +168,42 @@ fn a_poll_does_not_wait_for_a_cache() {
     drop(locked);
     wait_until(|| tenant.used_exact() <= 64 * MIB);
     assert_eq!(run.poll(&mut Context::from_waker(Waker::noop())), Poll::Ready(Ok(7)));
+}
+
+/// A cache that holds the worker up until its sender is dropped.
+struct Blocking(AtomicBool, Mutex<mpsc::Receiver<()>>);
+
+impl Cache for Blocking {
+    fn used(&self) -> usize {
+        self.0.store(true, SeqCst);
+        _ = self.1.lock().unwrap().recv();
+        0
+    }
+
+    fn set_capacity(&self, _: u8) {}
+}
+
+#[test]
+fn every_wait_ends_although_the_worker_is_blocked_in_a_cache() {
+    let _alone = alone();
+    let (tenant, (unblock, blocked)) = (tenant(), mpsc::channel());
+    let cache = Arc::new(Blocking(AtomicBool::new(false), Mutex::new(blocked)));
+    let _cache = pressure::add_cache_for(&tenant, cache.clone());
+    let _unblock = unblock;
+    let query = tenant.child("q").query().build().unwrap();
+    let held = query.charge(90 * MIB).unwrap();
+    wait_until(|| cache.0.load(SeqCst));
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+    let paused = runtime.spawn(query.run(async {}));
+    let hasty = runtime.spawn(pressure::charge_async(&tenant, MIB, Duration::from_millis(20)));
+    let patient = runtime.spawn(pressure::charge_async(&tenant, MIB, Duration::MAX));
+    wait_until(|| paused.is_finished() && hasty.is_finished());
+    assert_eq!(runtime.block_on(paused).unwrap().unwrap_err().limit_depth(), Some(1));
+    assert!(matches!(runtime.block_on(hasty).unwrap(), Err(Error::TimedOut { .. })));
+    drop(held);
+    wait_until(|| patient.is_finished());
+    assert!(runtime.block_on(patient).unwrap().is_ok());
 }
 
 #[test]

@@ -20,11 +20,13 @@
 //! The policy is [`heapledger_core::arbiter`], and `docs/pressure.md` describes it.
 
 mod host;
+mod mailbox;
 mod monitor;
 mod registry;
 mod room;
 mod service;
 mod source;
+mod timer;
 mod waiting;
 mod worker;
 
@@ -38,5 +40,6 @@ pub use registry::{
 };
 pub use room::make_room;
 pub use source::Source;
+pub(crate) use timer::wake_soon;
 pub use waiting::{charge_async, charge_blocking};
-pub(crate) use worker::{call_worker, sleep, wake_soon};
+pub(crate) use worker::{call_worker, sleep};

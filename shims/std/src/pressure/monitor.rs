@@ -53,7 +53,7 @@ pub fn read_for_checkpoint() -> Option<Reading> {
 
 /// See [`Hooks::report_victim`](heapledger_core::Hooks::report_victim).
 pub fn report_victim(tracker: Path, grounds: Grounds) {
-    _ = Service::get().post(|inbox| inbox.victims.push((tracker, grounds)));
+    _ = Service::get().worker.post(|inbox| inbox.victims.push((tracker, grounds)));
 }
 
 impl Monitor {
@@ -85,7 +85,7 @@ impl Monitor {
             *lock(&service.source) = Some(Box::new(source));
             let stop: Arc<AtomicBool> = Arc::default();
             let driver = Driver { arbiter, stop: stop.clone(), last_error: None, claim };
-            service.post(|inbox| inbox.driver = Some(driver))?;
+            service.worker.post(|inbox| inbox.driver = Some(driver))?;
             service.await_round(Duration::MAX);
             Ok(Self { service, stop })
         })

@@ -158,7 +158,7 @@ impl Registration {
             let key = lock(&service.registry).add(owner, member);
             if owner.is_some() {
                 // If the worker cannot be started, the next checkpoint that needs it tries again.
-                _ = service.keep_worker();
+                _ = service.worker.start();
             }
             Self { service, owner: owner.cloned(), key }
         })

@@ -1,27 +1,33 @@
 //! The state that a process's monitor and waiting charges share.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::time::Duration;
-use std::{iter, mem, panic};
+use std::{iter, mem, panic, ptr};
 
 use heapledger_core::arbiter::{Queue, Status};
 
 use super::Source;
+use super::mailbox::Mailbox;
 use super::registry::Registry;
-use super::worker::Worker;
+use super::worker::Inbox;
 use crate::os;
 use crate::process::{LEDGER, Process, Tables};
 
 pub static QUEUE: Queue<'static, Process, Tables> = Queue::new(&LEDGER);
 
+/// The newest service, or null. A `OnceLock` would hang a child that was forked while it was being set.
+static NEWEST: AtomicPtr<Service> = AtomicPtr::new(ptr::null_mut());
+
 /// A child of `fork` has none of its parent's threads, and may have copied locks and waiters that
-/// belong to them. So it leaves the parent's service alone, and appends one of its own.
+/// belong to them. So it leaves the parent's service alone, and makes one of its own.
 pub struct Service {
     process: u32,
     parent: Option<&'static Self>,
-    after_fork: OnceLock<Box<Self>>,
-    pub worker: Worker,
+    pub worker: Mailbox<Inbox>,
+    pub timer: Mailbox<Vec<Waker>>,
     pub has_monitor: AtomicBool,
     /// The monitor's source, which checkpoints read too.
     pub source: Mutex<Option<Box<dyn Source>>>,
@@ -31,14 +37,19 @@ pub struct Service {
 
 impl Service {
     pub fn get() -> &'static Self {
-        static FIRST: OnceLock<Box<Service>> = OnceLock::new();
-        let (mut link, mut parent) = (&FIRST, None);
         loop {
-            let service = link.get_or_init(|| as_overhead(|| Self::new(parent)));
-            if service.is_ours() {
-                return service;
+            // Acquire: partner of the Release below, before which the service was written.
+            let newest: *mut Self = NEWEST.load(Acquire);
+            // SAFETY: the pointer is null, or is to a service that is never freed.
+            let service: Option<&'static Self> = unsafe { newest.as_ref() };
+            if let Some(own) = service.filter(|service| service.is_ours()) {
+                return own;
             }
-            (link, parent) = (&service.after_fork, Some(&**service));
+            let new: *mut Self = Box::into_raw(as_overhead(|| Self::new(service)));
+            if NEWEST.compare_exchange(newest, new, Release, Relaxed).is_err() {
+                // SAFETY: the pointer came from a box, and no other thread has seen it.
+                drop(unsafe { Box::from_raw(new) });
+            }
         }
     }
 
@@ -46,8 +57,8 @@ impl Service {
         Box::new(Self {
             process: os::process_id(),
             parent,
-            after_fork: OnceLock::new(),
-            worker: Worker::default(),
+            worker: Mailbox::new("heapledger", Self::work),
+            timer: Mailbox::new("heapledger-wake", Self::wake_waiters),
             has_monitor: AtomicBool::new(false),
             source: Mutex::default(),
             status: Mutex::default(),

@@ -1,6 +1,7 @@
 //! Charges that wait for room. They need no monitor.
 
 use std::future::poll_fn;
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -29,13 +30,19 @@ pub fn charge_async(
     async move {
         let mut wait = pin!(QUEUE.charge(&tracker, bytes, deadline));
         poll_fn(|context| match wait.as_mut().poll(context) {
-            Poll::Pending if Service::get().call_worker().is_err() => {
-                Poll::Ready(tracker.try_charge(bytes))
-            }
+            Poll::Pending if announce_waiter().is_err() => Poll::Ready(tracker.try_charge(bytes)),
             poll => poll,
         })
         .await
     }
+}
+
+/// Has the worker make room for a charge that waits, and has the timer look after that charge.
+fn announce_waiter() -> io::Result<()> {
+    let service: &'static Service = Service::get();
+    // Without the worker, the charge still gets the room that others free.
+    _ = service.call_worker();
+    service.timer.post(|_| ())
 }
 
 /// [`charge_async`] for a thread, which it blocks.
@@ -53,7 +60,7 @@ pub fn charge_blocking(
     loop {
         match charge.as_mut().poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(outcome) => return outcome,
-            // The worker may be held up by a cache, so this thread keeps its own deadline.
+            // The timer rests longer when many charges wait, so this thread keeps its own deadline.
             Poll::Pending => thread::park_timeout(deadline.saturating_sub(now())),
         }
     }
