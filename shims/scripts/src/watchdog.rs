@@ -1,20 +1,27 @@
 //! The thread that makes checkpoints for running scripts, and interrupts those that must stop.
 //!
 //! A script makes no checkpoints of its own, and having its runtime poll would slow it down.
+//! The one thread serves every tenant, so it never sleeps in a checkpoint. A checkpoint that waits for
+//! room is a future, which is polled again in the next round.
 
 use std::collections::BTreeMap;
+use std::future::{Ready, ready};
+use std::pin::{Pin, pin};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::task::{Context, Poll, Waker};
 use std::thread::{self, Thread};
-use std::time::Duration;
-use std::{panic, process, ptr};
+use std::time::{Duration, Instant};
+use std::{mem, panic, process, ptr};
 
 use heapledger::{Error, Tracker};
 
 use crate::limiter::{Limiter, lock};
 
 const INTERVAL: Duration = Duration::from_millis(5);
+/// The longest that a thread's checkpoint waits for room.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 /// The newest watchdog, or null. A child of `fork` lacks the thread of its parent's watchdog, and may
 /// have copied the lock while that thread held it. So the child makes a watchdog of its own.
@@ -91,29 +98,64 @@ impl Watchdog {
     }
 
     fn serve(&self) {
+        let mut waiting: BTreeMap<u64, Checkpoint> = BTreeMap::new();
         loop {
             thread::sleep(INTERVAL);
             let tracker_of = |(key, run): (&u64, &Run)| (*key, run.limiter.tracker().clone());
             let trackers: Vec<(u64, Tracker)> =
                 lock(&self.runs).running.iter().map(tracker_of).collect();
             if trackers.is_empty() {
+                waiting.clear();
                 thread::park();
             }
+            let mut earlier: BTreeMap<u64, Checkpoint> = mem::take(&mut waiting);
             for (key, tracker) in trackers {
+                let mut checkpoint: Checkpoint =
+                    earlier.remove(&key).unwrap_or_else(|| Checkpoint::new(tracker));
                 // A checkpoint runs victims' wakers. One that panics must not end every script's watch.
-                _ = panic::catch_unwind(panic::AssertUnwindSafe(|| self.check(key, &tracker)));
+                let check = panic::AssertUnwindSafe(|| self.check(key, &mut checkpoint));
+                if let Ok(Poll::Pending) = panic::catch_unwind(check) {
+                    waiting.insert(key, checkpoint);
+                }
             }
         }
     }
 
-    fn check(&self, key: u64, tracker: &Tracker) {
-        // A checkpoint may wait for caches, so no lock is held.
-        let verdict: Result<(), Error> = tracker.checkpoint();
+    /// Polls the checkpoint of the run `key`, and interrupts that run if it must stop.
+    fn check(&self, key: u64, checkpoint: &mut Checkpoint) -> Poll<()> {
+        // Victims' wakers are a user's code, so no lock is held.
+        let verdict: Poll<Result<(), Error>> = checkpoint.poll();
         if let Some(Run { limiter, interrupt }) = lock(&self.runs).running.get(&key) {
-            verdict.unwrap_or_else(|cause| limiter.stop(cause));
+            if let Poll::Ready(Err(cause)) = &verdict {
+                limiter.stop(cause.clone());
+            }
             if limiter.is_stopped() {
                 interrupt();
             }
         }
+        verdict.map(drop)
+    }
+}
+
+/// A checkpoint that is pending while it waits for room.
+struct Checkpoint {
+    tracker: Tracker,
+    future: Pin<Box<heapledger::Run<Ready<()>>>>,
+    begun: Instant,
+}
+
+impl Checkpoint {
+    fn new(tracker: Tracker) -> Self {
+        Self { future: Box::pin(tracker.run(ready(()))), tracker, begun: Instant::now() }
+    }
+
+    fn poll(&mut self) -> Poll<Result<(), Error>> {
+        let mut context: Context<'_> = Context::from_waker(Waker::noop());
+        if self.begun.elapsed() < PATIENCE {
+            return self.future.as_mut().poll(&mut context);
+        }
+        // A future in a tenant's own scope can be paused for good, but the script goes on meanwhile.
+        // Inside a poll, `checkpoint` decides at once.
+        pin!(self.tracker.scoped(async { self.tracker.checkpoint() })).poll(&mut context)
     }
 }
