@@ -1,5 +1,6 @@
 //! Deciding a checkpoint: the work goes on, waits for room that is on its way, or stops.
 
+use core::ops::Deref;
 use core::task::Poll;
 use core::time::Duration;
 
@@ -13,11 +14,15 @@ use crate::{Cause, Error, Grounds, Hooks, Ledger, Platform, Storage, Tracker};
 /// How long large work waits for room that is on its way. Small work, and work that is only held
 /// back, waits twice as long, so that it gets the room of large work that gives up.
 const PATIENCE: Duration = Duration::from_millis(250);
+/// The most of that patience that one wait uses up. A longer wait means that the process did not run,
+/// as under a CPU quota, and so could not make room either.
+const LONGEST_WAIT: Duration = Duration::from_millis(10);
 
 /// What a checkpoint remembers while it waits, and what a group's own task remembers between polls.
 #[derive(Default)]
 pub struct Patience {
-    waiting_since: Option<Duration>,
+    /// When the checkpoint was last judged, and how much patience it had used up then.
+    waiting: Option<(Duration, Duration)>,
     /// What the task's tracker held before this poll, if the poll is above a ceiling.
     before_poll: Option<usize>,
     /// What the task's polls above a ceiling have added.
@@ -41,8 +46,11 @@ pub struct Obstacle {
 pub fn is_calm<P: Platform, S: Storage>(ledger: &Ledger<P, S>, id: u32) -> bool {
     let account = ledger.form.account(id);
     let (held, last) = (account.used(), &account.state.policy.last_checkpoint);
+    // Most checkpoints find the figure as it was, since small changes stay in the thread's lease.
     #[cfg(feature = "arbiter")]
-    if !ledger.is_real_memory_calm(|| held.saturating_sub(last.held().unwrap_or(0))) {
+    if last.is_at(held) {
+        return ledger.is_real_memory_calm(0);
+    } else if !ledger.is_real_memory_calm(held.saturating_sub(last.held().unwrap_or(0))) {
         return false;
     }
     last.record(held);
@@ -63,12 +71,12 @@ pub fn judge<P: Platform, S: Storage>(
     for group in tracker.lineage() {
         let Some(used) = group.usage_over_limit() else { continue };
         obstacle = tracker.obstacle_at(&group, used, &mut is_others_fault);
+        // A search may have chosen this work.
+        tracker.check_cancelled()?;
         if obstacle.is_some() {
             break;
         }
     }
-    // A search may have chosen this work.
-    tracker.check_cancelled()?;
     #[cfg(feature = "arbiter")]
     let obstacle: Option<Obstacle> = obstacle.or_else(|| tracker.obstacle_in_real_memory());
     let Some(obstacle) = obstacle else {
@@ -125,7 +133,11 @@ pub fn review_stop<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Revi
 impl Patience {
     fn lasts(&mut self, now: Option<Duration>, waits_longer: bool) -> bool {
         let most: Duration = if waits_longer { PATIENCE * 2 } else { PATIENCE };
-        now.is_some_and(|now| now.saturating_sub(*self.waiting_since.get_or_insert(now)) < most)
+        let Some(now) = now else { return false };
+        let (last, used): (Duration, Duration) = self.waiting.unwrap_or((now, Duration::ZERO));
+        let used: Duration = used + now.saturating_sub(last).min(LONGEST_WAIT);
+        self.waiting = Some((now, used));
+        used < most
     }
 
     /// Whether a task in a group's own scope runs above a ceiling. A task that does not grow does,
@@ -208,20 +220,17 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         if is_admitted && has_room { None } else { obstacle(used, has_hope && !has_room) }
     }
 
-    /// The depth of the work that this tracker is part of, as its ancestor at `depth` sees it: the
-    /// outermost mark beneath that ancestor, or else this tracker. A group is part of none.
-    fn depth_of_work_beneath(&self, depth: u8) -> Option<u8> {
+    /// The work that this tracker is part of, as its ancestor at `depth` sees it: the outermost mark
+    /// beneath that ancestor, or else this tracker. A group is part of none.
+    fn work_beneath(&self, depth: u8) -> Option<impl Deref<Target = Self>> {
         let beneath = self.lineage().take_while(|it| it.account().depth() > depth);
-        let work = beneath.filter(|it| it.is_marked() || it.id == self.id && !it.is_group()).last();
-        work.map(|work| work.account().depth())
+        beneath.filter(|it| it.is_marked() || it.id == self.id && !it.is_group()).last()
     }
 
     /// What this tracker's work holds, and how the work is getting on. Code in a group's own scope
     /// answers for nothing, so only the ceiling holds that code back.
     pub(super) fn standing_beneath(&self, depth: u8) -> (usize, Progress) {
-        let Some(work) = self.depth_of_work_beneath(depth).map(|it| self.ancestor_at(it)) else {
-            return (0, Progress::Steady);
-        };
+        let Some(work) = self.work_beneath(depth) else { return (0, Progress::Steady) };
         let progress: Progress = match self.last_checkpoint().held() {
             Some(before) if self.used() <= before => Progress::Steady,
             None if work.last_checkpoint().held().is_none() => Progress::New,
@@ -235,7 +244,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
     fn give_up(&self, obstacle: &Obstacle) -> Error {
         let Obstacle { cause, depth, gauge, .. } = *obstacle;
         let (group, (held, progress)) = (self.ancestor_at(depth), self.standing_beneath(depth));
-        if let Some(work) = self.depth_of_work_beneath(depth).map(|it| self.ancestor_at(it))
+        if let Some(work) = self.work_beneath(depth)
             && progress != Progress::Steady
             && held > gauge.limit / 100
         {

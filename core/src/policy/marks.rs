@@ -112,10 +112,15 @@ impl LastCheckpoint {
         (word & 1 == 1).then_some(word >> 1)
     }
 
+    #[inline(always)]
+    pub fn is_at(&self, held: usize) -> bool {
+        self.0.load(Relaxed) == held << 1 | 1
+    }
+
     /// It writes only what has changed, so threads that share a tracker do not contend.
     #[inline(always)]
     pub fn record(&self, held: usize) {
-        if self.0.load(Relaxed) != held << 1 | 1 {
+        if !self.is_at(held) {
             self.0.store(held << 1 | 1, Relaxed);
         }
     }

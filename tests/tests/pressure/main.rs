@@ -6,6 +6,7 @@ mod monitor;
 mod policy;
 mod properties;
 mod readers;
+mod readings;
 mod room;
 mod rules;
 mod servers;

@@ -170,8 +170,34 @@ fn another_process_costs_idle_tenants_and_small_requests_nothing() {
         let small: Vec<_> = (0..20).map(|_| holding(machine.root.child("idle"), 104)).collect();
         machine.memory.others = machine.memory.physical - 100 * MIB;
         machine.pass(0);
+        machine.pass(1000);
         assert!(small.iter().all(|work| verdict(work).is_ok()));
         assert!(matches!(machine.root.try_charge(1), Err(Error::MemoryShort { .. })));
+    });
+}
+
+#[test]
+fn a_process_that_holds_most_of_the_memory_gets_a_moment_to_give_some_back() {
+    with_machine(230 * MIB, |machine| {
+        machine.memory.physical = 256 * MIB;
+        let steady = holding(machine.root.child("steady").query(), 8 * MIB);
+        for (millis, others, is_cancelled) in [
+            (0, 245, false),
+            (190, 245, false),
+            (195, 100, false),
+            (300, 245, false),
+            (500, 245, true),
+        ] {
+            machine.memory.others = others * MIB;
+            machine.pass(millis);
+            assert_eq!(steady.tracker().is_cancelled(), is_cancelled, "at {millis} ms");
+        }
+    });
+    with_machine(230 * MIB, |machine| {
+        (machine.memory.physical, machine.memory.others) = (256 * MIB, 120 * MIB);
+        let largest = holding(machine.root.child("largest").query(), 130 * MIB);
+        machine.pass(0);
+        assert!(largest.tracker().is_cancelled());
     });
 }
 

@@ -15,6 +15,9 @@ use crate::{Cause, FullStorage, Hooks, Platform};
 const BOOKING_PERIOD: Duration = Duration::from_millis(100);
 /// Emptying the threads' caches of freed blocks slows them until the next pass, so it is this rare.
 const EMPTYING_INTERVAL: Duration = Duration::from_secs(1);
+/// How long other processes that hold most of the memory get to end hard pressure themselves. It is
+/// less than a checkpoint's patience, so that victims are still chosen in order.
+const OTHERS_GRACE: Duration = Duration::from_millis(200);
 
 /// Keeps a ledger's process within real memory. See the [module](super) for an example.
 ///
@@ -28,6 +31,8 @@ pub struct Arbiter<'q, 'l, P: Platform, S: FullStorage> {
     purging: Purging,
     relief: Relief,
     returning: Option<Returning>,
+    /// When the hard pressure began, while it lasts.
+    hard_since: Option<Duration>,
     /// When the next pass is due if memory has changed fast, and when it is due in any case.
     earliest: Duration,
     latest: Duration,
@@ -69,6 +74,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
             purging: Purging::default(),
             relief: Relief::new(config, None),
             returning: None,
+            hard_since: None,
             earliest: Duration::ZERO,
             latest: Duration::ZERO,
             next_period: Duration::ZERO,
@@ -178,6 +184,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         let (ledger, relief) = (self.queue.ledger, &self.relief);
         let status_of =
             |reading| Status::of(&relief.config, reading, tracked, relief.cache_percent());
+        let began: Duration = S::Hooks::now().unwrap_or_default();
         let status: Status = match (pass.host.read(), self.last_read) {
             (Ok(reading), _) => *self.last_read.insert(status_of(reading)),
             (Err(error), Some(last)) => {
@@ -187,7 +194,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
             (Err(error), None) => return Err(error),
         };
         self.purging.note(&status);
-        self.real().post_status(&status, ledger.root().used(), S::Hooks::now());
+        self.real().post_status(&status, ledger.root().used(), began);
         ledger.form.set_real_limit(Some(status.real_limit()));
         Ok(status)
     }
@@ -227,6 +234,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         }
         let pressure: Status = acted_on(status);
         self.real().post_level(pressure.level);
+        self.hard_since = (pressure.level == Level::Hard).then(|| self.hard_since.unwrap_or(now));
         let has_hope: bool = !is_spent || self.cancel(&status, &pressure, promised, pass);
         self.real().post_hope(has_hope || pressure.level < Level::Hard);
         Ok(status)
@@ -266,6 +274,10 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         if level == Level::Normal {
             return true;
         }
+        // Meanwhile the ceiling keeps this process from growing.
+        let waits_for_others: bool = pressure.is_mostly_others()
+            && self.hard_since.is_some_and(|since| now.saturating_sub(since) < OTHERS_GRACE);
+        let level: Level = if waits_for_others { Level::Soft } else { level };
         // The goal is in tracked bytes, so what has been freed since the reading counts as relief.
         let base: isize = difference(status.tracked, 0).saturating_add(expected);
         let goal = Goal {
@@ -285,7 +297,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
             let bytes: isize = difference(leaving, 0).saturating_add(spilling);
             self.expect_back(now, config.cancel_grace, status, bytes);
         }
-        need == 0 || leaving > 0 || expected > 0
+        need == 0 || leaving > 0 || expected > 0 || waits_for_others
     }
 }
 

@@ -12,7 +12,7 @@
 use core::cell::Cell;
 use core::time::Duration;
 
-use super::{Level, Reading, Status};
+use super::{Level, Reading, Status, rest_after};
 use crate::features::Optional;
 use crate::ledger::base::sync::{
     AtomicBool, AtomicU8, AtomicU16, AtomicU32, AtomicUsize, AtomicWord, Relaxed, impl_empty,
@@ -23,6 +23,8 @@ use crate::{Cause, Context, Hooks, Ledger, Platform, Storage, Tracker};
 
 /// A generous guess at how many bytes a process can touch in a microsecond.
 const FASTEST_GROWTH: usize = 32_000;
+/// While memory stands still, a reading may last this long whatever room is left.
+const LONGEST_STILL: Duration = Duration::from_millis(20);
 /// Steps are booked in this many shares of the memory that there is.
 const SHARES: usize = 1024;
 
@@ -37,7 +39,9 @@ pub struct RealMemory {
     capacity: AtomicWord,
     limit: AtomicWord,
     ceiling: AtomicWord,
-    resident: AtomicUsize,
+    /// What was resident when memory was last seen to move, and that microsecond. It wraps.
+    resident: AtomicWord,
+    moved_at: AtomicU32,
     waste: AtomicWord,
     /// The usage above which the arbiter should make a pass early.
     alarm: AtomicWord,
@@ -64,9 +68,9 @@ pub struct RealMemory {
     is_called: AtomicBool,
 }
 impl_empty!([] RealMemory {
-    most, low_watermark, real_limit, capacity, limit, ceiling, resident, waste, alarm, has_rung,
-    calm_below, taken,
-    stale_at, booked, largest, period, wanted_step, level, is_hopeless, is_called
+    most, low_watermark, real_limit, capacity, limit, ceiling, resident, moved_at, waste, alarm,
+    has_rung, calm_below, taken, stale_at, booked, largest, period, wanted_step, level, is_hopeless,
+    is_called
 });
 
 /// The word of a context that holds its booking, and how many checkpoints may still skip the clock.
@@ -82,7 +86,9 @@ impl<'c> ContextWord<'c> {
     #[inline(always)]
     fn count_down(&self) -> bool {
         let may_skip: bool = self.0.get() as u8 != 0;
-        self.0.set(self.0.get() - u32::from(may_skip));
+        if may_skip {
+            self.0.set(self.0.get() - 1);
+        }
         may_skip
     }
 
@@ -114,15 +120,16 @@ impl RealMemory {
         self.level.store(Level::Normal as u8, Relaxed);
     }
 
-    /// Takes an arbiter's reading. The root holds `tracked` bytes after that reading.
-    pub fn post_status(&self, status: &Status, tracked: usize, now: Option<Duration>) {
+    /// Takes an arbiter's reading, which `began` at that time. The root holds `tracked` bytes after it.
+    pub fn post_status(&self, status: &Status, tracked: usize, began: Duration) {
         let (most, one_percent) = (status.thresholds.limit.max(1), status.one_percent());
         let used: usize = status.reading.resident.max(status.tracked);
         let rise: isize = (status.committed(0).room(Level::Soft) / 2).max(one_percent);
         self.alarm.store(used.saturating_add_signed(rise), Relaxed);
         self.low_watermark.store(status.thresholds.low_watermark, Relaxed);
         self.real_limit.store(status.real_limit(), Relaxed);
-        self.post_reading(status.reading, most, tracked.max(status.tracked), now, Duration::ZERO);
+        self.post_reading(status.reading, most, tracked.max(status.tracked));
+        self.schedule_reading(status.reading.resident, began, Duration::ZERO);
         self.most.store(most, Relaxed);
     }
 
@@ -159,16 +166,8 @@ impl RealMemory {
         self.period.store(next, Relaxed);
     }
 
-    /// Works out the gauge from a reading that took `cost`. What others take of a container, the
-    /// kernel too, lowers the ceiling.
-    fn post_reading(
-        &self,
-        reading: Reading,
-        most: usize,
-        tracked: usize,
-        now: Option<Duration>,
-        cost: Duration,
-    ) {
+    /// Works out the gauge. What others take of a container, the kernel too, lowers the ceiling.
+    fn post_reading(&self, reading: Reading, most: usize, tracked: usize) {
         let Reading { resident, available, physical, .. } = reading;
         let capacity: usize = resident.saturating_add(available).min(physical);
         let ceiling: usize = (capacity - capacity / 32).min(most.saturating_add(most / 8));
@@ -181,25 +180,37 @@ impl RealMemory {
         self.waste.store(waste, Relaxed);
         self.calm_below.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
         self.taken.store(0, Relaxed);
+    }
+
+    /// Sets when the next reading is due. The last one `began` at that time, and took `cost`.
+    fn schedule_reading(&self, resident: usize, began: Duration, cost: Duration) {
         // Untouched capacity can be filled with no charge, so a reading lasts only as long as the room.
-        let micros_to_fill: usize = ceiling.saturating_sub(resident) / FASTEST_GROWTH;
-        let mut lasts: Duration = Duration::from_micros(micros_to_fill.min(100_000) as u64);
-        // While memory stands still, readings take little of a thread's time.
-        if resident.saturating_sub(self.resident.swap(resident, Relaxed)) <= self.small_step() {
-            lasts = lasts.max(cost.saturating_mul(20)).max(Duration::from_millis(1));
+        let room: usize = self.ceiling.load(Relaxed).saturating_sub(resident);
+        let to_fill: Duration = Duration::from_micros((room / FASTEST_GROWTH).min(100_000) as u64);
+        // While memory stands still, readings take little of a thread's time. But two readings in quick
+        // succession prove nothing, so memory is expected to stand still only as long as it already has.
+        let cheap: Duration = rest_after(cost).clamp(Duration::from_millis(1), LONGEST_STILL);
+        let lasts: Duration = to_fill.max(cheap.min(self.time_still(resident, began)));
+        self.stale_at.store(micros(began.saturating_add(lasts)), Relaxed);
+    }
+
+    /// Notes what is `resident` now, and returns for how long that has stood still.
+    fn time_still(&self, resident: usize, now: Duration) -> Duration {
+        if resident.abs_diff(self.resident.load(Relaxed)) > self.small_step() {
+            self.resident.store(resident, Relaxed);
+            self.moved_at.store(micros(now), Relaxed);
         }
-        self.stale_at.store(now.map_or(0, |now| micros(now.saturating_add(lasts))), Relaxed);
+        // Another thread may have begun its reading later.
+        let moved_at: u32 = self.moved_at.load(Relaxed);
+        let still: u32 =
+            if is_past(moved_at, now) { micros(now).wrapping_sub(moved_at) } else { 0 };
+        Duration::from_micros(still.into())
     }
 
     /// A step of more than this is large.
     #[inline(always)]
     fn small_step(&self) -> usize {
         self.ceiling.load(Relaxed) / SHARES
-    }
-
-    fn is_stale(&self, now: Duration) -> bool {
-        // No reading lasts a second, so a time that is further off has wrapped.
-        self.stale_at.load(Relaxed).wrapping_sub(micros(now)) > 1_000_000
     }
 
     fn gauge(&self, tracked: usize) -> Gauge {
@@ -250,6 +261,11 @@ fn micros(time: Duration) -> u32 {
     (time.as_secs() as u32).wrapping_mul(1_000_000).wrapping_add(time.subsec_micros())
 }
 
+/// No microsecond that is stored lies a second ahead, so one that seems to has wrapped.
+fn is_past(microsecond: u32, now: Duration) -> bool {
+    microsecond.wrapping_sub(micros(now)) > 1_000_000
+}
+
 impl<P: Platform, S: Storage> Ledger<P, S> {
     /// Real memory, while there is an arbiter.
     #[inline(always)]
@@ -259,10 +275,10 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
 
     /// Whether a checkpoint after this `step` may pass without a look at real memory.
     #[inline(always)]
-    pub(in crate::policy) fn is_real_memory_calm(&self, step: impl FnOnce() -> usize) -> bool {
+    pub(in crate::policy) fn is_real_memory_calm(&self, step: usize) -> bool {
         let Some(real) = self.real_memory() else { return true };
         self.root().used() < real.calm_below.load(Relaxed)
-            && step() <= real.small_step()
+            && step <= real.small_step()
             && !self.is_reading_due(real)
     }
 
@@ -275,7 +291,7 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
     /// If none is due, lets one checkpoint skip the clock for each 32nd of the ceiling that is free.
     #[inline(never)]
     fn is_reading_due_by_clock(&self, real: &RealMemory) -> bool {
-        if S::Hooks::now().is_some_and(|now| real.is_stale(now)) {
+        if S::Hooks::now().is_some_and(|now| is_past(real.stale_at.load(Relaxed), now)) {
             return true;
         }
         let Gauge { used, ceiling, .. } = real.gauge(self.root().used());
@@ -291,13 +307,12 @@ impl<P: Platform, S: Storage> Ledger<P, S> {
         if !is_outgrown && !self.is_reading_due(real) {
             return;
         }
-        let (before, start): (usize, Option<Duration>) = (self.root().used(), S::Hooks::now());
+        let now = || S::Hooks::now().unwrap_or_default();
+        let (before, began): (usize, Duration) = (self.root().used(), now());
         if let Some((reading, most)) = S::Hooks::read_memory().zip(real.most()) {
-            let now: Option<Duration> = S::Hooks::now();
-            let cost: Duration = now.unwrap_or_default().saturating_sub(start.unwrap_or_default());
             // A block that was freed during the reading must not count as waste.
-            let tracked: usize = before.max(self.root().used());
-            real.post_reading(reading, most, tracked, now, cost.min(Duration::from_millis(10)));
+            real.post_reading(reading, most, before.max(self.root().used()));
+            real.schedule_reading(reading.resident, began, now().saturating_sub(began));
         }
     }
 }
@@ -319,9 +334,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
         let gauge: Gauge = real.gauge(tracked);
         let (held, progress): (usize, Progress) = self.standing_beneath(0);
         let is_protected = || self.lineage().any(|it| it.is_protected());
-
         let is_unproven: bool = progress == Progress::New || step > before.max(real.small_step());
-
         let next_step: usize = step.min(before).min(held);
         let (has_hope, is_binding) = if !gauge.has_room(held, progress) && !is_protected() {
             (!real.is_hopeless.load(Relaxed), true)

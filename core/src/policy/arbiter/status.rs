@@ -104,6 +104,12 @@ impl Status {
         Self { level: status.level_without(0), ..status }
     }
 
+    /// Whether the process is within its limit, and other processes hold more than it does.
+    pub(super) fn is_mostly_others(&self) -> bool {
+        let in_use: usize = self.reading.physical.saturating_sub(self.available());
+        self.usage() <= self.thresholds.limit && self.usage() < in_use / 2
+    }
+
     fn available(&self) -> usize {
         self.reading.available.saturating_add(self.reading.purgeable)
     }

@@ -1,0 +1,132 @@
+//! When a checkpoint reads real memory itself, and how long it waits, on a made-up clock. The arbiter
+//! makes only its first pass.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use heapledger_core::arbiter::{Arbiter, Config, Host, Queue, Reading};
+use heapledger_core::{Growing, Hooks, MIB};
+use heapledger_tests::sim::{SimLedger, SimTracker, SystemPages, Thread};
+
+const SIZE: usize = 256 * MIB;
+
+thread_local! {
+    static MICROS: Cell<u64> = const { Cell::new(0) };
+    static MICROS_PER_READING: Cell<u64> = const { Cell::new(0) };
+    static MICROS_PER_SLEEP: Cell<u64> = const { Cell::new(1000) };
+    static SLEEPS: Cell<u32> = const { Cell::new(0) };
+    static RESIDENT: Cell<usize> = const { Cell::new(0) };
+}
+
+struct Container;
+type Storage = Growing<SystemPages, Container>;
+
+impl Hooks for Container {
+    fn now() -> Option<Duration> {
+        Some(Duration::from_micros(MICROS.get()))
+    }
+
+    fn sleep() -> bool {
+        spend(MICROS_PER_SLEEP.get());
+        SLEEPS.set(SLEEPS.get() + 1);
+        true
+    }
+
+    fn read_memory() -> Option<Reading> {
+        spend(MICROS_PER_READING.get());
+        let resident = RESIDENT.get();
+        let available = SIZE.saturating_sub(resident);
+        Some(Reading { resident, purgeable: 0, physical: SIZE, available })
+    }
+}
+
+impl Host for Container {
+    type Error = Infallible;
+
+    fn read(&mut self) -> Result<Reading, Infallible> {
+        Ok(Self::read_memory().unwrap())
+    }
+}
+
+fn spend(micros: u64) {
+    MICROS.set(MICROS.get() + micros);
+}
+
+/// Runs `test` with a query, beside this much untracked memory.
+fn with_query(
+    untracked: usize,
+    micros_per_reading: u64,
+    test: impl FnOnce(&SimTracker<'_, Storage>),
+) {
+    RESIDENT.set(untracked);
+    MICROS_PER_READING.set(micros_per_reading);
+    let ledger = SimLedger::<Storage>::new();
+    Thread::on(&ledger, 0).run(|| {
+        let queue = Queue::new(&ledger);
+        let mut arbiter = Arbiter::new(&queue, Config::DEFAULT).unwrap();
+        arbiter.pass(Container::now().unwrap(), &mut Container).unwrap();
+        test(&ledger.root().child("query").query().build().unwrap());
+    });
+}
+
+/// Touches 5 GB a second, with no charge, until a checkpoint fails.
+fn fill(query: &SimTracker<'_, Storage>) {
+    while query.checkpoint().is_ok() {
+        RESIDENT.set(RESIDENT.get() + MIB);
+        spend(200);
+        assert!(RESIDENT.get() < SIZE, "the kernel would have killed the process");
+    }
+}
+
+#[test]
+fn two_readings_in_quick_succession_do_not_show_that_memory_stands_still() {
+    with_query(0, 1000, |query| {
+        RESIDENT.set(200 * MIB);
+        // Each of these steps makes a reading due.
+        let _capacity = [(); 2].map(|()| (query.charge(8 * MIB), query.checkpoint().unwrap()));
+        fill(query);
+    });
+}
+
+#[test]
+fn one_reading_that_was_preempted_does_not_put_off_the_next_for_long() {
+    with_query(100 * MIB, 100, |query| {
+        spend(1_000_000);
+        MICROS_PER_READING.set(10_000);
+        let _capacity = query.charge(170 * MIB);
+        query.checkpoint().unwrap();
+        MICROS_PER_READING.set(100);
+        fill(query);
+    });
+}
+
+#[test]
+fn while_memory_stands_still_readings_take_little_of_a_threads_time() {
+    with_query(230 * MIB, 100, |query| {
+        let start = MICROS.get();
+        for _ in 0..100_000 {
+            spend(10);
+            query.checkpoint().unwrap();
+        }
+        assert!(
+            (1_010_000..1_060_000).contains(&(MICROS.get() - start)),
+            "{}",
+            MICROS.get() - start
+        );
+    });
+}
+
+#[test]
+fn time_in_which_the_process_does_not_run_uses_up_little_patience() {
+    for (micros_per_sleep, sleeps) in [(1000, 500), (100_000, 50)] {
+        with_query(0, 0, |query| {
+            RESIDENT.set(SIZE);
+            spend(1_000_000);
+            MICROS_PER_SLEEP.set(micros_per_sleep);
+            SLEEPS.set(0);
+            assert!(query.checkpoint().is_err());
+            assert_eq!(SLEEPS.get(), sleeps);
+        });
+    }
+}
