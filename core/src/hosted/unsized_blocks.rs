@@ -5,13 +5,9 @@ use core::ptr;
 
 use super::KnowsSizes;
 use crate::ledger::alloc::obtain;
-use crate::ledger::alloc::owners::{Owner, whole_block};
+use crate::ledger::alloc::owners::{Owner, UNCOUNTED, whole_block};
 use crate::ledger::form::SMALL_BELOW;
 use crate::{Ledger, OwnerStore, Platform, Storage, Tracked};
-
-/// The owner of a block that is charged to no tracker. It differs from every id,
-/// so the fast path need not test for it.
-const NOBODY: u32 = u32::MAX - 1;
 
 /// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
 /// resized by its address alone.
@@ -105,7 +101,7 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         // SAFETY: the contracts are the same.
         unsafe {
             match owner {
-                NOBODY => tracked.backend.free(block, Self::layout(class)),
+                UNCOUNTED => tracked.backend.free(block, Self::layout(class)),
                 _ => Tracked::free_foreign(block, class, Self::ALIGN, Owner(owner), tracked),
             }
         }
@@ -125,7 +121,7 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
                 return block;
             }
             block.expose_provenance(); // See `whole_block`.
-            if !backend.owners().is_some_and(|store| store.set_owner(block, class, NOBODY)) {
+            if !backend.owners().is_some_and(|store| store.set_owner(block, class, UNCOUNTED)) {
                 backend.free(block, class);
                 return ptr::null_mut();
             }
@@ -168,7 +164,7 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         // block does not overlap the old.
         unsafe {
             let (class, owner): (Layout, u32) = self.describe(block);
-            if owner != NOBODY {
+            if owner != UNCOUNTED {
                 return self.tracked.realloc(block, class, size);
             }
             if self.tracked.class(size, Self::ALIGN) == Some(class) {

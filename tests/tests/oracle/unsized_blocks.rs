@@ -1,5 +1,7 @@
 //! Blocks that are known only by their address, which the malloc shim is built on.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use heapledger_core::Unsized;
 use heapledger_tests::sim::{SimLedger, Thread};
 use heapledger_tests::slabs::SlabHeap;
@@ -61,4 +63,36 @@ fn counted_blocks_are_charged_their_class() {
 #[test]
 fn uncounted_blocks_stay_uncounted() {
     resize_between_all_sizes(false);
+}
+
+/// Makes two blocks in one page of a heap that has no memory for arrays, of which one is counted.
+fn share_a_page_without_an_array(is_first_counted: bool) {
+    let ledger: Box<SimLedger> = Box::default();
+    let query = child(&ledger.root(), "query", None);
+    let slabs = SlabHeap::by_page(4096);
+    slabs.backend().has_no_room_for_arrays.store(true, Relaxed);
+    // SAFETY: the heap knows each block's size and owner, and no block is given more than the least alignment.
+    let heap = unsafe { Unsized::with(&ledger, slabs) };
+    let make = |is_counted: bool| match is_counted {
+        true => heap.allocate(16, 1, false),
+        false => heap.allocate_uncounted(16, 1, false),
+    };
+    Thread::on(&ledger, 0).run(|| {
+        let _other_usage = ledger.root().charge(1000);
+        let blocks = query.scope(|| [is_first_counted, !is_first_counted].map(make));
+        assert_eq!(blocks.map(<*mut u8>::is_null), [false, is_first_counted]);
+        // SAFETY: each block is live, and is freed once.
+        blocks.into_iter().filter(|it| !it.is_null()).for_each(|it| unsafe { heap.free(it) });
+        assert_eq!([query.used_exact(), ledger.root().used_exact()], [0, 1000]);
+    });
+}
+
+#[test]
+fn with_no_memory_for_an_array_the_root_is_not_credited_for_uncounted_blocks() {
+    share_a_page_without_an_array(false);
+}
+
+#[test]
+fn with_no_memory_for_an_array_an_uncounted_block_fails_and_leaves_the_page_to_its_owner() {
+    share_a_page_without_an_array(true);
 }

@@ -23,6 +23,7 @@ use core::ptr;
 use self::entry::{Entry, LARGEST};
 use super::page_map::{PAGE, PageMap};
 use super::{KnowsSizes, Pages};
+use crate::ledger::alloc::owners::UNCOUNTED;
 use crate::ledger::base::hint::unlikely;
 use crate::ledger::base::sync::{
     Acquire, AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Relaxed, Release, empty,
@@ -225,6 +226,10 @@ impl<B: Slabs> OwnersByPage<B> {
                     self.replace(place, old, old.with_owner(owner));
                 } else if let Some(mixed) = self.mixed(old) {
                     self.replace(place, old, mixed); // P2
+                } else if old.is_all_of(UNCOUNTED) || owner == UNCOUNTED {
+                    // The root was never charged for uncounted neighbours, so they must not become the
+                    // root's. The block is uncounted too. An uncounted block's caller frees it instead.
+                    return false;
                 } else if self.replace(place, old, old.with_owner(ROOT)) {
                     // The block must read as the root's, and so its neighbours do too. Their owner
                     // stays charged for them, which is the safe side of a limit.

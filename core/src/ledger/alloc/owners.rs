@@ -11,10 +11,14 @@ use core::ptr;
 
 use super::{Tracked, bytes, size_class, small_class};
 use crate::ledger::base::hint::opaque;
-use crate::ledger::form::{ROOT, SMALL_BELOW};
+use crate::ledger::form::{NOBODY, ROOT, SMALL_BELOW};
 use crate::ledger::port::{Backend, OwnerStore, Platform};
 use crate::ledger::seam::{LargeOwners, Seam};
 use crate::ledger::tracker::Ledger;
+
+/// The owner of a block that is charged to no tracker. It matches no lease, so the fast path need not
+/// test for it.
+pub const UNCOUNTED: u32 = NOBODY - 1;
 
 /// A tracker's id, and in the top bit a *mark* that the seam has asked for. A marked owner matches no
 /// lease, so that block's free takes the slow path and no other free has to look.
@@ -179,14 +183,19 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
             }
         };
         if !is_stored {
-            self.give_to_root(owner.id(), bytes::<B>(class));
+            // SAFETY: the block is live, and the store has been asked to keep its owner.
+            self.disown(owner.id(), bytes::<B>(class), unsafe { self.read_owner(block, class) });
         }
     }
 
-    /// A block whose owner could not be stored will be credited to the root, so only the root may hold it.
+    /// A block whose owner could not be stored `reads_as` the root's, or as uncounted. This credits the
+    /// trackers that the block's free will not.
     #[cold]
-    fn give_to_root(&self, owner: u32, bytes: isize) {
-        self.ledger.uncharge_beneath(ROOT, owner, bytes);
+    fn disown(&self, owner: u32, bytes: isize, reads_as: Owner) {
+        match reads_as.0 {
+            UNCOUNTED => self.ledger.uncharge(owner, bytes),
+            _ => self.ledger.uncharge_beneath(ROOT, owner, bytes),
+        }
     }
 }
 
