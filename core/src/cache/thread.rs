@@ -4,7 +4,7 @@ use core::alloc::Layout;
 use core::cell::Cell;
 use core::ptr;
 
-use super::Cached;
+use super::{Cached, LARGEST};
 use crate::Backend;
 use crate::ledger::base::hint::{opaque, unlikely};
 use crate::ledger::base::sync::compiler_fence;
@@ -31,8 +31,6 @@ pub struct ThreadCache {
     lists: [Cell<*mut u8>; LISTS],
     /// How many bytes of misses may pass before it asks for another grant.
     until_next_grant: Cell<isize>,
-    /// Whether those misses earn room, because it got the last grant that it asked for (C2).
-    is_earning: Cell<bool>,
     overflows: Cell<u32>,
     /// Its part of the budget. Its room and its blocks never add up to more.
     granted: Cell<usize>,
@@ -114,7 +112,6 @@ impl ThreadCache {
             room: Cell::new(0),
             lists: [const { Cell::new(ptr::null_mut()) }; LISTS],
             until_next_grant: Cell::new(0),
-            is_earning: Cell::new(false),
             overflows: Cell::new(0),
             granted: Cell::new(0),
             give_back: Cell::new(None),
@@ -178,6 +175,8 @@ impl ThreadCache {
     /// As for [`Self::put`].
     #[inline(never)]
     unsafe fn overflow<C: Cached>(block: *mut u8, size: usize) {
+        // SAFETY: a cached class is no larger. Saying so spares the source its tests.
+        unsafe { core::hint::assert_unchecked(size <= LARGEST) };
         let must_empty: bool = C::with_cache(|cache| {
             cache.granted() > 0 && {
                 cache.overflows.set(cache.overflows.get() + 1);
@@ -205,28 +204,26 @@ impl ThreadCache {
         unsafe { C::source().free(block, class_of(size)) };
     }
 
-    /// Notes that it had no block of `size` bytes, which earns it the room for one (C2).
+    /// Notes that it had no block of `size` bytes. Each grant of room lasts for as many bytes of misses (C2).
     #[inline(always)]
     pub(super) fn count_miss<C: Cached>(&self, size: usize) {
-        let cost: isize = cost(size);
-        if self.until_next_grant.get() < cost {
-            self.ask_for_grant::<C>(cost as usize);
+        self.until_next_grant.set(self.until_next_grant.get() - cost(size));
+        if self.until_next_grant.get() < 0 {
+            self.ask_for_grant::<C>();
         }
-        self.until_next_grant.set(self.until_next_grant.get() - cost);
-        self.room.set(self.room.get() + if self.is_earning.get() { cost } else { 0 });
     }
 
     #[cold]
     #[inline(never)]
-    fn ask_for_grant<C: Cached>(&self, least: usize) {
-        let more = self.granted().clamp(LEAST_GRANT, MOST_GRANT).max(least);
-        let is_granted = C::may_fill() && C::budget().grant(self.granted(), more);
-        if is_granted {
+    fn ask_for_grant<C: Cached>(&self) {
+        let least: usize = self.until_next_grant.get().unsigned_abs();
+        let more: usize = self.granted().clamp(LEAST_GRANT, MOST_GRANT).max(least);
+        if C::may_fill() && C::budget().grant(self.granted(), more) {
             self.granted.set(self.granted() + more);
+            self.room.set(self.room.get() + more as isize);
             self.give_back.set(Some(Self::give_back::<C>));
         }
-        self.is_earning.set(is_granted);
-        self.until_next_grant.set(more as isize);
+        self.until_next_grant.set((more - least) as isize);
     }
 
     #[cold]

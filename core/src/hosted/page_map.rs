@@ -131,8 +131,11 @@ impl<E: Empty, M: Pages> PageMap<E, M> {
     pub fn get_low(&self, address: usize) -> Option<&E> {
         // Hiding the index spares the comparison a wide constant.
         let leaf: usize = opaque(address >> (PAGE_BITS + LEAF_BITS));
+        if leaf >= LEAVES {
+            return None;
+        }
         // SAFETY: both arrays hold atomics, for which zero bits are valid.
-        let leaf = unsafe { Self::array(Self::array(&self.directory, false)?.get(leaf)?, false)? };
+        let leaf = unsafe { Self::array(&Self::array(&self.directory, false)?[leaf], false)? };
         leaf.entries.get((address >> PAGE_BITS) % LEAF_ENTRIES)
     }
 
@@ -143,8 +146,9 @@ impl<E: Empty, M: Pages> PageMap<E, M> {
         // SAFETY: both arrays are mapped, and that earlier call has acquired them.
         unsafe {
             let directory: &Directory<E> = &*self.directory.load(Relaxed);
-            let leaf: &Leaf<E> =
-                &*directory.get_unchecked(address >> (PAGE_BITS + LEAF_BITS)).load(Relaxed);
+            let leaf: &AtomicPtr<Leaf<E>> =
+                directory.get_unchecked(address >> (PAGE_BITS + LEAF_BITS));
+            let leaf: &Leaf<E> = leaf.load(Relaxed).as_ref().unwrap_unchecked();
             &leaf.entries[(address >> PAGE_BITS) % LEAF_ENTRIES]
         }
     }

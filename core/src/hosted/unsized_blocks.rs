@@ -4,9 +4,10 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::ptr;
 
 use super::KnowsSizes;
+use super::by_page::LARGEST;
+use crate::ledger::alloc::blocks::TAKEN_FIRST_BELOW;
 use crate::ledger::alloc::obtain;
 use crate::ledger::alloc::owners::{Owner, UNCOUNTED, whole_block};
-use crate::ledger::form::SMALL_BELOW;
 use crate::{Ledger, OwnerStore, Platform, Storage, Tracked};
 
 /// An allocator in the manner of `malloc`: it counts as [`Tracked`] does, and a block is freed and
@@ -102,7 +103,7 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
         unsafe {
             match owner {
                 UNCOUNTED => tracked.backend.free(block, Self::layout(class)),
-                _ => Tracked::free_foreign(block, class, Self::ALIGN, Owner(owner), tracked),
+                _ => tracked.free_known(block, Self::layout(class), Owner(owner)),
             }
         }
     }
@@ -159,31 +160,70 @@ impl<'l, B: KnowsSizes, P: Platform, S: Storage> Unsized<'l, B, Ledger<P, S>> {
     /// `block` is a live block of this allocator.
     #[inline]
     pub unsafe fn resize(&self, block: *mut u8, size: usize) -> *mut u8 {
-        let (block, size): (*mut u8, usize) = (whole_block(block), size.max(1));
-        // SAFETY: the block is live, and has this class. `Tracked` checks the new size itself, and a new
-        // block does not overlap the old.
+        // SAFETY: the block is live, and has the class and the owner that the backend gives.
         unsafe {
-            let (class, owner): (Layout, u32) = self.describe(block);
-            if owner != UNCOUNTED {
-                return self.tracked.realloc(block, class, size);
-            }
-            if self.tracked.class(size, Self::ALIGN) == Some(class) {
+            let (class, owner): (Layout, u32) = self.describe(whole_block(block));
+            self.resize_known(block, class.size(), owner, size)
+        }
+    }
+
+    /// [`resize`](Self::resize), for a block whose class and owner the backend has given.
+    ///
+    /// # Safety
+    /// As for [`free_own`](Self::free_own).
+    #[inline(always)]
+    pub unsafe fn resize_known(
+        &self,
+        block: *mut u8,
+        class: usize,
+        owner: u32,
+        size: usize,
+    ) -> *mut u8 {
+        let (block, size, tracked) = (whole_block(block), size.max(1), &self.tracked);
+        let Some(new) = self.small_class(size).or_else(|| tracked.class(size, Self::ALIGN)) else {
+            return ptr::null_mut();
+        };
+        // SAFETY: the block is live, and has this class and owner.
+        unsafe {
+            let old: Layout = Self::layout(class);
+            if new.size() == class {
                 return block;
+            } else if owner == UNCOUNTED {
+                return self.resize_uncounted(block, old, size);
             }
-            // The backend's resize could not be undone if the new block's owner found no memory.
-            let moved: *mut u8 = self.allocate_uncounted(size, Self::ALIGN, false);
-            if !moved.is_null() {
+            // A block in a slab can grow only by moving.
+            if class <= LARGEST
+                && (class..TAKEN_FIRST_BELOW).contains(&new.size())
+                && let Some(grown) =
+                    tracked.grow_by_moving(block, Owner(owner), (old, new), (class, size))
+            {
+                return grown;
+            }
+            tracked.resize_slowly(block, old, size)
+        }
+    }
+
+    /// The backend's own resize could not be undone if the new block's owner found no memory.
+    ///
+    /// # Safety
+    /// `block` came from [`whole_block`], for a live and uncounted block of this class.
+    #[inline(never)]
+    unsafe fn resize_uncounted(&self, block: *mut u8, class: Layout, size: usize) -> *mut u8 {
+        let moved: *mut u8 = self.allocate_uncounted(size, Self::ALIGN, false);
+        if !moved.is_null() {
+            // SAFETY: the block is live, and a new block does not overlap it.
+            unsafe {
                 moved.copy_from_nonoverlapping(block, size.min(class.size()));
                 self.tracked.backend.free(block, class);
             }
-            moved
         }
+        moved
     }
 
     /// The class of a request with the least alignment, if the fast path may serve the request.
     #[inline(always)]
     fn small_class(&self, size: usize) -> Option<Layout> {
-        (1..SMALL_BELOW).contains(&size).then(|| self.tracked.fast_class(Self::EMPTY, size))?
+        self.tracked.fast_class(Self::EMPTY, size).filter(|_| size != 0)
     }
 
     /// # Safety

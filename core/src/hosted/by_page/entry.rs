@@ -12,6 +12,7 @@ use core::alloc::Layout;
 use core::ptr;
 
 use crate::hosted::page_map::PAGE;
+use crate::ledger::base::hint::opaque;
 use crate::ledger::base::sync::AtomicU32;
 use crate::ledger::form::NOBODY;
 
@@ -32,10 +33,10 @@ const ARRAY_ALIGN: usize = 32;
 
 /// 2³² divided by each class, rounded up. For a number under 2¹⁶, the high half of its product with
 /// the reciprocal is its quotient by the class. The class divides the number exactly if the low half
-/// is less than the reciprocal. With 8 bytes for each, a class is its own offset in the table.
+/// is less than the reciprocal. No class and [`LARGE`] have 0, so they divide nothing.
 const RECIPROCALS: &[u64; LARGE / STEP + 1] = &{
     let (mut reciprocals, mut index) = ([0; LARGE / STEP + 1], 1);
-    while index < reciprocals.len() {
+    while index <= LARGEST / STEP {
         reciprocals[index] = (u32::MAX as usize / (index * STEP) + 1) as u64;
         index += 1;
     }
@@ -43,11 +44,11 @@ const RECIPROCALS: &[u64; LARGE / STEP + 1] = &{
 };
 
 /// # Safety
-/// `class` is at most [`LARGE`].
+/// `class` is a multiple of [`STEP`], and at most [`LARGE`].
 #[inline(always)]
-unsafe fn reciprocal(class: usize) -> u32 {
-    // SAFETY: the table reaches that far.
-    unsafe { *RECIPROCALS.get_unchecked(class / STEP) as u32 }
+unsafe fn reciprocal(class: usize) -> u64 {
+    // SAFETY: with 8 bytes for each reciprocal, a class is its own offset in the table.
+    unsafe { *RECIPROCALS.as_ptr().byte_add(class) }
 }
 
 /// The word is 0, or came from one of the constructors here.
@@ -82,15 +83,30 @@ impl Entry {
         (self.0 % (1 << START_SHIFT)) as usize * STEP
     }
 
+    /// How far an address in the page lies after the first block's.
+    #[inline(always)]
+    fn distance(self, block: *mut u8) -> u32 {
+        let start: usize = (self.0 >> START_SHIFT) as usize % (PAGE / STEP) * STEP;
+        (block.addr() % PAGE).wrapping_sub(start) as u32
+    }
+
+    /// Whether the class is at most [`LARGEST`], and a block of it can start at this address in the page.
+    #[inline(always)]
+    pub fn has_small_place_for(self, block: *mut u8) -> bool {
+        // SAFETY: no entry has a class above `LARGE`.
+        let reciprocal: u32 = unsafe { reciprocal(self.class()) } as u32;
+        // An address before the first block is less than a class away, so its product is not small either.
+        self.distance(block).wrapping_mul(reciprocal) < reciprocal
+    }
+
     /// Whether a block of the page's class can start at this address in the page.
     #[inline(always)]
     pub fn has_place_for(self, block: *mut u8) -> bool {
-        let start: usize = (self.0 >> START_SHIFT) as usize % (PAGE / STEP) * STEP;
-        // An address before `start` is less than a class away, so its product is not small either.
-        let distance: u32 = (block.addr() % PAGE).wrapping_sub(start) as u32;
-        // SAFETY: no entry has a class above `LARGE`.
-        let reciprocal: u32 = unsafe { reciprocal(self.class()) };
-        distance.wrapping_mul(reciprocal) < reciprocal
+        if self.class() == LARGE {
+            self.distance(block) == 0
+        } else {
+            self.has_small_place_for(block)
+        }
     }
 
     /// Whether the entry is already right for a new block of this class.
@@ -130,7 +146,8 @@ impl Entry {
     /// The array of a mixed page.
     #[inline(always)]
     pub fn array(self) -> *mut AtomicU32 {
-        ptr::with_exposed_provenance_mut((!self.0 >> ARRAY_SHIFT) as usize * ARRAY_ALIGN)
+        // Hiding the first shift spares the fast paths a wide constant, and so a register.
+        ptr::with_exposed_provenance_mut(opaque((!self.0 >> ARRAY_SHIFT) as usize) * ARRAY_ALIGN)
     }
 
     /// A block's slot in the array (P1).
@@ -141,7 +158,7 @@ impl Entry {
     pub unsafe fn slot<'a>(self, block: *mut u8, class: usize) -> &'a AtomicU32 {
         // SAFETY: the index is an offset in the page divided by the class, so it is below `places`.
         unsafe {
-            let index: u64 = ((block.addr() % PAGE) as u64 * u64::from(reciprocal(class))) >> 32;
+            let index: u64 = ((block.addr() % PAGE) as u64 * reciprocal(class)) >> 32;
             &*self.array().add(index as usize)
         }
     }

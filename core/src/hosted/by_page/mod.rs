@@ -17,10 +17,12 @@
 mod entry;
 
 use core::alloc::Layout;
+use core::hint::assert_unchecked;
 use core::ops::Range;
 use core::ptr;
 
-use self::entry::{Entry, LARGEST};
+use self::entry::Entry;
+pub use self::entry::LARGEST;
 use super::page_map::{PAGE, PageMap};
 use super::{KnowsSizes, Pages};
 use crate::ledger::alloc::owners::UNCOUNTED;
@@ -136,13 +138,15 @@ impl<B: Slabs> OwnersByPage<B> {
     #[inline(always)]
     pub unsafe fn find(&self, block: *mut u8) -> Option<(usize, u32)> {
         let entry: Entry = load(self.table.get_low(block.addr())?);
-        if entry.class() > LARGEST {
+        if !entry.has_small_place_for(block) {
             unlikely();
             return None;
         }
-        // SAFETY: the page keeps its array meanwhile.
-        let owner = || unsafe { owner_in(entry, block, entry.class()) };
-        entry.has_place_for(block).then(|| (entry.class(), owner()))
+        // SAFETY: that test has bounded the class, and the page keeps its array meanwhile.
+        unsafe {
+            assert_unchecked(entry.class() <= LARGEST);
+            Some((entry.class(), owner_in(entry, block, entry.class())))
+        }
     }
 
     /// False only if no live block starts at this address. A freed block above 14 KiB gives false.
@@ -383,10 +387,9 @@ impl<B: Slabs> OwnerStore for OwnersByPage<B> {
     unsafe fn set_owner(&self, block: *mut u8, class: Layout, owner: u32) -> bool {
         // SAFETY: the caller holds the live block.
         unsafe {
-            self.place_of(block, class).is_some_and(|place| {
-                set_owner_in(load(place), block, class.size(), owner)
-                    || self.change_owner(place, block, owner)
-            })
+            let Some(place) = self.place_of(block, class) else { return false };
+            set_owner_in(load(place), block, class.size(), owner)
+                || self.change_owner(place, block, owner)
         }
     }
 
@@ -394,8 +397,8 @@ impl<B: Slabs> OwnerStore for OwnersByPage<B> {
     unsafe fn set_owner_inline(&self, block: *mut u8, class: Layout, owner: u32) -> bool {
         // SAFETY: the caller holds the block, which the inner backend takes to be live.
         unsafe {
-            self.place_of(block, class)
-                .is_some_and(|it| set_owner_in(load(it), block, class.size(), owner))
+            let Some(place) = self.place_of(block, class) else { return false };
+            set_owner_in(load(place), block, class.size(), owner)
         }
     }
 

@@ -13,7 +13,7 @@ use crate::ledger::tracker::sequence::{Denial, Growth, OldBlock};
 /// With leases, a block below this size is taken first and charged after, which needs one step and
 /// not two. A refusal then costs the backend little. Firmware always reserves first, since there a
 /// few KiB can be the whole heap.
-const TAKEN_FIRST_BELOW: usize = 128 << 10;
+pub const TAKEN_FIRST_BELOW: usize = 128 << 10;
 
 /// The backend's answer, which may be null, unless the ledger refused the request.
 pub type Answer = Result<*mut u8, Denial>;

@@ -52,6 +52,11 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
         &self.backend
     }
 
+    #[inline(always)]
+    fn scope_id(&self) -> u32 {
+        self.ledger.with_context(|context| context.map_or(ROOT, |it| it.scope.get().id))
+    }
+
     /// The fast path's charge of `bytes`, for a block of this class, if the scope's id `is_payer`.
     #[inline(always)]
     fn count_charge(
@@ -94,17 +99,15 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
                 class,
                 #[inline(always)]
                 |block| {
-                    payer = self.count_charge(
-                        class,
-                        bytes::<B>(class),
-                        #[inline(always)]
-                        |id| {
-                            store.is_none_or(
-                                #[inline(always)]
-                                |store| store.set_owner_inline(block, class, id),
-                            )
-                        },
-                    );
+                    // The fast path charges only the scope. Storing that owner before the charge, and
+                    // not in the middle, leaves `malloc` enough registers to need no stack frame.
+                    if let Some(store) = store
+                        && !store.set_owner_inline(block, class, self.scope_id())
+                    {
+                        return false;
+                    }
+                    payer = self.count_charge(class, bytes::<B>(class), |_| true);
+                    debug_assert!(payer.is_none_or(|id| id == self.scope_id()));
                     payer.is_some()
                 },
             );
@@ -270,27 +273,29 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
         }
     }
 
-    /// Frees a block of any owner's. Out of line, it spares the fast path a stack frame.
+    /// Frees a block of any owner's.
     ///
     /// # Safety
-    /// `block` is a live block of this allocator and owner, whose class has this size and alignment.
-    #[inline(never)]
-    pub(crate) unsafe fn free_foreign(
-        block: *mut u8,
-        size: usize,
-        align: usize,
-        owner: Owner,
-        heap: &Self,
-    ) {
+    /// `block` is a live block of this allocator, class and owner.
+    #[inline(always)]
+    pub(crate) unsafe fn free_known(&self, block: *mut u8, class: Layout, owner: Owner) {
+        let credit = |it: &Context, bytes: isize| self.ledger.form.defer_credit(it, owner.0, bytes);
         // SAFETY: the contracts are the same.
         unsafe {
-            let class: Layout = Layout::from_size_align_unchecked(size, align);
-            if !heap.free_if(block, class, |it, bytes| {
-                heap.ledger.form.defer_credit(it, owner.0, bytes)
-            }) {
-                Self::free_slowly(block, size, align, owner, heap);
+            if !self.free_if(block, class, credit) {
+                Self::free_slowly(block, class.size(), class.align(), owner, self);
             }
         }
+    }
+
+    /// Out of line, it spares the fast path a stack frame.
+    ///
+    /// # Safety
+    /// As for [`Self::free_known`], with the class in its parts.
+    #[inline(never)]
+    unsafe fn free_foreign(block: *mut u8, size: usize, align: usize, owner: Owner, heap: &Self) {
+        // SAFETY: the contracts are the same.
+        unsafe { heap.free_known(block, Layout::from_size_align_unchecked(size, align), owner) }
     }
 
     /// # Safety
@@ -313,7 +318,7 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     }
 
     /// Resizes a small block that keeps its class or grows into another small one. In any other case
-    /// it does nothing, and returns `None`. The new block is taken first, so nothing need be reserved.
+    /// it does nothing, and returns `None`.
     ///
     /// # Safety
     /// `block` came from [`whole_block`], for a live block of this allocator with this layout.
@@ -330,27 +335,47 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
         if new.size() <= old.size() {
             return (new == old).then_some(block);
         }
+        // SAFETY: the block is live, and both classes are the backend's.
+        unsafe {
+            let owner: Owner = self.read_owner(block, old);
+            self.grow_by_moving(block, owner, (old, new), (layout.size(), new_size))
+        }
+    }
+
+    /// Moves the first `kept` bytes of a block to a larger one. That is taken first, so nothing need be
+    /// reserved. If the backend has no such block, this does nothing, and returns `None`.
+    ///
+    /// # Safety
+    /// `block` came from [`whole_block`], for a live block of this allocator and owner with the class
+    /// `old`, which holds `kept` bytes. `new` is a larger size class.
+    #[inline(always)]
+    pub(crate) unsafe fn grow_by_moving(
+        &self,
+        block: *mut u8,
+        owner: Owner,
+        (old, new): (Layout, Layout),
+        (kept, requested): (usize, usize),
+    ) -> Option<*mut u8> {
         let _deferred = self.ledger.defer_kills();
+        let growth: isize = bytes::<B>(new) - bytes::<B>(old);
         // SAFETY: the block is live, both classes are the backend's, and a new block does not overlap it.
         unsafe {
-            let (owner, grown): (Owner, *mut u8) =
-                (self.read_owner(block, old), self.backend.allocate(new));
+            let grown: *mut u8 = self.backend.allocate(new);
             (!grown.is_null()).then_some(())?;
-            if self
-                .count_charge(new, bytes::<B>(new) - bytes::<B>(old), |id| id == owner.0)
-                .is_some()
+            if bytes::<B>(new) < SMALL_BELOW as isize
+                && self.count_charge(new, growth, |id| id == owner.0).is_some()
             {
                 self.write_owner(grown, new, owner);
             } else {
                 let replaced: OldBlock = OldBlock { owner: owner.id(), bytes: bytes::<B>(old) };
-                if let Err(denial) = self.adopt_block(new_size, grown, new, replaced) {
+                if let Err(denial) = self.adopt_block(requested, grown, new, replaced) {
                     return Some(
-                        self.remedy(denial, move || self.resize_any(new_size, block, (old, new))),
+                        self.remedy(denial, move || self.resize_any(requested, block, (old, new))),
                     );
                 }
                 self.before_free(block, old, owner);
             }
-            grown.copy_from_nonoverlapping(block, layout.size());
+            grown.copy_from_nonoverlapping(block, kept);
             self.backend.free(block, old);
             Some(grown)
         }
@@ -376,7 +401,12 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     /// # Safety
     /// As for [`Self::grow_small`].
     #[inline(never)]
-    unsafe fn resize_slowly(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+    pub(crate) unsafe fn resize_slowly(
+        &self,
+        block: *mut u8,
+        layout: Layout,
+        new_size: usize,
+    ) -> *mut u8 {
         let Some(new) = self.class_like(layout, new_size) else { return ptr::null_mut() };
         // SAFETY: the block is live, and stays as it was until an attempt succeeds.
         unsafe {

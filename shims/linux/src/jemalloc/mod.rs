@@ -64,20 +64,7 @@ const MEDIUM_CLASSES: &[u16; LAST_IN_SLAB / MEDIUM_STEP] = &classes(MEDIUM_STEP)
 #[inline(always)]
 fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
     let index: usize = size.wrapping_sub(1) / MEDIUM_STEP;
-    let class =
-        usize::from(*MEDIUM_CLASSES.get(index).filter(|_| size > LAST_SMALL && align <= 16)?);
-    unlikely();
-    // SAFETY: these are the next class and the last. Saying so spares the callers their tests.
-    unsafe { core::hint::assert_unchecked((SMALL..=LAST_IN_SLAB).contains(&class)) };
-    Some(class)
-}
-
-/// Being cold, it has the compiler lay out the fast paths for sizes that are in the first table. The
-/// fence keeps the compiler from merging the reads of the two tables.
-#[cold]
-#[inline]
-fn unlikely() {
-    core::sync::atomic::compiler_fence(core::sync::atomic::Ordering::SeqCst);
+    MEDIUM_CLASSES.get(index).filter(|_| size > LAST_SMALL && align <= 16).map(|it| usize::from(*it))
 }
 
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
@@ -124,7 +111,7 @@ unsafe impl Backend for Jemalloc {
         if size > LAST_IN_SLAB && size.is_power_of_two() && align <= SMALL && size <= 1 << 30 {
             return Some(size);
         }
-        self.usable_size_inline(size, align).or_else(|| {
+        self.usable_size_inline(size, align).or_else(|| beyond_the_table(size, align)).or_else(|| {
             // SAFETY: the size is not 0.
             let class = unsafe { nallocx(size.max(1), MALLOCX_ALIGN(align)) };
             (class != 0).then_some(class)
@@ -134,10 +121,7 @@ unsafe impl Backend for Jemalloc {
     #[inline(always)]
     fn usable_size_inline(&self, size: usize, align: usize) -> Option<usize> {
         // jemalloc rounds a small size up to its alignment, and takes the class of that.
-        let Some(&class) = CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP) else {
-            return beyond_the_table(size, align);
-        };
-        let class = usize::from(class);
+        let class: usize = usize::from(*CLASSES.get((size.wrapping_sub(1) | (align - 1)) / STEP)?);
         // SAFETY: the table ends there. Saying so spares the callers a test.
         unsafe { core::hint::assert_unchecked(class <= LAST_SMALL) };
         Some(class)
