@@ -73,10 +73,13 @@ fn allocate_by(
         reentry::marked(|| allocate_uncounted(size, align, zeroed))
     } else {
         let block: *mut u8 = reentry::marked(counted);
+        if block.is_null() {
+            return noting_failure(block);
+        }
         #[cfg(preload)]
         crate::preload::on_growth(block, size);
-        // SAFETY: the block is null or new.
-        unsafe { noting_failure(ready(block, zeroed)) }
+        // SAFETY: the block is new.
+        unsafe { ready(block, zeroed).cast() }
     }
 }
 
@@ -163,9 +166,28 @@ pub unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
         // The copy makes the new pages resident, so any purge must come first.
         #[cfg(preload)]
         crate::preload::on_growth(block.cast(), size);
-        let resize = || reentry::marked(|| HEAP.resize(block.cast(), size));
-        noting_failure(misuse::resizing(block.cast(), resize))
+        let block: *mut u8 = block.cast();
+        let Some((class, owner)) = SOURCE.find(block) else { return resize_large(block, size) };
+        noting_failure(misuse::resizing(
+            block,
+            #[inline(always)]
+            || {
+                reentry::marked(
+                    #[inline(always)]
+                    || HEAP.resize_known(block, class, owner, size),
+                )
+            },
+        ))
     }
+}
+
+/// # Safety
+/// `block` is a live block of [`HEAP`]. The call is not nested.
+#[inline(never)]
+unsafe fn resize_large(block: *mut u8, size: usize) -> *mut c_void {
+    misuse::check_address(block);
+    // SAFETY: the block is live.
+    noting_failure(reentry::marked(|| unsafe { HEAP.resize(block, size) }))
 }
 
 /// # Safety

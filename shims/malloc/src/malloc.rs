@@ -37,15 +37,14 @@ macro_rules! export {
 // The `__libc_` names are for programs that call glibc's allocator past their own wrappers.
 export! {
     fn [malloc, __libc_malloc](size: usize) -> *mut c_void {
-        let block: *mut c_void = heap::allocate_cached(size);
-        if block.is_null() { allocate_after_miss(size) } else { block }
+        allocate_plain(size)
     }
 
     fn [calloc, __libc_calloc](count: usize, size: usize) -> *mut c_void {
         let size: usize = count.saturating_mul(size);
         let block: *mut c_void = heap::allocate_cached(size);
         if block.is_null() {
-            return or_no_memory(allocate(size, Heap::ALIGN, true));
+            return allocate_zeroed(size);
         }
         // SAFETY: the block is new, and has this many bytes.
         unsafe { block.write_bytes(0, size) };
@@ -54,7 +53,7 @@ export! {
 
     fn [realloc, __libc_realloc](block: *mut c_void, size: usize) -> *mut c_void {
         // SAFETY: C's contract is that the block is null or live.
-        unsafe { resize(block, size) }
+        if block.is_null() { allocate_plain(size) } else { unsafe { resize(block, size) } }
     }
 
     fn [free, __libc_free, cfree](block: *mut c_void) -> () {
@@ -140,10 +139,22 @@ fn or_no_memory(block: *mut c_void) -> *mut c_void {
     if block.is_null() { fail(ENOMEM) } else { block }
 }
 
-/// With C's convention it cannot unwind, and so `malloc` can jump to it.
+#[inline(always)]
+fn allocate_plain(size: usize) -> *mut c_void {
+    let block: *mut c_void = heap::allocate_cached(size);
+    if block.is_null() { allocate_after_miss(size) } else { block }
+}
+
+// With C's convention the slow paths cannot unwind, and so the fast paths can jump to them.
+
 #[inline(never)]
 extern "C" fn allocate_after_miss(size: usize) -> *mut c_void {
     or_no_memory(heap::allocate_after_miss(size))
+}
+
+#[inline(never)]
+extern "C" fn allocate_zeroed(size: usize) -> *mut c_void {
+    or_no_memory(allocate(size, Heap::ALIGN, true))
 }
 
 fn aligned(align: usize, size: usize) -> *mut c_void {
@@ -151,12 +162,10 @@ fn aligned(align: usize, size: usize) -> *mut c_void {
 }
 
 /// # Safety
-/// `block` is null or live.
-#[inline(always)]
-unsafe fn resize(block: *mut c_void, size: usize) -> *mut c_void {
-    if block.is_null() {
-        allocate_after_miss(size)
-    } else if size == 0 {
+/// `block` is live.
+#[inline(never)]
+unsafe extern "C" fn resize(block: *mut c_void, size: usize) -> *mut c_void {
+    if size == 0 {
         // SAFETY: the block is live.
         unsafe { release(block) };
         ptr::null_mut()

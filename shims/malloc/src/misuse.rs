@@ -57,15 +57,11 @@ pub fn check_address(block: *mut u8) {
 /// Calls `resize` with the block stamped, so that the old address has the stamp if the block moves.
 ///
 /// # Safety
-/// `block` is a block of the heap. `resize` resizes it, or leaves it and returns null.
+/// [`SOURCE`] has found the block. `resize` resizes it, or leaves it and returns null.
 #[inline(always)]
 pub unsafe fn resizing(block: *mut u8, resize: impl FnOnce() -> *mut u8) -> *mut u8 {
     // SAFETY: each place is in a live block.
     unsafe {
-        if SOURCE.find(block).is_none() {
-            check_address(block);
-            return resize();
-        }
         let covered: usize = place(block).read();
         stamp(block);
         let moved: *mut u8 = resize();

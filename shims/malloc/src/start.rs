@@ -42,13 +42,12 @@ fn start() {
     // A C linker would leave it behind in a static library, if nothing referred to it.
     black_box(&CONSTRUCTOR);
     // jemalloc registers its handlers at its first block, and the ledger at its first charge.
-    reentry::marked(|| {
-        for make in [Heap::allocate_uncounted, Heap::allocate] {
-            let block = make(&HEAP, 1, Heap::ALIGN, false);
-            if !block.is_null() {
-                // SAFETY: the block is live.
-                unsafe { HEAP.free(block) };
-            }
+    // SAFETY: each block is live, and is freed by the heap that made it.
+    reentry::marked(|| unsafe {
+        tikv_jemalloc_sys::free(tikv_jemalloc_sys::malloc(1));
+        let block: *mut u8 = HEAP.allocate(1, Heap::ALIGN, false);
+        if !block.is_null() {
+            HEAP.free(block);
         }
     });
     #[cfg(target_env = "gnu")]

@@ -44,8 +44,9 @@ unsafe extern "C" fn heapledger_preload_start(count: c_int, arguments: *const *c
     // SAFETY: each argument is a C string.
     let argument = |index| unsafe { CStr::from_ptr(*arguments.add(index)) }.to_string_lossy();
     let is_in_use = crate::malloc::is_in_use();
-    // What the library keeps for itself is not the program's.
-    heapledger::as_backend(|| {
+    // What the library keeps for itself is not the program's, so it gets emergency blocks. Uncounted
+    // blocks in the heap would give the program's busiest pages two owners, and so slow them down.
+    crate::reentry::as_if_nested(true, || {
         start((0..count as usize).map(|index| argument(index).into()), is_in_use);
     });
     // C promises a program that it starts at 0.

@@ -38,8 +38,9 @@ pub fn begin(limit: usize) {
 /// Counts a block that the fast path did not serve. The caller is not inside the heap.
 #[inline(always)]
 pub fn on_growth(block: *mut u8, size: usize) {
-    let strides: usize = (block.addr().wrapping_sub(1) % STRIDE).saturating_add(size) / STRIDE;
-    if strides > 0 && !block.is_null() {
+    // Only a size that `realloc` is about to fail for can wrap.
+    let strides: usize = (block.addr().wrapping_sub(1) % STRIDE).wrapping_add(size) / STRIDE;
+    if strides > 0 {
         count(strides * STRIDE);
     }
 }
