@@ -3,7 +3,7 @@
 mod suite;
 
 use heapledger::Tracker;
-use heapledger_scripts::rquickjs::{CatchResultExt, Function};
+use heapledger_scripts::rquickjs::{CatchResultExt, Function, Module};
 use heapledger_scripts::{Error, QuickJs};
 use suite::{Host, Runtime, start, tenant};
 
@@ -166,10 +166,52 @@ fn a_script_cannot_reach_the_compiler() {
     let makers = ["() => {}", "function* () {}", "async () => {}", "async function* () {}"];
     let calls = makers.map(|function| format!("({function}).constructor('1')"));
     for script in calls.iter().map(String::as_str).chain(["eval('1')", "new Function('1')"]) {
-        assert!(suite::eval::<QuickJs>(&tenant(), script).unwrap_err().contains("cannot compile"));
+        assert!(suite::eval::<QuickJs>(&tenant(), script).unwrap_err().contains("not supported"));
     }
     let script = "if (!(Math.abs instanceof Function && Function.prototype.call)) throw 0";
     assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
+}
+
+/// These calls would compile with refusals on.
+#[test]
+fn the_host_cannot_reach_the_compiler_except_through_eval() {
+    let js = QuickJs::new(&tenant()).unwrap();
+    let messages = js.run(|ctx| {
+        let script = ctx.eval::<(), _>("1").catch(&ctx).unwrap_err();
+        let module = Module::declare(ctx.clone(), "m", "1").catch(&ctx).unwrap_err();
+        Ok::<_, ()>([script, module].map(|error| error.to_string()))
+    });
+    assert!(messages.unwrap().iter().all(|message| message.contains("eval is not supported")));
+}
+
+#[test]
+fn a_syntax_error_does_not_lead_a_script_to_the_compiler() {
+    let js = QuickJs::new(&tenant()).unwrap();
+    let outcome = js.run(|ctx| {
+        js.eval::<()>(&ctx, "x +").unwrap_err();
+        ctx.globals().set("error", ctx.catch())?;
+        js.eval::<String>(
+            &ctx,
+            "[error.name, error.constructor, error.toString.constructor].join()",
+        )
+    });
+    assert_eq!(outcome.unwrap(), "SyntaxError,,");
+}
+
+#[test]
+fn compiled_code_belongs_to_the_scripts_context() {
+    let script = r"const tag = (parts) => parts instanceof Array && parts.raw instanceof Array;
+        const facts = [tag`a${1}`, /a+/ instanceof RegExp, 2n ** 70n, btoa('a'), (() => 1).toString()];
+        if (facts.join() != 'true,true,1180591620717411303424,YQ==,() => 1') throw new Error(facts)";
+    assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
+}
+
+#[test]
+fn many_evaluations_leave_nothing_behind() {
+    let js = QuickJs::new(&tenant()).unwrap();
+    for _ in 0..20_000 {
+        assert_eq!(js.run(|ctx| js.eval::<i32>(&ctx, "1 + 2")).unwrap(), 3);
+    }
 }
 
 #[test]
@@ -197,10 +239,8 @@ fn bind_works_as_the_standard_says() {
 }
 
 #[test]
-fn all_settled_works_as_the_standard_says() {
-    let mut js = start::<QuickJs>(&tenant());
-    let script = "Promise.allSettled([1, Promise.reject(2)]).then(all => globalThis.all = all)";
-    Runtime::eval(&mut js, script).unwrap();
-    let all: String = js.run(|ctx| js.eval(&ctx, "JSON.stringify(all)")).unwrap();
-    assert_eq!(all, r#"[{"status":"fulfilled","value":1},{"status":"rejected","reason":2}]"#);
+fn dropping_a_runtime_runs_none_of_its_script() {
+    let script = "var kept = 1; Error.prepareStackTrace = () => { for (;;); };
+        Object.defineProperty(globalThis, 'trap', {get() { for (;;); }, configurable: true})";
+    assert_eq!(suite::eval::<QuickJs>(&tenant(), script), Ok(()));
 }

@@ -1,14 +1,16 @@
 //! JavaScript, through rquickjs.
 
+mod blocks;
+mod compiler;
 mod state;
 
+use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 
 use heapledger::{KIB, Tracker};
-use rquickjs::{Context, Ctx, FromJs, Function, Runtime, Value, qjs};
+use rquickjs::{Context, Ctx, FromJs, Function, Object, Value, qjs};
 
+use self::compiler::{compile, owned};
 use self::state::Shared;
 use crate::{Error, Limiter};
 
@@ -32,7 +34,11 @@ pub struct QuickJs {
 }
 
 impl QuickJs {
-    /// A runtime with JavaScript's standard objects. `eval` and `new Function` throw an `EvalError`.
+    /// A runtime with JavaScript's standard objects.
+    ///
+    /// QuickJS's compiler corrupts the heap if it is refused memory, so only [`eval`](Self::eval) can
+    /// reach it. `Ctx::eval`, `Module::declare`, and a script's `eval` and `new Function` throw the
+    /// `TypeError` "eval is not supported".
     ///
     /// # Errors
     /// [`Error::Stopped`] if `tracker` is cancelled or has no room for a runtime.
@@ -40,15 +46,10 @@ impl QuickJs {
         let limiter = Limiter::new(tracker);
         limiter.start(START, || {
             let (context, shared) = state::new_context(&limiter)?;
-            context.with(|ctx| ctx.eval::<(), _>(include_str!("prelude.js")))?;
-            Ok(Self { context, shared })
+            let js = Self { context, shared };
+            js.context.with(|ctx| js.eval::<()>(&ctx, include_str!("prelude.js")))?;
+            Ok(js)
         })
-    }
-
-    /// The runtime, for its settings. Do not replace its interrupt handler: to end a script early,
-    /// cancel the tracker.
-    pub fn runtime(&self) -> &Runtime {
-        self.context.runtime()
     }
 
     /// Calls `script` with the context, in the tracker's scope.
@@ -65,26 +66,12 @@ impl QuickJs {
     }
 
     /// Evaluates `source` as a global script in strict mode. Use it inside [`run`](Self::run), in
-    /// place of `Ctx::eval`, which would not [guard the compiler](Self::compile).
+    /// place of `Ctx::eval`.
     ///
     /// # Errors
     /// Those of `Ctx::eval`.
     pub fn eval<'js, T: FromJs<'js>>(&self, ctx: &Ctx<'js>, source: &str) -> rquickjs::Result<T> {
-        const FLAGS: u32 =
-            qjs::JS_EVAL_TYPE_GLOBAL | qjs::JS_EVAL_FLAG_STRICT | qjs::JS_EVAL_FLAG_COMPILE_ONLY;
-        let mut terminated: Vec<u8> = Vec::new();
-        let reserve = || heapledger::try_reserve(&mut terminated, source.len() + 1);
-        self.shared.limiter.grant(|| (), reserve).ok_or(rquickjs::Error::Allocation)?;
-        terminated.extend(source.bytes().chain([0]));
-        // SAFETY: the source has that length and then a zero, and the result is a new reference.
-        let code: Value<'js> = self.compile(|| unsafe {
-            let (context, text) = (ctx.as_raw().as_ptr(), terminated.as_ptr().cast());
-            owned(
-                ctx,
-                qjs::JS_Eval(context, text, source.len() as _, c"script".as_ptr(), FLAGS as _),
-            )
-        })?;
-        drop(terminated);
+        let code: Value<'js> = compile(ctx, &self.shared, source)?;
         // SAFETY: the call takes over a new reference to the code, and its result is another.
         let execute = move |ctx: Ctx<'js>| unsafe {
             let context: *mut qjs::JSContext = ctx.as_raw().as_ptr();
@@ -93,34 +80,30 @@ impl QuickJs {
         // Only a call through rquickjs resumes the panic of a host function.
         Function::new(ctx.clone(), execute)?.call(())
     }
+}
 
-    /// Guards a call that compiles source and runs none of it, such as `Module::declare`.
-    ///
-    /// QuickJS's compiler corrupts the heap if it is refused memory. So here a request that does not
-    /// fit is granted, the compiler is made to give up, and the runtime is stopped.
-    pub fn compile<T>(&self, compile: impl FnOnce() -> T) -> T {
-        struct Restore<'a>(&'a AtomicBool, bool);
-        impl Drop for Restore<'_> {
-            fn drop(&mut self) {
-                self.0.store(self.1, Relaxed);
-            }
-        }
-        let is_compiling: &AtomicBool = &self.shared.is_compiling;
-        let _restore = Restore(is_compiling, is_compiling.swap(true, Relaxed));
-        compile()
+/// An object that QuickJS has forgotten after a refusal keeps the global object alive, and with that the host's
+/// functions, which would then never be dropped. So the global object is emptied first.
+impl Drop for QuickJs {
+    fn drop(&mut self) {
+        self.shared.allow_everything();
+        heapledger::without_refusals(|| self.context.with(|ctx| delete_globals(&ctx)));
     }
 }
 
-/// The result of a call of QuickJS.
-///
-/// # Safety
-/// `value` is the mark of an exception, or a reference of `ctx`'s runtime that the caller gives up.
-unsafe fn owned<'js>(ctx: &Ctx<'js>, value: qjs::JSValue) -> rquickjs::Result<Value<'js>> {
-    // SAFETY: the contracts are the same.
+/// `Object::remove` would throw for a script's variables, and so run the script's `prepareStackTrace`.
+fn delete_globals(ctx: &Ctx) {
+    const ALL: u32 = qjs::JS_GPN_STRING_MASK | qjs::JS_GPN_SYMBOL_MASK;
+    let (context, globals): (*mut qjs::JSContext, Object) = (ctx.as_raw().as_ptr(), ctx.globals());
+    let (mut names, mut count): (*mut qjs::JSPropertyEnum, u32) = (ptr::null_mut(), 0);
+    // SAFETY: the context is locked. After success, `names` has `count` entries until it is freed.
     unsafe {
-        match qjs::JS_IsException(value) {
-            true => Err(rquickjs::Error::Exception),
-            false => Ok(Value::from_raw(ctx.clone(), value)),
+        let globals: qjs::JSValue = globals.as_raw();
+        if qjs::JS_GetOwnPropertyNames(context, &mut names, &mut count, globals, ALL as _) == 0 {
+            for index in 0..count as usize {
+                qjs::JS_DeleteProperty(context, globals, (*names.add(index)).atom, 0);
+            }
+            qjs::JS_FreePropertyEnum(context, names, count);
         }
     }
 }

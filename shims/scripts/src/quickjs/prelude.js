@@ -1,17 +1,6 @@
 // Keeps scripts away from the parts of QuickJS that crash if they are refused memory.
 {
-  const { defineProperty, getPrototypeOf } = Object, { apply, construct } = Reflect;
-
-  // The compiler, since `QuickJs::compile` could not guard a script's own use of it.
-  const refuser = () => function () { throw new EvalError("a script cannot compile code") };
-  for (const sample of [() => {}, function* () {}, async () => {}, async function* () {}]) {
-    const prototype = getPrototypeOf(sample), value = refuser();
-    defineProperty(value, "name", { value: prototype.constructor.name });
-    value.prototype = prototype;
-    defineProperty(prototype, "constructor", { value });
-  }
-  globalThis.Function = Function.prototype.constructor;
-  globalThis.eval = refuser();
+  const { defineProperty } = Object, { apply, construct } = Reflect;
 
   // These are loaded from bytecode at their first use.
   Array.fromAsync, Iterator.zip, Iterator.zipKeyed;
@@ -31,16 +20,4 @@
       return defineProperty(bound, "name", { value: `bound ${target.name}` });
     },
   }.bind;
-
-  // QuickJS's own `allSettled` forgets an object, and dropping the runtime then aborts.
-  Promise.allSettled = {
-    allSettled(items) {
-      const fulfilled = (value) => ({ status: "fulfilled", value });
-      const rejected = (reason) => ({ status: "rejected", reason });
-      function* settled(kind) {
-        for (const item of items) yield kind.resolve(item).then(fulfilled, rejected);
-      }
-      return this.all(settled(this));
-    },
-  }.allSettled;
 }

@@ -1,4 +1,4 @@
-//! The allocator and the interrupt handler of a QuickJS runtime.
+//! How a QuickJS runtime is refused memory, made to collect, and interrupted.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -7,16 +7,22 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use heapledger::KIB;
-use rquickjs::allocator::Allocator;
+use rquickjs::context::intrinsic::{
+    Date, Json, MapSet, Performance, Promise, Proxy, RegExp, TypedArrays, WeakRef,
+};
 use rquickjs::{Context, Runtime, qjs};
 
+use super::blocks::Blocks;
 use crate::Limiter;
-use crate::heap::{Collector, Heap, PREFIX};
+use crate::heap::Collector;
 
 /// More than the exception of an interrupt takes.
 const INTERRUPT: usize = 32 * KIB;
 /// QuickJS's `JS_INTERRUPT_COUNTER_INIT`. The count can only be run down, and not set.
 const POLL_INTERVAL: usize = 10_000;
+
+/// The standard objects, without the [compiler](super::compiler).
+type AllButEval = (Date, RegExp, Json, Proxy, MapSet, TypedArrays, Promise, WeakRef, Performance);
 
 /// What the allocator and the interrupt handler share. It is used only while the runtime is
 /// alive and locked, and that lock orders every access.
@@ -39,8 +45,10 @@ pub fn new_context(limiter: &Limiter) -> rquickjs::Result<(Context, Arc<Shared>)
         is_collector_paused: AtomicBool::new(false),
         is_compiling: AtomicBool::new(false),
     });
-    let blocks = Blocks { heap: Heap::new(limiter), shared: shared.clone() };
-    let context = Context::full(&Runtime::new_with_alloc(blocks)?)?;
+    let blocks = Blocks::new(&shared);
+    let context = Context::custom::<AllButEval>(&Runtime::new_with_alloc(blocks)?)?;
+    // SAFETY: the context is running. rquickjs has no name for `atob` and `btoa`.
+    context.with(|ctx| unsafe { qjs::JS_AddIntrinsicAToB(ctx.as_raw().as_ptr()) });
     let runtime: *mut qjs::JSRuntime = context.get_runtime_ptr();
     shared.runtime.store(runtime, Relaxed);
     let data: *mut c_void = Arc::as_ptr(&shared).cast_mut().cast();
@@ -98,6 +106,35 @@ impl Collector for Shared {
 }
 
 impl Shared {
+    /// Answers a request of `size` bytes with the block that `make` gives, or with null.
+    #[inline]
+    pub fn serve(&self, size: usize, make: impl Fn() -> *mut u8) -> *mut u8 {
+        let mut block: *mut u8 = if !self.limiter.is_stopped() {
+            make()
+        } else if let Some(left) = self.allowance.load(Relaxed).checked_sub(size) {
+            self.allowance.store(left, Relaxed);
+            heapledger::without_refusals(&make)
+        } else {
+            ptr::null_mut()
+        };
+        if block.is_null() && self.is_compiling.load(Relaxed) {
+            // The compiler writes out of bounds after a refusal. It does survive running out of stack.
+            self.limiter.stop_for_refusal();
+            // SAFETY: the runtime is alive and locked, and this only sets a number.
+            unsafe { qjs::JS_SetMaxStackSize(self.runtime.load(Relaxed), 1) };
+            block = heapledger::without_refusals(&make);
+        }
+        if block.is_null() {
+            self.pause_collector();
+        }
+        block
+    }
+
+    /// Lets a stopped runtime allocate again, as it must while it is dropped.
+    pub fn allow_everything(&self) {
+        self.allowance.store(usize::MAX, Relaxed);
+    }
+
     /// Has QuickJS collect when it next makes an object, if it then holds more than `bytes`.
     fn collect_above(&self, bytes: qjs::size_t) {
         let runtime: *mut qjs::JSRuntime = self.runtime.load(Relaxed);
@@ -119,71 +156,5 @@ impl Shared {
         if self.is_collector_paused.swap(false, Relaxed) {
             self.collect_above(0);
         }
-    }
-}
-
-/// The runtime's allocator. QuickJS does not say how large a block is, so its prefix does.
-struct Blocks {
-    heap: Heap,
-    shared: Arc<Shared>,
-}
-
-impl Blocks {
-    /// Calls `make` for a block of `size` bytes, and notes that size in its prefix.
-    #[inline]
-    fn sized(&self, size: usize, make: impl Fn(&Heap, &Shared) -> *mut u8) -> *mut u8 {
-        let Self { heap, shared } = self;
-        let mut block: *mut u8 = if !heap.limiter.is_stopped() {
-            make(heap, shared)
-        } else if let Some(left) = shared.allowance.load(Relaxed).checked_sub(size) {
-            shared.allowance.store(left, Relaxed);
-            heapledger::without_refusals(|| make(heap, shared))
-        } else {
-            ptr::null_mut()
-        };
-        if block.is_null() && shared.is_compiling.load(Relaxed) {
-            // The compiler writes out of bounds after a refusal. It does survive running out of stack.
-            heap.limiter.stop_for_refusal();
-            // SAFETY: the runtime is alive and locked, and this only sets a number.
-            unsafe { qjs::JS_SetMaxStackSize(shared.runtime.load(Relaxed), 1) };
-            block = heapledger::without_refusals(|| make(heap, shared));
-        }
-        if block.is_null() {
-            shared.pause_collector();
-        } else {
-            // SAFETY: each block of the heap has a prefix that is aligned for this.
-            unsafe { block.sub(PREFIX).cast::<usize>().write(size) };
-        }
-        block
-    }
-}
-
-// SAFETY: the heap's blocks are as large as was asked, are aligned for a `usize`, and are always
-// given back with the size in their prefix.
-unsafe impl Allocator for Blocks {
-    fn alloc(&mut self, size: usize) -> *mut u8 {
-        self.sized(size, |heap, shared| heap.allocate(size, false, shared))
-    }
-
-    fn calloc(&mut self, count: usize, size: usize) -> *mut u8 {
-        let size: usize = count.saturating_mul(size);
-        self.sized(size, |heap, shared| heap.allocate(size, true, shared))
-    }
-
-    unsafe fn dealloc(&mut self, block: *mut u8) {
-        // SAFETY: the caller gives a live block of this allocator.
-        unsafe { self.heap.free(block, Self::usable_size(block)) };
-    }
-
-    unsafe fn realloc(&mut self, block: *mut u8, size: usize) -> *mut u8 {
-        // SAFETY: the caller gives a live block of this allocator.
-        self.sized(size, |heap, shared| unsafe {
-            heap.resize(block, (Self::usable_size(block), size), shared)
-        })
-    }
-
-    unsafe fn usable_size(block: *mut u8) -> usize {
-        // SAFETY: the caller gives a live block of this allocator, whose prefix `sized` wrote.
-        unsafe { block.sub(PREFIX).cast::<usize>().read() }
     }
 }
