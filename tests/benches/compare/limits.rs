@@ -18,7 +18,7 @@ pub fn report(contenders: &Contenders) {
         let [time, cap] =
             contenders.measure([case, Case { contender: "cap", name: "pair", ..case }]);
         println!(
-            "| A refusable pair, {threads} thread(s) | {time:.1} ns, {:.2} of `cap`'s time |",
+            "| A refusable pair, on {threads} of 2 cores | {time:.1} ns, {:.2} of `cap`'s time |",
             time / cap
         );
     }

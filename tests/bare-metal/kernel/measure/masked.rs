@@ -31,7 +31,7 @@ const TRACKERS: usize = 10_000;
 /// The depth of the chains in [`SHALLOW`]. In the other two it is the greatest.
 const USUAL_DEPTH: usize = 8;
 
-/// The bounds that `docs/porting.md` states, for the three ledgers.
+/// The most that a call may take, in each of the three ledgers.
 fn bounds(call: &str) -> [usize; 3] {
     match call {
         // Each of these ends the leases of one path, and opens and renews those of another.
