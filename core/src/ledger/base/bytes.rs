@@ -20,8 +20,13 @@ pub fn reported(bytes: isize) -> usize {
     if (LOWEST..0).contains(&bytes) { 0 } else { bytes as usize }
 }
 
+#[inline(always)]
+pub fn has_wrapped(bytes: isize) -> bool {
+    bytes < LOWEST
+}
+
 /// A count as it is compared with a limit. A count that has wrapped is above every limit.
 #[inline(always)]
 pub fn saturated(bytes: isize) -> isize {
-    if bytes < LOWEST { isize::MAX } else { bytes }
+    if has_wrapped(bytes) { isize::MAX } else { bytes }
 }

@@ -1,39 +1,59 @@
 //! Charging and crediting. The caller of every method holds the ledger's lock.
 //!
-//! Figures are read without that lock, so no step takes a figure below both its old and its new value.
+//! Usage is read without that lock, so each tracker's usage changes in one store.
 
-use super::{Direct, Node, Record};
+use core::ptr;
+
+use super::{Direct, Node, Record, Records};
 use crate::ledger::base::array::Array;
-use crate::ledger::base::bytes::{CAPACITY, saturated};
+use crate::ledger::base::bytes::{CAPACITY, has_wrapped, reported, saturated};
+use crate::ledger::base::hint::unlikely;
 use crate::ledger::base::sync::Relaxed;
 use crate::ledger::form::{Change, Mode, NOBODY, Phase, ROOT, Refusal, State};
 use crate::ledger::port::Platform;
 
 impl<D> Node<D> {
-    /// What the tracker holds, as it is compared with a limit.
+    /// What the tracker uses and has reserved, for arithmetic that wraps.
+    #[inline(always)]
+    fn count(&self) -> isize {
+        self.account.count().wrapping_add(self.reserved.load(Relaxed))
+    }
+
+    /// That count, as it is compared with a limit.
     #[inline(always)]
     pub(super) fn held(&self) -> isize {
-        saturated(self.held.load(Relaxed))
+        saturated(self.count())
     }
 
     #[inline(always)]
-    fn hold(&self, bytes: isize) {
-        self.held.store(self.held.load(Relaxed).wrapping_add(bytes), Relaxed);
+    fn unreserve(&self, bytes: isize) {
+        self.reserved.store(self.reserved.load(Relaxed).wrapping_sub(bytes), Relaxed);
     }
 
-    /// Holds `bytes` more if they plainly fit. A count that is negative or has wrapped gives false.
+    /// Whether `bytes` more take the tracker from within its limit to above it.
     #[inline(always)]
-    fn hold_if_fitting(&self, bytes: isize) -> bool {
-        let held: isize = self.held.load(Relaxed);
-        let fits: bool = held >= 0 && bytes <= self.account.limit() - held;
-        fits.then(|| self.held.store(held + bytes, Relaxed)).is_some()
+    fn passes_limit_with(&self, bytes: isize) -> bool {
+        // In a tracker that is over already the room is negative, and so as an unsigned number is
+        // more than any charge.
+        bytes as usize > self.account.limit().wrapping_sub(self.count()) as usize
+    }
+
+    /// Counts this tracker's refusal of `requested` bytes, and gives the facts.
+    #[inline(always)]
+    fn refuse(&self, requested: isize) -> Refusal {
+        let limit: isize = self.account.limit();
+        // With no limit, the request is bad input that a count cannot hold.
+        if limit < CAPACITY {
+            self.account.count_refusal();
+        }
+        Refusal { depth: self.account.depth(), requested, used: self.held(), limit }
     }
 }
 
 impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N> {
     /// `id`, or the root's id if no node has that one.
     #[inline(always)]
-    pub(super) fn known(&self, id: u32) -> u32 {
+    fn known(&self, id: u32) -> u32 {
         let node: Option<&Node<D>> = Array::get(&self.nodes, self.records.slot_of(id));
         if node.is_some_and(|node| node.account.depth() > 0) { id } else { ROOT }
     }
@@ -41,10 +61,10 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
     /// Calls `visit` with each tracker from `id` up to the root, until `visit` returns false. Returns
     /// the id of the tracker at which it did so.
     #[inline(always)]
-    pub(super) fn climb(
-        &self,
+    fn climb<'s>(
+        &'s self,
         mut id: u32,
-        mut visit: impl FnMut(u32, &Node<D>) -> bool,
+        mut visit: impl FnMut(u32, &'s Node<D>) -> bool,
     ) -> Option<u32> {
         loop {
             let node: &Node<D> = Array::get(&self.nodes, self.records.slot_of(id))?;
@@ -61,118 +81,103 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
         self.climb(first, |id, node| (id != until).then(|| visit(node)).is_some());
     }
 
+    /// [`Self::climb`] along the path of `change`. `visit` is told the bytes that each tracker gets.
+    #[inline(always)]
+    fn follow<'s>(&'s self, change: &Change, mut visit: impl FnMut(&'s Node<D>, isize) -> bool) {
+        let mut bytes: isize = change.bytes;
+        self.climb(change.id, |id, node| {
+            if id == change.common {
+                unlikely();
+                bytes -= change.moved;
+            }
+            visit(node, bytes)
+        });
+    }
+
     /// The first tracker from `id` upwards whose limit has no room for `bytes` more.
     #[inline(always)]
     pub fn first_without_room(&self, id: u32, bytes: isize) -> Option<u32> {
         self.climb(id, |_, node| {
             let limit: isize = node.account.limit();
-            limit == CAPACITY || bytes <= limit.wrapping_sub(node.held.load(Relaxed))
+            limit == CAPACITY || bytes <= limit.wrapping_sub(node.count())
         })
     }
 
     /// Charges `bytes` for which the caller has found room.
-    #[inline(never)]
+    #[inline(always)]
     pub fn add(&self, id: u32, bytes: isize) {
-        self.climb_to(id, NOBODY, |node| {
-            node.hold(bytes);
-            node.account.add_and_raise_peak(bytes);
-        });
+        self.climb_to(id, NOBODY, |node| node.account.add_and_raise_peak(bytes));
     }
 
     /// It is inlined, since the caller knows the mode and the phase.
     #[inline(always)]
     pub(super) fn apply(&self, change: &mut Change) -> Result<(), Refusal> {
-        let is_new: bool = matches!(change.phase, Phase::Immediate | Phase::Reserve);
-        if is_new && self.known(change.id) != change.id {
+        let (mode, phase): (Mode, Phase) = (change.mode, change.phase);
+        let is_new: bool = matches!(phase, Phase::Immediate | Phase::Reserve);
+        // Without records, a tracker leaves its node only to a new one, so even a stale id has a node.
+        if Records::<R>::EXIST && is_new && self.known(change.id) != change.id {
             change.redirect_to_root();
         }
-        if change.mode == Mode::Forced && change.phase == Phase::Immediate {
-            self.for_each_part(change, Self::force);
-            return Ok(());
+        if mode == Mode::Refusable
+            && is_new
+            && let Some((refuser, requested)) = self.admit(change, phase == Phase::Reserve)
+        {
+            if phase == Phase::Reserve {
+                self.abort(change, Some(refuser));
+            }
+            return Err(refuser.refuse(requested));
         }
-        if is_new {
-            let doubtful: Option<u32> = match change.common {
-                NOBODY => self.hold_while_fitting(change.id, change.bytes),
-                _ => Some(change.id),
-            };
-            doubtful.map_or(Ok(()), |first| self.hold_or_refuse(first, change))?;
-        }
-        match change.phase {
+        match phase {
             Phase::Reserve => {}
-            Phase::Abort => self.let_go(change, NOBODY),
-            Phase::Immediate | Phase::Commit => self.for_each_part(change, Self::commit),
+            Phase::Abort => self.abort(change, None),
+            Phase::Immediate | Phase::Commit => self.commit(change, mode, phase == Phase::Commit),
         }
         Ok(())
     }
 
-    /// Calls `add` for each part of the path whose trackers all get the same bytes: with the part's
-    /// first tracker, the bytes, and the tracker above its last. Only a block that moves has two parts.
-    #[inline(always)]
-    fn for_each_part(&self, change: &Change, add: fn(&Self, u32, isize, u32)) {
-        add(self, change.id, change.bytes, change.common);
-        if change.common != NOBODY {
-            add(self, change.common, change.bytes - change.moved, NOBODY);
-        }
+    /// Returns the first tracker on the path that has no room, and the bytes that it was asked for. If
+    /// this `reserves`, it does so in each tracker beneath that one.
+    #[inline(never)]
+    fn admit(&self, change: &Change, reserves: bool) -> Option<(&Node<D>, isize)> {
+        let mut refuser: Option<(&Node<D>, isize)> = None;
+        self.follow(change, |node, bytes| {
+            let reserved: isize = node.reserved.load(Relaxed);
+            let held: isize = node.account.count().wrapping_add(reserved);
+            if has_wrapped(held) || bytes > node.account.limit() - held {
+                unlikely();
+                // A move adds nothing to the ancestors that it shares, so none of them refuses it.
+                refuser = (bytes > 0).then_some((node, bytes));
+                return false;
+            }
+            if reserves {
+                node.reserved.store(reserved.wrapping_add(bytes), Relaxed);
+            }
+            true
+        });
+        refuser
     }
 
-    /// Adds `bytes` to what each tracker holds and uses, whatever its limit is.
+    /// Gives up the room that is reserved on the path, or on the part of it beneath `until`.
     #[inline(never)]
-    fn force(&self, first: u32, bytes: isize, until: u32) {
-        self.climb_to(first, until, |node| {
-            if !node.hold_if_fitting(bytes) {
-                let room: isize = node.account.limit() - node.held();
-                if (0..bytes).contains(&room) {
-                    node.account.count_overrun();
-                }
-                node.hold(bytes);
+    fn abort(&self, change: &Change, until: Option<&Node<D>>) {
+        self.follow(change, |node, bytes| {
+            let is_beneath: bool = until.is_none_or(|until| !ptr::eq(node, until));
+            is_beneath.then(|| node.unreserve(bytes)).is_some()
+        });
+    }
+
+    /// Adds to each tracker's usage. If the bytes were reserved, that ends their reservation.
+    #[inline(never)]
+    fn commit(&self, change: &Change, mode: Mode, is_reserved: bool) {
+        self.follow(change, |node, bytes| {
+            if is_reserved {
+                node.unreserve(bytes);
+            } else if mode == Mode::Forced && node.passes_limit_with(bytes) {
+                unlikely();
+                node.account.count_overrun();
             }
             node.account.add_and_raise_peak(bytes);
-        });
-    }
-
-    /// Adds `bytes`, which it holds already, to what each tracker uses.
-    #[inline(never)]
-    fn commit(&self, first: u32, bytes: isize, until: u32) {
-        self.climb_to(first, until, |node| node.account.add_and_raise_peak(bytes));
-    }
-
-    /// Adds `bytes` to what each tracker from `first` upwards holds. It stops at the first tracker that
-    /// may have no room, and returns that one's id.
-    #[inline(never)]
-    fn hold_while_fitting(&self, first: u32, bytes: isize) -> Option<u32> {
-        self.climb(first, |_, node| node.hold_if_fitting(bytes))
-    }
-
-    /// Adds `change` to what each tracker from `first` upwards holds. If the change does not fit, it
-    /// is taken off the whole path instead.
-    #[cold]
-    #[inline(never)]
-    fn hold_or_refuse(&self, first: u32, change: &Change) -> Result<(), Refusal> {
-        let mut step: Change = *change;
-        let refuser: Option<u32> = self.climb(first, |id, node| {
-            step.arrive_at(id);
-            // A move adds nothing to the ancestors that it shares, so they do not refuse it.
-            let fits: bool = step.bytes <= (node.account.limit() - node.held()).max(0);
-            fits.then(|| node.hold(step.bytes)).is_some()
-        });
-        let Some(refuser) = refuser else { return Ok(()) };
-        self.let_go(change, refuser);
-        let node: &Node<D> = self.node(refuser);
-        let (depth, limit): (u8, isize) = (node.account.depth(), node.account.limit());
-        // With no limit, the request is bad input that a count cannot hold.
-        if limit < CAPACITY {
-            node.account.count_refusal();
-        }
-        Err(Refusal { depth, requested: step.bytes, used: node.held(), limit })
-    }
-
-    /// Takes `change` off what the trackers beneath `until` hold.
-    #[inline(never)]
-    fn let_go(&self, change: &Change, until: u32) {
-        let mut step: Change = *change;
-        self.climb(step.id, |id, node| {
-            step.arrive_at(id);
-            (id != until).then(|| node.hold(-step.bytes)).is_some()
+            true
         });
     }
 
@@ -181,16 +186,14 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
     pub(super) fn subtract(&self, owner: u32, bytes: isize, until: u32) {
         let retired: Option<isize> = self.records.bytes_of_retired(owner);
         let mut first: u32 = self.known(owner);
-        if bytes > retired.unwrap_or_else(|| self.node(first).held()) {
+        // Compared as unsigned, a size that is too large for a count is left out too.
+        if bytes as usize > reported(retired.unwrap_or_else(|| self.node(first).account.count())) {
             let count: usize = self.impossible_credits.load(Relaxed);
             return self.impossible_credits.store(count.wrapping_add(1), Relaxed);
         }
         if retired.is_some() {
             first = self.known(self.records.credit_retired(owner, bytes));
         }
-        self.climb_to(first, until, |node| {
-            node.hold(-bytes);
-            node.account.add(-bytes);
-        });
+        self.climb_to(first, until, |node| node.account.add(bytes.wrapping_neg()));
     }
 }

@@ -3,10 +3,10 @@
 //! A limit is exact for the plainest of reasons: one request is decided at a time. Where the
 //! platform's critical section already shuts everybody out, that is the lock.
 //!
-//! 1. **Usage.** A tracker's `used` is its own bytes plus its descendants'. Its `held` is that plus
-//!    the room that is reserved for blocks which the backend has yet to supply.
+//! 1. **Usage.** A tracker's `used` is its own bytes plus its descendants'. Its `reserved` is the
+//!    room that was granted to blocks which the backend has yet to supply. A limit bounds their sum.
 //! 2. **Lifetime.** A tracker keeps its node while it has a handle, a child or a byte. Freeing a
-//!    block never releases a node. A build that finds the table full looks for a node that has none of those.
+//!    block never releases a node. Builds take the slots in turn, and pass over each node that is kept.
 //! 3. **Retirement.** With [records](records), a dropped tracker that has only bytes can give up its
 //!    node too.
 
@@ -19,8 +19,7 @@ pub use records::Record;
 use self::records::Records;
 use super::base::array::Array;
 use super::base::sync::{
-    AtomicIsize, AtomicU8, AtomicU16, AtomicU32, AtomicWord, Guard, Lock, Relaxed, Shared, empty,
-    impl_empty,
+    AtomicIsize, AtomicU8, AtomicU16, AtomicWord, Guard, Lock, Relaxed, Shared, empty, impl_empty,
 };
 use super::form::{
     Account, Change, Deferring, Event, Form, ROOT, Refusal, Settings, State, Totals,
@@ -28,15 +27,15 @@ use super::form::{
 use super::port::{Context, Platform};
 
 /// One tracker. Every field is written under the ledger's lock.
+///
+/// On a 32-bit target it takes 64 bytes, so that a shift finds a node.
 #[repr(C)]
 struct Node<D> {
-    held: AtomicIsize,
     account: Account<D>,
+    reserved: AtomicIsize,
     handles: AtomicWord,
     name: Shared<Option<&'static str>>,
-    id: AtomicU32,
-    /// The slots of the newest child and of the next older and newer siblings, or 0 for none. In a
-    /// vacant node, `next` is the next vacant one.
+    /// The ids of the newest child and of the next older and newer siblings, or 0 for none.
     first_child: AtomicU16,
     next: AtomicU16,
     previous: AtomicU16,
@@ -45,28 +44,23 @@ struct Node<D> {
     failed_checkpoints: AtomicU8,
 }
 impl_empty!([D: State] Node<D> {
-    held, account, handles, name, id, first_child, next, previous, cancellations, failed_checkpoints
+    account, reserved, handles, name, first_child, next, previous, cancellations, failed_checkpoints
 });
 
 /// A ledger with `N` nodes. `R` is its array of records, which may be empty.
 #[repr(C)]
 pub struct Direct<P, D, R, const N: usize> {
     platform: P,
+    nodes: [Node<D>; N],
     lock: Lock<()>,
-    /// The greatest slot that was ever used, the slot that was vacated last, and the slot that
-    /// [`Form::reclaim`] looked at last.
-    last_used: AtomicU16,
-    first_vacant: AtomicU16,
+    /// The slot that a build looked at last.
     last_tried: AtomicU16,
     impossible_credits: AtomicWord,
-    nodes: [Node<D>; N],
     records: Records<R>,
 }
 impl_empty!([P: Platform, D: State, R: Array<Record>, const N: usize] Direct<P, D, R, N> = Self {
     platform: P::NEW,
     lock: empty!(),
-    last_used: empty!(),
-    first_vacant: empty!(),
     last_tried: empty!(),
     impossible_credits: empty!(),
     nodes: empty!(),
@@ -88,16 +82,11 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Direct<P, D, R, N>
         })
     }
 
-    /// The node in `slot`. A number beyond the table stands for the root, so that a damaged tag
-    /// cannot reach outside the table.
-    #[inline(always)]
-    fn node_in(&self, slot: u32) -> &Node<D> {
-        Array::get(&self.nodes, slot).unwrap_or(Array::first(&self.nodes))
-    }
-
+    /// The node of the tracker `id`. A number beyond the table stands for the root, so that a damaged
+    /// tag cannot reach outside the table.
     #[inline(always)]
     fn node(&self, id: u32) -> &Node<D> {
-        self.node_in(self.records.slot_of(id))
+        Array::get(&self.nodes, self.records.slot_of(id)).unwrap_or(Array::first(&self.nodes))
     }
 
     /// Whether a child of `id` has a node.
@@ -153,9 +142,13 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
 
     #[inline]
     fn reclaim(&self, attempts: u32) -> bool {
-        // A tracker that owns nothing goes first, since one that is retired loses its name.
+        // A build itself takes the node of a tracker that owns nothing. Only a second round retires
+        // trackers, since one that is retired loses its name.
         let rounds: usize = if Records::<R>::EXIST { 2 } else { 1 };
-        self.exclusively(|| self.try_vacate_next(attempts as usize >= N));
+        if Records::<R>::EXIST && attempts as usize >= N {
+            let next_node = || Array::get(&self.nodes, self.next_slot().into());
+            self.exclusively(|| next_node().map(|node| self.try_vacate(node, true)));
+        }
         (attempts as usize) < rounds * N
     }
 
@@ -185,10 +178,9 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
         let _lock = self.lock();
         let link: &AtomicU16 =
             after.map_or(&self.node(parent).first_child, |id| &self.node(id).next);
-        let child: &Node<D> =
-            self.node_in(Some(link.load(Relaxed)).filter(|slot| *slot != 0)?.into());
-        child.add_handle();
-        Some(child.id.load(Relaxed))
+        let child: u32 = Some(link.load(Relaxed)).filter(|id| *id != 0)?.into();
+        self.node(child).add_handle();
+        Some(child)
     }
 
     fn handles(&self, id: u32) -> usize {
@@ -196,7 +188,7 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
     }
 
     fn held(&self, id: u32) -> usize {
-        self.node(id).held().max(0) as usize
+        self.exclusively(|| self.node(id).held().max(0) as usize)
     }
 
     fn retired_children(&self, id: u32) -> (usize, usize) {
@@ -234,13 +226,6 @@ impl<P: Platform, D: State, R: Array<Record>, const N: usize> Form<P, D> for Dir
             }
             result
         })
-    }
-
-    #[inline]
-    fn is_calm(&self, _: Option<&Context>, id: u32) -> bool {
-        let _lock = self.lock();
-        let is_calm = |_, node: &Node<D>| node.account.is_calm() && !node.account.is_over_limit();
-        self.climb(self.known(id), is_calm).is_none()
     }
 
     fn usage_over_limit(&self, id: u32) -> Option<usize> {

@@ -74,11 +74,12 @@ impl<R: Array<Record>> Records<R> {
         })
     }
 
+    /// Ids have 16 bits, since the links between nodes hold them.
     #[inline(always)]
-    fn next_free(&self) -> Option<(u32, &Record)> {
+    fn next_free(&self) -> Option<(u16, &Record)> {
         let freed: u32 = self.get(ROOT)?.parent.load(Relaxed);
         let id: u32 = if freed != 0 { freed } else { self.last_used.load(Relaxed) + 1 };
-        Some((id, self.get(id)?))
+        Some((id.try_into().ok()?, self.get(id)?))
     }
 
     #[inline(always)]
@@ -88,11 +89,11 @@ impl<R: Array<Record>> Records<R> {
 
     /// An id for a new tracker in `slot`, if one is free.
     #[inline(always)]
-    pub fn take_id(&self, slot: u16) -> Option<u32> {
-        let Some(root) = self.get(ROOT) else { return Some(slot.into()) };
+    pub fn take_id(&self, slot: u16) -> Option<u16> {
+        let Some(root) = self.get(ROOT) else { return Some(slot) };
         let (id, record) = self.next_free()?;
         root.parent.store(record.parent.load(Relaxed), Relaxed);
-        self.last_used.store(self.last_used.load(Relaxed).max(id), Relaxed);
+        self.last_used.store(self.last_used.load(Relaxed).max(id.into()), Relaxed);
         record.slot.store(slot, Relaxed);
         record.bytes.store(0, Relaxed);
         record.retired_children.store(0, Relaxed);

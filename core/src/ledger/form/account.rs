@@ -2,6 +2,7 @@
 
 use crate::ledger::base::bytes::{CAPACITY, countable, reported, saturated};
 use crate::ledger::base::error::Cause;
+use crate::ledger::base::hint::unlikely;
 use crate::ledger::base::sync::{
     AtomicBool, AtomicIsize, AtomicU8, AtomicU16, AtomicU32, AtomicWord, Empty, Relaxed, impl_empty,
 };
@@ -128,7 +129,11 @@ impl<D> Account<D> {
         let count: isize = self.count().wrapping_add(bytes);
         self.used.store(count, Relaxed);
         if count as usize > self.peak() {
-            self.raise_peak(reported(count));
+            // A negative count is reported as 0, which is no peak.
+            if reported(count) == 0 {
+                return unlikely();
+            }
+            self.peak.store(count as usize, Relaxed);
         }
     }
 

@@ -126,7 +126,13 @@ pub trait Form<P: Platform, D>: Deferring + Empty + Sync {
     /// Whether every tracker on the path of `id` is within its limit and [is calm](Account::is_calm).
     /// It may answer false for a path that is calm, since the checkpoint then
     /// [settles](Deferring::settle) and looks more closely.
-    fn is_calm(&self, context: Option<&Context>, id: u32) -> bool;
+    ///
+    /// A form without leases keeps the default. Its accounts are exact, so the checkpoint reads them
+    /// itself, with no lock and with interrupts on.
+    #[inline(always)]
+    fn is_calm(&self, _: Option<&Context>, _id: u32) -> bool {
+        true
+    }
 
     /// The usage of the tracker `id`, if that is more than its limit. The caller has a handle.
     fn usage_over_limit(&self, id: u32) -> Option<usize>;

@@ -5,7 +5,7 @@ use core::task::Poll;
 use super::{Ledger, Tracker};
 use crate::ledger::base::bytes::reported;
 use crate::ledger::base::error::Error;
-use crate::ledger::form::{Deferring, Event, Form};
+use crate::ledger::form::{Account, Deferring, Event, Form};
 use crate::ledger::port::{Context, Platform, ScopeState};
 use crate::ledger::seam::{Caller, Seam};
 
@@ -27,7 +27,14 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
             let id: u32 = self.visible_scope(context).id;
             self.form.is_calm(context, id).then_some(id)
         });
-        if calm.is_some_and(|id| S::is_calm(self, id)) { Ok(()) } else { self.check_closely() }
+        if calm.is_some_and(|id| self.passes_at_once(id)) { Ok(()) } else { self.check_closely() }
+    }
+
+    /// The rest of a checkpoint that the [form](Form::is_calm) has found calm.
+    #[inline(always)]
+    pub(crate) fn passes_at_once(&self, id: u32) -> bool {
+        let is_calm = |it: &Account<S::TrackerState>| it.is_calm() && !it.is_over_limit();
+        (Self::HAS_LEASES || self.accounts(id).all(is_calm)) && S::is_calm(self, id)
     }
 
     #[cold]
@@ -53,7 +60,7 @@ impl<P: Platform, S: Seam> Tracker<'_, P, S> {
     pub(super) fn is_calm(&self) -> bool {
         let ledger: &Ledger<P, S> = self.ledger;
         ledger.with_context(|context| ledger.form.is_calm(context, self.id))
-            && S::is_calm(ledger, self.id)
+            && ledger.passes_at_once(self.id)
     }
 
     /// Decides a checkpoint that is not calm. See [`Seam::judge`].

@@ -68,13 +68,12 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
     /// The accounts from the tracker `id` up to the root. It ends even if the id is stale.
     #[inline(always)]
     pub(crate) fn accounts(&self, id: u32) -> impl Iterator<Item = &Account<S::TrackerState>> {
-        let mut next: Option<u32> = Some(id);
-        let mut last_depth: u8 = u8::MAX;
+        let (mut next, mut left): (u32, usize) = (id, MAX_DEPTH + 1);
         iter::from_fn(move || {
-            let account: &Account<S::TrackerState> = self.form.account(next?);
-            let depth: u8 = account.depth();
-            next = (depth > 0 && depth < last_depth).then(|| account.parent());
-            last_depth = depth;
+            left = left.checked_sub(1)?;
+            let account: &Account<S::TrackerState> = self.form.account(next);
+            // Each ancestor is less deep than the last, and none is above the root.
+            (next, left) = (account.parent(), left.min(account.depth().into()));
             Some(account)
         })
     }

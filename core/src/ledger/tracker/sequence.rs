@@ -153,8 +153,12 @@ impl<P: Platform, S: Seam> Ledger<P, S> {
         growth: &Growth,
         change: &mut Change,
     ) -> Result<(), Denial> {
-        change.phase = Phase::Reserve;
-        self.in_sequence(|section| self.admit(section, payer, growth, change))
+        self.in_sequence(|section| {
+            // If the phase were set before the critical section, the compiler would not know the phase
+            // here, and firmware would link the code of every other phase too.
+            change.phase = Phase::Reserve;
+            self.admit(section, payer, growth, change)
+        })
     }
 
     #[inline(never)]
