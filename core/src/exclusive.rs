@@ -8,7 +8,7 @@ use core::mem::ManuallyDrop;
 
 use crate::ledger::base::bytes::{CAPACITY, countable};
 use crate::ledger::form::{Event, Form, NOBODY, ROOT};
-use crate::{Context, Fixed, Hooks, Ledger, Platform, Row, Tag, Tracker};
+use crate::{Fixed, Hooks, Ledger, Platform, Row, Tag, Tracker};
 
 /// A ledger that nobody else can use for the moment. See [`Ledger::exclusively`].
 ///
@@ -16,7 +16,6 @@ use crate::{Context, Fixed, Hooks, Ledger, Platform, Row, Tag, Tracker};
 /// figures wrong, and does no other harm.
 pub struct Exclusive<'l, P: Platform, const TRACKERS: usize, H: Hooks = ()> {
     ledger: &'l Ledger<P, Fixed<TRACKERS, (), H>>,
-    context: Option<&'l Context>,
 }
 
 impl<P: Platform, const TRACKERS: usize, H: Hooks> Ledger<P, Fixed<TRACKERS, (), H>> {
@@ -24,8 +23,19 @@ impl<P: Platform, const TRACKERS: usize, H: Hooks> Ledger<P, Fixed<TRACKERS, (),
     /// ledger. It compiles only for a platform that [is exclusive](Platform::IS_EXCLUSIVE).
     #[inline(always)]
     pub fn exclusively<R>(&self, f: impl FnOnce(&Exclusive<'_, P, TRACKERS, H>) -> R) -> R {
+        // SAFETY: the result is used only inside `with_context`.
+        self.with_context(|_| f(&unsafe { self.assume_exclusive() }))
+    }
+
+    /// What [`exclusively`](Self::exclusively) lends, for code that has shut everybody out by itself, as
+    /// a scheduler has during a switch.
+    ///
+    /// # Safety
+    /// Nobody else uses the ledger for as long as the result lives.
+    #[inline(always)]
+    pub unsafe fn assume_exclusive(&self) -> Exclusive<'_, P, TRACKERS, H> {
         const { assert!(P::IS_EXCLUSIVE, "`with_context` must shut out every other user") };
-        self.with_context(|context| f(&Exclusive { ledger: self, context }))
+        Exclusive { ledger: self }
     }
 }
 
@@ -34,12 +44,6 @@ impl<'l, P: Platform, const TRACKERS: usize, H: Hooks> Exclusive<'l, P, TRACKERS
     #[inline(always)]
     fn tracker(&self, tag: Tag) -> ManuallyDrop<Tracker<'l, P, Fixed<TRACKERS, (), H>>> {
         ManuallyDrop::new(Tracker { ledger: self.ledger, id: tag.into() })
-    }
-
-    /// The tracker whose scope the running code is in.
-    #[inline(always)]
-    pub fn scope(&self) -> Tag {
-        self.ledger.visible_scope(self.context).id.into()
     }
 
     /// The tracker above.
@@ -79,6 +83,20 @@ impl<'l, P: Platform, const TRACKERS: usize, H: Hooks> Exclusive<'l, P, TRACKERS
         self.ledger.form.has_children(tag.into())
     }
 
+    /// Whether a checkpoint in a tracker passes with nothing to look into. That then counts as the
+    /// checkpoint. If not, [`Tracker::checkpoint`] decides, and may search the tree for a victim.
+    #[inline]
+    pub fn passes_checkpoint(&self, tag: Tag) -> bool {
+        self.ledger.passes_at_once(tag.into())
+    }
+
+    /// Lets a tracker that was chosen as a victim run again, until another search chooses it. A
+    /// tracker that was cancelled stays so.
+    pub fn forget_victim(&self, tag: Tag) {
+        let account = self.tracker(tag).account();
+        account.set_stop(account.stop().filter(|stop| !stop.is_temporary));
+    }
+
     /// The first tracker on the path of `tag` whose limit has no room for `bytes` more.
     #[inline(always)]
     pub fn refuser(&self, tag: Tag, bytes: usize) -> Option<Tag> {
@@ -101,7 +119,7 @@ impl<'l, P: Platform, const TRACKERS: usize, H: Hooks> Exclusive<'l, P, TRACKERS
     /// As [`Ledger::credit`].
     #[inline(always)]
     pub fn credit(&self, tag: Tag, bytes: usize) {
-        self.ledger.form.credit(tag.into(), countable(bytes).unwrap_or(CAPACITY), NOBODY);
+        self.ledger.form.credit(tag.into(), bytes as isize, NOBODY);
     }
 
     /// The tracker that follows this one in the order of [`Tracker::rows`], whether it has a row or not.

@@ -161,7 +161,8 @@ static __attribute__((noinline, unused)) void *heapledger_for_this_line(void *bl
 
 /* Whether the work in the current scope may go on: HEAPLEDGER_OK, HEAPLEDGER_OVER_LIMIT or
  * HEAPLEDGER_CANCELLED. No malloc passes a limit, so a tracker is over only after its limit was
- * lowered. If an ancestor is over, a victim beneath it is chosen, which may be other work. */
+ * lowered. If an ancestor is over, a victim beneath it is chosen, which may be other work.
+ * Other tasks run during that search, and may delete the caller. */
 heapledger_status heapledger_checkpoint(void);
 
 /* Makes checkpoints in and beneath the tracker fail, for good. */
@@ -169,7 +170,8 @@ void heapledger_cancel(heapledger_tracker *tracker);
 
 /* Has `notify` told of each victim, so that it can wake or delete a task that is asleep. It runs in
  * the checkpoint that chose the victim, under the port's lock, so it must not block or delete the
- * calling task. The handle is valid until it returns. NULL turns the notices off. */
+ * calling task. The handle is valid until it returns. If a task is deleted in the middle of its
+ * search, the next search may name the same victim again. NULL turns the notices off. */
 void heapledger_on_victim(void (*notify)(heapledger_tracker *victim));
 
 /* ---- Reports ---- */
@@ -206,7 +208,7 @@ size_t heapledger_impossible_credits(void);
 /* ---- For the scheduler. The FreeRTOS port makes these calls itself. ---- */
 
 /* The library's build fails if a scope does not fit in this many words. */
-#define HEAPLEDGER_SCOPE_WORDS 10
+#define HEAPLEDGER_SCOPE_WORDS 3
 
 /* A task's scope, which lives in its control block. Do not copy or move it. */
 typedef struct heapledger_scope {

@@ -9,7 +9,7 @@ use crate::heap::{self, Block};
 use crate::origins::{self, Origin};
 use crate::port::{self, locked};
 use crate::resize::usable_size;
-use crate::trackers::{Handle, NOTES};
+use crate::trackers::{Handle, NOTES, Notes};
 use crate::walk::Owners;
 use crate::{Locked, SLOTS, Status};
 
@@ -63,9 +63,9 @@ unsafe extern "C" fn heapledger_each_block(
 
 /// Whether a task is in the tracker's scope, or may return to it.
 fn is_in_use(ledger: &Locked<'_>, tag: Tag) -> bool {
-    // Every task is beneath the root, whose handles are not counted.
-    tag == Tag::default()
-        || ledger.handles(tag) > usize::from(NOTES.of(ledger, tag).has_handle.get())
+    let notes: &Notes = NOTES.of(ledger, tag);
+    // Every task is beneath the root.
+    tag == Tag::default() || notes.holders.get() > u16::from(notes.has_handle.get())
 }
 
 #[unsafe(no_mangle)]

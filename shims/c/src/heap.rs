@@ -8,9 +8,9 @@ use core::ptr::{self, NonNull};
 use heapledger_core::Tag;
 
 use crate::charges::{admit, charge, credit};
-use crate::port::{self, Guarded, Port, from_owner, locked, to_owner};
+use crate::port::{self, Guarded, from_owner, locked, locked_inline, to_owner};
 use crate::trackers::{Handle, NOTES};
-use crate::{LEDGER, Locked, Status, origins, walk};
+use crate::{LEDGER, Locked, Status, origins, tasks, walk};
 
 /// A live block.
 pub type Block = NonNull<c_void>;
@@ -22,8 +22,7 @@ static ON_FAILURE: Guarded<Cell<Option<FailureHook>>> = Guarded::new(Cell::new(N
 /// Tells the firmware that a request of `size` bytes for the tracker `payer` has failed.
 #[cold]
 pub fn report_failure(why: Status, payer: Tag, size: usize) {
-    if let Some(hook) =
-        locked(|ledger| ON_FAILURE.get(ledger).get()).filter(|_| !Port::is_notifying())
+    if let Some(hook) = locked(|ledger| ON_FAILURE.get(ledger).get()).filter(|_| !port::is_locked())
     {
         // SAFETY: the caller's scope or handle keeps the tracker.
         unsafe { hook(why, Handle::of(payer), size) };
@@ -46,8 +45,8 @@ pub fn allocate(
     }
     // A port is promised a size that it can add its header to. No heap has room for so much.
     let plus = |more: usize| size.saturating_add(more).min(isize::MAX as usize);
-    let outcome: Result<Block, (Status, Tag)> = locked(|ledger| {
-        let payer: Tag = ledger.scope();
+    let outcome: Result<Block, (Status, Tag)> = locked_inline(|ledger| {
+        let payer: Tag = tasks::current(ledger);
         // The cost depends on the hole that the heap finds, so there must be room for the most.
         let most: usize = port::heapledger_port_most_cost(plus(origins::BYTES + slack));
         admit(ledger, payer, most).map_err(|why| (why, payer))?;
@@ -94,7 +93,7 @@ pub extern "C" fn heapledger_malloc(size: usize) -> *mut c_void {
 pub unsafe extern "C" fn heapledger_free(block: Option<Block>) {
     if let Some(block) = block {
         // SAFETY: the caller gives up a live block.
-        locked(|ledger| unsafe { free(ledger, block) });
+        locked_inline(|ledger| unsafe { free(ledger, block) });
     }
 }
 

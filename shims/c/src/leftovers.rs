@@ -13,6 +13,9 @@ pub struct Leftovers {
     last: (usize, u32),
 }
 
+/// It ranks after every tracker.
+const NO_TRACKER: (usize, u32) = (usize::MAX, u32::MAX);
+
 /// The parent of a tracker that has no handle and no child.
 #[inline(never)]
 fn heir_of(ledger: &Locked<'_>, tag: Tag) -> Option<Tag> {
@@ -30,10 +33,12 @@ impl Leftovers {
         let rank = |id: u32| {
             locked(|ledger| heir_of(ledger, id.into()).map(|_| (ledger.used(id.into()), id)))
         };
-        let Some(next) = (1..SLOTS as u32).filter_map(rank).filter(|it| *it > self.last).min()
-        else {
+        let untried = (1..SLOTS as u32).filter_map(rank).filter(|it| *it > self.last);
+        // `Iterator::min` would take twice the flash.
+        let next: (usize, u32) = untried.fold(NO_TRACKER, Ord::min);
+        if next == NO_TRACKER {
             return false;
-        };
+        }
         self.last = next;
         let hand_on = |ledger: &Locked<'_>, block, owner: Tag| {
             // The id may have gone to a new tracker while the lock was free.

@@ -1,9 +1,9 @@
 //! heapledger for C firmware on one core. `include/heapledger_firmware.h` documents each function,
 //! and states what its caller must keep to.
 //!
-//! Every function uses the ledger only under the port's lock. So the core needs no lock of its own,
-//! and no task is deleted in the middle of a step. A call that visits many blocks or trackers lets
-//! go of the lock between them.
+//! The port's lock is the ledger's only lock, and no task is deleted while it holds that lock. A call
+//! that visits many blocks or trackers lets go of the lock between them, so its task may be deleted
+//! there. [`walk`], [`rows`] and [`stops`] each say why nothing is lost then.
 //!
 //! [`heap`], [`trackers`], [`tasks`] and [`leftovers`] are what budgets need. The linker drops each
 //! other module that a program does not call.
@@ -20,6 +20,7 @@ mod port;
 mod print;
 mod resize;
 mod rows;
+mod stops;
 mod tasks;
 mod trackers;
 mod walk;
@@ -32,7 +33,6 @@ include!(concat!(env!("OUT_DIR"), "/sizes.rs"));
 
 type Storage = Fixed<SLOTS, (), Port>;
 type Tracker = heapledger_core::Tracker<'static, Port, Storage>;
-type Scope = heapledger_core::Scope<'static, Port, Storage>;
 /// The ledger under the port's lock. Whoever has one holds that lock.
 type Locked<'l> = heapledger_core::Exclusive<'l, Port, SLOTS, Port>;
 

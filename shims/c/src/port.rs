@@ -4,15 +4,14 @@ use core::cell::Cell;
 use core::ffi::c_void;
 use core::panic::PanicInfo;
 
-use heapledger_core::{Context, Hooks, Platform, Tag};
+use heapledger_core::{Context, Platform, Tag};
 
-use crate::trackers::Handle;
 use crate::{LEDGER, Locked, SLOTS};
 
 unsafe extern "C" {
     safe fn heapledger_port_lock() -> usize;
     fn heapledger_port_unlock(state: usize);
-    safe fn heapledger_port_interrupt_level() -> u8;
+    pub safe fn heapledger_port_interrupt_level() -> u8;
     pub safe fn heapledger_port_most_cost(size: usize) -> usize;
     pub fn heapledger_port_alloc(size: usize, owner: u16) -> *mut c_void;
     pub fn heapledger_port_cost(block: *const c_void) -> usize;
@@ -36,7 +35,8 @@ pub fn from_owner(owner: u16) -> Tag {
 /// A value that only the holder of the lock reaches.
 pub struct Guarded<T>(T);
 
-// SAFETY: the only accessor takes proof of the lock, and lends the value for no longer.
+// SAFETY: the only safe way to the value takes proof of the lock, and lends the value for no longer.
+// `IS_LOCKED` is also read without the lock, on the one core that writes it.
 unsafe impl<T> Sync for Guarded<T> {}
 
 impl<T> Guarded<T> {
@@ -46,6 +46,10 @@ impl<T> Guarded<T> {
 
     #[inline(always)]
     pub fn get<'l>(&'l self, _: &'l Locked<'_>) -> &'l T {
+        &self.0
+    }
+
+    pub const fn as_ptr(&self) -> *const T {
         &self.0
     }
 }
@@ -59,87 +63,92 @@ impl<T> Guarded<[T; SLOTS]> {
     }
 }
 
-/// The port's lock, with what the firmware returned on taking it.
-pub struct Lock(usize);
+/// Whether the port's lock is held. It is set only under the lock, so code that finds it set has the lock.
+static IS_LOCKED: Guarded<Cell<bool>> = Guarded::new(Cell::new(false));
+
+/// Whether the running code holds the lock, as the hook for victims does.
+#[inline(always)]
+pub fn is_locked() -> bool {
+    IS_LOCKED.0.get()
+}
+
+/// What the firmware returned on taking its lock, or `None` if the running code held the lock already.
+/// So the port's lock need not nest.
+struct Lock(Option<usize>);
 
 impl Lock {
-    /// Only the hook for victims calls the library with the lock held, and so need not take it.
-    #[inline(never)]
-    pub fn take() -> Self {
-        Self(if Port::is_notifying() { 0 } else { heapledger_port_lock() })
+    #[inline(always)]
+    fn take_inline() -> Self {
+        if is_locked() {
+            return Self(None);
+        }
+        let state: usize = heapledger_port_lock();
+        IS_LOCKED.0.set(true);
+        Self(Some(state))
     }
 
     /// # Safety
-    /// The caller uses nothing that the lock guards until it takes the lock again.
-    #[inline(never)]
-    pub unsafe fn give_back(self) {
-        if !Port::is_notifying() {
-            // SAFETY: `take` was given this state.
-            unsafe { heapledger_port_unlock(self.0) };
+    /// Every lock that was taken since this one has been given back.
+    #[inline(always)]
+    unsafe fn give_back_inline(self) {
+        if let Some(state) = self.0 {
+            IS_LOCKED.0.set(false);
+            // SAFETY: the firmware gave this state.
+            unsafe { heapledger_port_unlock(state) };
         }
+    }
+
+    #[inline(never)]
+    fn take() -> Self {
+        Self::take_inline()
+    }
+
+    /// # Safety
+    /// As for [`Self::give_back_inline`].
+    #[inline(never)]
+    unsafe fn give_back(self) {
+        // SAFETY: the contracts are the same.
+        unsafe { self.give_back_inline() }
     }
 }
 
 /// Runs `f` under the port's lock.
 #[inline(always)]
 pub fn locked<R>(f: impl FnOnce(&Locked<'_>) -> R) -> R {
-    let lock: Lock = Lock::take();
-    let result: R = LEDGER.exclusively(f);
-    // SAFETY: `f` has returned.
-    unsafe { lock.give_back() };
+    LEDGER.exclusively(f)
+}
+
+/// [`locked`] for `malloc` and `free`, in fewer instructions and more flash.
+#[inline(always)]
+pub fn locked_inline<R>(f: impl FnOnce(&Locked<'_>) -> R) -> R {
+    let lock: Lock = Lock::take_inline();
+    // SAFETY: the lock is held until `f` has returned.
+    let result: R = f(&unsafe { LEDGER.assume_exclusive() });
+    // SAFETY: `f` has given back each lock that it took.
+    unsafe { lock.give_back_inline() };
     result
 }
 
-/// The state of the one core.
-pub struct Port {
-    context: Context,
-    is_notifying: Cell<bool>,
-}
+/// The firmware, as the core sees it.
+pub struct Port;
 
-impl Port {
-    /// Whether the running code is the hook for victims. The flag is set only under the lock, so no
-    /// other code finds it set.
-    #[inline(always)]
-    pub fn is_notifying() -> bool {
-        LEDGER.platform().is_notifying.get()
-    }
-}
-
-// SAFETY: the fields are used only under the port's lock, or where the scheduler shuts out as much.
-unsafe impl Sync for Port {}
-
-// SAFETY: so is the ledger, which that makes exclusive.
+// SAFETY: the port's lock shuts out every other user of the ledger.
 unsafe impl Platform for Port {
-    const NEW: Self = Self { context: Context::new(), is_notifying: Cell::new(false) };
+    const NEW: Self = Self;
     const IS_EXCLUSIVE: bool = true;
 
+    /// There is no context, since [`tasks`](crate::tasks) keeps the scopes.
     #[inline(always)]
     fn with_context<R>(&self, f: impl FnOnce(Option<&Context>) -> R) -> R {
-        f(Some(&self.context))
+        let lock: Lock = Lock::take();
+        let result: R = f(None);
+        // SAFETY: `f` has given back each lock that it took.
+        unsafe { lock.give_back() };
+        result
     }
 
     fn cpu_id(&self) -> Option<usize> {
         None
-    }
-
-    #[inline(always)]
-    fn interrupt_level(&self) -> u8 {
-        heapledger_port_interrupt_level()
-    }
-}
-
-pub static ON_VICTIM: Guarded<Cell<Option<unsafe extern "C" fn(Handle)>>> =
-    Guarded::new(Cell::new(None));
-
-impl Hooks for Port {
-    fn notify_victim(id: u32) {
-        // Only `heapledger_checkpoint` chooses victims, and it holds the lock.
-        if let Some(notify) = LEDGER.exclusively(|ledger| ON_VICTIM.get(ledger).get()) {
-            let was_notifying: bool = LEDGER.platform().is_notifying.replace(true);
-            // SAFETY: the ledger has a handle on the victim during this call.
-            unsafe { notify(Handle::of(id.into())) };
-            LEDGER.platform().is_notifying.set(was_notifying);
-        }
     }
 }
 

@@ -1,19 +1,35 @@
-//! Scopes, and their life in a task's control block.
+//! Which tracker each task is in. All of that is in the task's control block and on its stack, so a
+//! switch of tasks changes one pointer.
 
 use core::cell::Cell;
 use core::ffi::c_void;
 use core::ptr;
 
-use crate::port::{Guarded, Lock, locked};
-use crate::trackers::{Handle, borrow};
-use crate::{LEDGER, Locked, SCOPE_WORDS, Scope, Status, Tracker, walk};
+use heapledger_core::Tag;
+
+use crate::port::{self, Guarded, from_owner, locked, to_owner};
+use crate::trackers::{Handle, add_holder, remove_holder};
+use crate::{LEDGER, Locked, SCOPE_WORDS, Status, stops, walk};
+
+/// The tracker that a task began in, or that a `heapledger_call` has entered. It is a holder of that tracker.
+#[derive(Clone, Copy)]
+struct Frame {
+    tracker: u16,
+    /// The interrupt level of the code that entered the tracker.
+    level: u8,
+    /// The frame to go back to, which is on the stack of a `heapledger_call`, or null.
+    outer: *const Cell<Frame>,
+}
+
+impl Frame {
+    const ROOT: Self = Self { tracker: 0, level: 0, outer: ptr::null() };
+}
 
 /// `heapledger_scope`.
 pub struct TaskScope {
-    /// `None` while the task runs, since the context has its scope then.
-    parked: Cell<Option<Scope>>,
-    /// The innermost `heapledger_call` that the task is in, or null.
-    call: Cell<*const Call>,
+    innermost: Cell<Frame>,
+    /// How many [searches](crate::stops) the task is in.
+    pub searches: Cell<usize>,
 }
 
 const _: () = assert!(
@@ -22,17 +38,34 @@ const _: () = assert!(
     "a scope does not fit HEAPLEDGER_SCOPE_WORDS"
 );
 
-/// A `heapledger_call` on a task's stack. It has a handle of its own, since C may release the caller's.
-struct Call {
-    tracker: Tracker,
-    outer: *const Call,
+impl TaskScope {
+    const fn new(home: Frame) -> Self {
+        Self { innermost: Cell::new(home), searches: Cell::new(0) }
+    }
 }
 
-static RUNNING: Guarded<Cell<*const TaskScope>> = Guarded::new(Cell::new(ptr::null()));
+/// The scope of code that runs before the first task, or after its own task's deletion.
+static NO_TASK: Guarded<TaskScope> = Guarded::new(TaskScope::new(Frame::ROOT));
 
-/// The running task, or null before the first.
-pub fn running(ledger: &Locked<'_>) -> *const TaskScope {
-    RUNNING.get(ledger).get()
+static RUNNING: Guarded<Cell<*const TaskScope>> = Guarded::new(Cell::new(NO_TASK.as_ptr()));
+
+#[inline(always)]
+pub fn running<'l>(ledger: &'l Locked<'_>) -> &'l TaskScope {
+    // SAFETY: `heapledger_task_deleted` changes the pointer before the control block goes.
+    unsafe { &*RUNNING.get(ledger).get() }
+}
+
+/// The tracker that the running code is in. A handler is not in the scope that it interrupted.
+#[inline(always)]
+pub fn current(ledger: &Locked<'_>) -> Tag {
+    let level: u8 = port::heapledger_port_interrupt_level();
+    let frame: Frame = running(ledger).innermost.get();
+    if frame.level == level { from_owner(frame.tracker) } else { Tag::default() }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn heapledger_current() -> Handle {
+    locked(|ledger| Handle::of(current(ledger)))
 }
 
 #[unsafe(no_mangle)]
@@ -42,69 +75,66 @@ unsafe extern "C" fn heapledger_call(
     argument: *mut c_void,
 ) -> Status {
     let (Some(tag), Some(work)) = (tracker.tag(), work) else { return Status::NullArgument };
-    let lock: Lock = Lock::take();
-    // SAFETY: the caller's handle is valid, and a control block outlasts its task's calls.
-    let (tracker, task) =
-        unsafe { (Tracker::clone(&borrow(tag)), LEDGER.exclusively(running).as_ref()) };
-    let call = Call { tracker, outer: task.map_or(ptr::null(), |task| task.call.get()) };
-    task.inspect(|task| task.call.set(&call));
-    let lock: Lock = call.tracker.scope(|| {
-        // SAFETY: the lock is taken again before the scope ends. The function is the caller's.
-        unsafe {
-            lock.give_back();
-            work(argument);
-        }
-        Lock::take()
+    let outer: Cell<Frame> = Cell::new(Frame::ROOT);
+    locked(|ledger| {
+        // SAFETY: the caller's handle is valid.
+        unsafe { add_holder(ledger, tag) };
+        let level: u8 = port::heapledger_port_interrupt_level();
+        let frame = Frame { tracker: to_owner(tag), level, outer: &outer };
+        outer.set(running(ledger).innermost.replace(frame));
     });
-    task.inspect(|task| task.call.set(call.outer));
-    drop(call);
-    // SAFETY: the call is over.
-    unsafe { lock.give_back() };
+    // SAFETY: the function and its argument are the caller's.
+    unsafe { work(argument) };
+    // SAFETY: the frame that ends was a holder.
+    locked(|ledger| unsafe { leave(ledger, running(ledger)) });
     Status::Ok
+}
+
+/// Ends a task's innermost frame, and returns whether there is an outer one.
+///
+/// # Safety
+/// The task's stack is as the task left it.
+#[inline(never)]
+unsafe fn leave(ledger: &Locked<'_>, task: &TaskScope) -> bool {
+    let frame: Frame = task.innermost.get();
+    // SAFETY: the frame was a holder, and the outer frame is on that stack.
+    let outer: Option<Frame> = unsafe {
+        remove_holder(ledger, from_owner(frame.tracker));
+        frame.outer.as_ref().map(Cell::get)
+    };
+    task.innermost.set(outer.unwrap_or(Frame::ROOT));
+    outer.is_some()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_task_created(scope: *mut TaskScope) {
-    let parked: Cell<Option<Scope>> = Cell::new(Some(LEDGER.current().into()));
-    // SAFETY: the caller gives room for a scope.
-    unsafe { scope.write(TaskScope { parked, call: Cell::new(ptr::null()) }) };
+    // SAFETY: the scheduler shuts out as much as the lock does, and gives room for a scope. The current
+    // tracker has a holder already, so adding one takes no lock.
+    unsafe {
+        let ledger: &Locked<'_> = &LEDGER.assume_exclusive();
+        let home: Tag = current(ledger);
+        add_holder(ledger, home);
+        scope.write(TaskScope::new(Frame { tracker: to_owner(home), ..Frame::ROOT }));
+    }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_task_switched_in(scope: *const TaskScope) {
-    // SAFETY: `heapledger_task_created` has seen the scope. It has nothing parked if its task was
-    // running already.
-    if let Some(next) = unsafe { &*scope }.parked.take() {
-        // The scheduler shuts out as much as the lock does.
-        LEDGER.exclusively(|ledger| switch(ledger, next, scope));
-    }
-}
-
-/// Makes `next` the context's scope and `task` the running one, and parks the scope that was there.
-#[inline(never)]
-fn switch(ledger: &Locked<'_>, next: Scope, task: *const TaskScope) {
-    let left: Scope = LEDGER.swap_scope(next);
-    // SAFETY: `heapledger_task_deleted` clears the pointer before the control block goes.
-    if let Some(previous) = unsafe { RUNNING.get(ledger).replace(task).as_ref() } {
-        previous.parked.set(Some(left));
-    }
+    // SAFETY: the scheduler shuts out as much as the lock does.
+    RUNNING.get(&unsafe { LEDGER.assume_exclusive() }).set(scope);
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn heapledger_task_deleted(scope: *const TaskScope) {
-    locked(|ledger| {
-        if running(ledger) == scope {
-            switch(ledger, LEDGER.root().into(), ptr::null());
+unsafe extern "C" fn heapledger_task_deleted(task: &TaskScope) {
+    let repair: Option<fn()> = locked(|ledger| {
+        if ptr::eq(running(ledger), task) {
+            RUNNING.get(ledger).set(NO_TASK.as_ptr());
         }
-        // SAFETY: `heapledger_task_created` has seen the scope. Its task never runs again, did not
-        // hold the lock when it was stopped, and still has its stack.
-        unsafe {
-            drop((*scope).parked.take());
-            let mut call: *const Call = (*scope).call.replace(ptr::null());
-            while !call.is_null() {
-                call = call.read().outer; // That drops the call's handle.
-            }
-        }
-        walk::end_all_of(ledger, scope);
+        // SAFETY: the task never runs again, did not hold the lock when it was stopped, and still has
+        // its stack.
+        while unsafe { leave(ledger, task) } {}
+        walk::end_all_of(ledger, task);
+        stops::abandon_searches(ledger, task)
     });
+    repair.inspect(|repair| repair());
 }

@@ -1,14 +1,14 @@
-//! Handles, limits and checkpoints.
+//! Handles and limits.
 
 use core::cell::Cell;
 use core::ffi::{CStr, c_char, c_void};
-use core::mem::ManuallyDrop;
+use core::mem::{self, ManuallyDrop};
 use core::ptr;
 
 use heapledger_core::{Error, Tag};
 
 use crate::leftovers::Leftovers;
-use crate::port::{Guarded, ON_VICTIM, locked};
+use crate::port::{Guarded, locked};
 use crate::{LEDGER, Locked, SLOTS, Status, Tracker, minimums, rows};
 
 /// `HEAPLEDGER_NONE`.
@@ -18,6 +18,9 @@ pub const NONE: usize = usize::MAX;
 pub struct Notes {
     /// How many of its requests the heap has failed. The count stops at its greatest value.
     pub failures: Cell<u16>,
+    /// What keeps the tracker: the program's handle, each task that began in it, and each
+    /// `heapledger_call` into it. Together they own one handle of the core's.
+    pub holders: Cell<u16>,
     /// Whether the program still has its handle from `heapledger_child`.
     pub has_handle: Cell<bool>,
 }
@@ -28,8 +31,10 @@ impl Notes {
     }
 }
 
-pub static NOTES: Guarded<[Notes; SLOTS]> =
-    Guarded::new([const { Notes { failures: Cell::new(0), has_handle: Cell::new(false) } }; SLOTS]);
+pub static NOTES: Guarded<[Notes; SLOTS]> = Guarded::new(
+    [const { Notes { failures: Cell::new(0), holders: Cell::new(0), has_handle: Cell::new(false) } };
+        SLOTS],
+);
 
 /// `heapledger_tracker *`. Its address is one more than the tracker's id, so it needs no memory.
 #[derive(Clone, Copy)]
@@ -58,20 +63,38 @@ impl Handle {
 /// The tracker of one of C's handles, whose count stays with C.
 ///
 /// # Safety
-/// The handle is valid for as long as the result is used, which is under the lock.
+/// The handle is valid for as long as the result is used.
 pub unsafe fn borrow(tag: Tag) -> ManuallyDrop<Tracker> {
     // SAFETY: the caller's handle keeps the tracker, and this one is not dropped.
     ManuallyDrop::new(unsafe { Tracker::from_raw(&LEDGER, tag.into()) })
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn heapledger_root() -> Handle {
-    Handle::of(Tag::default())
+/// # Safety
+/// The caller has a valid handle on the tracker.
+#[inline(never)]
+pub unsafe fn add_holder(ledger: &Locked<'_>, tag: Tag) {
+    let holders: &Cell<u16> = &NOTES.of(ledger, tag).holders;
+    // A tracker with no holder can still be a victim, whose handle the firmware is given.
+    if holders.replace(holders.get().wrapping_add(1)) == 0 {
+        // SAFETY: the contracts are the same.
+        mem::forget(Tracker::clone(&*unsafe { borrow(tag) }));
+    }
+}
+
+/// # Safety
+/// The caller gives up one of the tracker's holders.
+#[inline(always)]
+pub unsafe fn remove_holder(ledger: &Locked<'_>, tag: Tag) {
+    let holders: &Cell<u16> = &NOTES.of(ledger, tag).holders;
+    if holders.replace(holders.get().wrapping_sub(1)) == 1 {
+        // SAFETY: the last holder gives up the handle that the holders own.
+        drop(ManuallyDrop::into_inner(unsafe { borrow(tag) }));
+    }
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn heapledger_current() -> Handle {
-    locked(|ledger| Handle::of(ledger.scope()))
+extern "C" fn heapledger_root() -> Handle {
+    Handle::of(Tag::default())
 }
 
 #[unsafe(no_mangle)]
@@ -101,8 +124,10 @@ unsafe extern "C" fn heapledger_child(
             match unsafe { borrow(parent) }.child(name).limit(limit).try_build(attempts) {
                 Ok(Some(tracker)) => {
                     let tag: Tag = tracker.into_raw().into();
-                    NOTES.of(ledger, tag).failures.set(0);
-                    NOTES.of(ledger, tag).has_handle.set(true);
+                    let notes: &Notes = NOTES.of(ledger, tag);
+                    notes.failures.set(0);
+                    notes.holders.set(1);
+                    notes.has_handle.set(true);
                     // SAFETY: as above. It is written under the lock, so a deletion cannot lose it.
                     unsafe { child.write(Handle::of(tag)) };
                     Some(Status::Ok)
@@ -144,11 +169,11 @@ fn to_text(name: &CStr) -> Option<&str> {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn heapledger_release(tracker: Handle) {
     tracker.with(|ledger, tag| {
-        // Neither the root's handle nor one that was released already has a count to give up.
+        // Neither the root's handle nor one that was released already is a holder.
         if NOTES.of(ledger, tag).has_handle.replace(false) {
             minimums::withdraw(ledger, tag);
-            // SAFETY: the caller gives up the handle's count.
-            drop(ManuallyDrop::into_inner(unsafe { borrow(tag) }));
+            // SAFETY: the caller gives up the handle, which was a holder.
+            unsafe { remove_holder(ledger, tag) };
         }
     });
 }
@@ -162,24 +187,4 @@ unsafe extern "C" fn heapledger_set_limit(tracker: Handle, bytes: usize) {
 #[unsafe(no_mangle)]
 extern "C" fn heapledger_used(tracker: Handle) -> usize {
     tracker.with(|ledger, tag| ledger.used(tag)).unwrap_or(0)
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn heapledger_cancel(tracker: Handle) {
-    // SAFETY: the caller's handle is null or valid.
-    tracker.with(|_, tag| unsafe { borrow(tag) }.cancel());
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn heapledger_checkpoint() -> Status {
-    locked(|_| match LEDGER.checkpoint() {
-        Ok(()) => Status::Ok,
-        Err(Error::Cancelled { .. }) => Status::Cancelled,
-        Err(_) => Status::OverLimit,
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn heapledger_on_victim(notify: Option<unsafe extern "C" fn(Handle)>) {
-    locked(|ledger| ON_VICTIM.get(ledger).set(notify));
 }

@@ -30,6 +30,8 @@ TaskHandle_t spawn(const heapledger_tracker *tracker, TaskFunction_t code, void 
 _Noreturn void finish(void);
 void join(unsigned tasks);
 void *malloc_in(const heapledger_tracker *tracker, size_t size);
+heapledger_status checkpoint_in(const heapledger_tracker *tracker);
+void check_all_are_released(void);
 heapledger_row row_named(const char *name);
 
 /* One for each check. */
@@ -38,6 +40,7 @@ void check_limit_bounds_the_heap(void);
 void check_bad_input(void);
 void check_overruns(void);
 void check_deletion(void);
+void check_deleted_search(void);
 void check_sleeping_victim(void);
 void check_leak_is_named(void);
 void check_hand_over(void);

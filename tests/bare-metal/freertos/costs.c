@@ -70,7 +70,7 @@ static void measure_calls(void *unused) {
     bare_pair();
     pair();
     uint32_t bare = measure("a pair on plain heap_4", bare_pair).instructions;
-    CHECK(measure("a pair", pair).instructions <= bare + 330);
+    CHECK(measure("a pair", pair).instructions <= bare + 285);
     measure("a checkpoint", checkpoint);
     CHECK(heapledger_read_row(0, &row));
     measure("the next row", read_row);

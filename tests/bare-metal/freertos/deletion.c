@@ -105,6 +105,75 @@ void check_deletion(void) {
     heapledger_release(app);
 }
 
+static heapledger_tracker *hog, *member, *doomed;
+static volatile unsigned notices, searching;
+
+static void count_notice(heapledger_tracker *victim) {
+    CHECK(victim == hog);
+    notices++;
+}
+
+static void search(void *unused) {
+    (void)unused;
+    searching++;
+    CHECK(checkpoint_in(member) == HEAPLEDGER_OK);
+    heapledger_cancel(doomed);
+    searching--;
+    for (;;) vTaskSuspend(NULL);
+}
+
+/* Starts a task that searches, and takes the processor back after so many instructions. */
+static TaskHandle_t start_search(uint32_t after) {
+    TaskHandle_t task;
+    CHECK(xTaskCreate(search, "searcher", 2 * WORKER_STACK, NULL, WORKER_PRIORITY, &task) == pdPASS);
+    sleep_for_instructions(after);
+    return task;
+}
+
+/* Each round deletes the task a little later. In every other round a second search is under way. */
+void check_deleted_search(void) {
+    unsigned round = 0, cut_short = 0, told_twice = 0;
+    heapledger_on_victim(count_notice);
+    for (bool is_cut_short = true; is_cut_short || cut_short == 0;) {
+        heapledger_tracker *group = child(heapledger_root(), "group", HEAPLEDGER_NONE);
+        doomed = child(group, "doomed", HEAPLEDGER_NONE);
+        heapledger_tracker *leaf = child(doomed, "leaf", HEAPLEDGER_NONE);
+        hog = child(group, "hog", HEAPLEDGER_NONE);
+        member = child(group, "member", HEAPLEDGER_NONE);
+        CHECK(heapledger_charge(hog, 20000) == HEAPLEDGER_OK && heapledger_charge(leaf, 10) == HEAPLEDGER_OK);
+        heapledger_set_limit(group, 19000);
+        notices = searching = 0;
+
+        TaskHandle_t first = start_search(200 + 20 * round), second = NULL;
+        is_cut_short = searching > 0;
+        if (round++ % 2 == 1) {
+            vTaskSuspend(first);
+            second = start_search(3000);
+        }
+        /* A search's handles are no reason to keep a tracker's blocks. */
+        CHECK(heapledger_free_all(hog) == HEAPLEDGER_OK);
+        vTaskDelete(first);
+        if (second != NULL) {
+            vTaskDelay(3);
+            CHECK(searching == is_cut_short);
+            vTaskDelete(second);
+        }
+        CHECK(checkpoint_in(member) == HEAPLEDGER_OK && notices > 0);
+        CHECK(checkpoint_in(hog) == HEAPLEDGER_CANCELLED);
+        cut_short += is_cut_short;
+        told_twice += notices > 1;
+
+        heapledger_credit(hog, 20000);
+        heapledger_credit(leaf, 10);
+        heapledger_tracker *all[] = {member, hog, leaf, doomed, group};
+        for (int i = 0; i < 5; i++) heapledger_release(all[i]);
+        check_all_are_released();
+    }
+    heapledger_on_victim(NULL);
+    say("    %u searches were cut short, and %u victims were named again", cut_short, told_twice);
+    CHECK(cut_short > 100);
+}
+
 static heapledger_tracker *sleeper;
 static TaskHandle_t sleeping_task;
 static void *hoard;
@@ -122,8 +191,6 @@ static void delete_victim(heapledger_tracker *victim) {
     sleeping_task = NULL;
 }
 
-static void pass_checkpoint(void *status) { *(heapledger_status *)status = heapledger_checkpoint(); }
-
 void check_sleeping_victim(void) {
     heapledger_tracker *group = child(heapledger_root(), "group", HEAPLEDGER_NONE);
     heapledger_tracker *small = child(group, "small", HEAPLEDGER_NONE);
@@ -131,16 +198,13 @@ void check_sleeping_victim(void) {
     sleeping_task = spawn(sleeper, hoard_and_sleep, NULL);
     vTaskDelay(2);
 
-    heapledger_status status;
     heapledger_on_victim(delete_victim);
     heapledger_set_limit(group, 4096);
-    heapledger_call(small, pass_checkpoint, &status);
-    CHECK(status == HEAPLEDGER_OK && sleeping_task == NULL && heapledger_used(group) == 0);
+    CHECK(checkpoint_in(small) == HEAPLEDGER_OK && sleeping_task == NULL && heapledger_used(group) == 0);
     heapledger_on_victim(NULL);
 
     heapledger_cancel(group);
-    heapledger_call(small, pass_checkpoint, &status);
-    CHECK(status == HEAPLEDGER_CANCELLED);
+    CHECK(checkpoint_in(small) == HEAPLEDGER_CANCELLED);
     heapledger_release(sleeper);
     heapledger_release(small);
     heapledger_release(group);

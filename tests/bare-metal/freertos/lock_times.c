@@ -3,7 +3,7 @@
 #include "checks.h"
 
 #define SYSTICK_CONTROL (*(volatile uint32_t *)0xe000e010)
-#define CALLS 5
+#define CALLS 7
 
 static uint32_t suspended_at, longest;
 static bool is_timing;
@@ -47,15 +47,25 @@ static void time_calls(int others, int blocks, uint32_t times[CALLS]) {
         is_timing = true;
     }
     times[3] = take_longest();
-    CHECK(heapledger_free_all(app) == HEAPLEDGER_OK);
+    CHECK(heapledger_charge(live[1], 100000) == HEAPLEDGER_OK);
+    heapledger_set_limit(app, heapledger_used(app) - 1);
+    take_longest();
+    CHECK(checkpoint_in(live[0]) == HEAPLEDGER_OK && checkpoint_in(live[1]) == HEAPLEDGER_CANCELLED);
     times[4] = take_longest();
+    heapledger_cancel(app);
+    times[5] = take_longest();
+    heapledger_credit(live[1], 100000);
+    CHECK(heapledger_free_all(app) == HEAPLEDGER_OK);
+    times[6] = take_longest();
     is_timing = false;
     for (int i = 0; i < others; i++) heapledger_release(live[i]);
     heapledger_release(app);
 }
 
 void check_lock_times(void) {
-    static const char *const NAMES[CALLS] = {"rows", "listing", "a pair", "a child", "freeing all"};
+    static const char *const NAMES[CALLS] = {
+        "rows", "listing", "a pair", "a child", "choosing a victim", "cancelling", "freeing all",
+    };
     uint32_t small[CALLS], large[CALLS], control = SYSTICK_CONTROL;
     SYSTICK_CONTROL = 0;
     time_calls(2, 4, small);

@@ -30,6 +30,7 @@ static const struct {
 #ifdef TIMES_LOCK
     {"no call holds the lock for longer with more trackers or blocks", check_lock_times},
 #endif
+    {"a task that is deleted in a search loses no slot or victim", check_deleted_search},
     {"a victim that is asleep is named, and deleted", check_sleeping_victim},
 };
 
@@ -72,6 +73,21 @@ void *malloc_in(const heapledger_tracker *tracker, size_t size) {
     return size_then_block;
 }
 
+static void pass_checkpoint(void *status) { *(heapledger_status *)status = heapledger_checkpoint(); }
+
+heapledger_status checkpoint_in(const heapledger_tracker *tracker) {
+    heapledger_status status;
+    CHECK(heapledger_call(tracker, pass_checkpoint, &status) == HEAPLEDGER_OK);
+    return status;
+}
+
+void check_all_are_released(void) {
+    heapledger_row row;
+    for (size_t index = 1; heapledger_read_row(index, &row); index++) {
+        CHECK(row.dropped && row.used == 0);
+    }
+}
+
 heapledger_row row_named(const char *name) {
     heapledger_row row;
     for (size_t i = 0; heapledger_read_row(i, &row); i++) {
@@ -91,10 +107,7 @@ static void supervise(void *unused) {
     for (size_t i = 0; i < sizeof CHECKS / sizeof *CHECKS; i++) {
         CHECKS[i].run();
         CHECK(heapledger_used(heapledger_root()) == used && xPortGetFreeHeapSize() == spare);
-        heapledger_row row;
-        for (size_t index = 1; heapledger_read_row(index, &row); index++) {
-            CHECK(row.dropped && row.used == 0);
-        }
+        check_all_are_released();
         CHECK(heapledger_impossible_credits() == 0);
         say("ok: %s", CHECKS[i].name);
     }
