@@ -1,4 +1,5 @@
-//! Blocks for a call that has interrupted the heap, and so can take none of its locks.
+//! Blocks for a call that has interrupted the heap, and so can take none of its locks. The preload
+//! also takes them for what it keeps from its start.
 //!
 //! They are cut from a static area, and are never counted or reused. Each has its size before it.
 

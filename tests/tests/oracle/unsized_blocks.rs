@@ -96,3 +96,25 @@ fn with_no_memory_for_an_array_the_root_is_not_credited_for_uncounted_blocks() {
 fn with_no_memory_for_an_array_an_uncounted_block_fails_and_leaves_the_page_to_its_owner() {
     share_a_page_without_an_array(true);
 }
+
+#[test]
+fn growth_is_refused_exactly_past_the_limit_and_keeps_the_block() {
+    let ledger: Box<SimLedger> = Box::default();
+    // SAFETY: the heap knows each block's size and owner, and no block is given more than the least alignment.
+    let heap = unsafe { Unsized::with(&ledger, SlabHeap::by_page(4096)) };
+    let thread = Thread::on(&ledger, 0);
+    for (size, class) in SIZES.into_iter().filter(|(size, _)| *size > 16) {
+        let query = ledger.root().child("query").limit(class).refuse_from(0).build().unwrap();
+        // SAFETY: the block is live until it is resized or freed.
+        let sequence = || unsafe {
+            let block = heap.resize(heap.allocate(16, 1, false), size);
+            assert_eq!((heap.usable_size(block), query.used_exact()), (class, class));
+            block.write(7);
+            assert!(heap.resize(block, class + 1).is_null());
+            assert_eq!((block.read(), query.used_exact()), (7, class));
+            heap.free(block);
+        };
+        thread.run(|| query.scope(sequence));
+        assert_eq!(ledger.root().used_exact(), 0);
+    }
+}

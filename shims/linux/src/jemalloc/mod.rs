@@ -64,10 +64,8 @@ const MEDIUM_CLASSES: &[u16; LAST_IN_SLAB / MEDIUM_STEP] = &classes(MEDIUM_STEP)
 #[inline(always)]
 fn beyond_the_table(size: usize, align: usize) -> Option<usize> {
     let index: usize = size.wrapping_sub(1) / MEDIUM_STEP;
-    MEDIUM_CLASSES
-        .get(index)
-        .filter(|_| size > LAST_SMALL && align <= 16)
-        .map(|it| usize::from(*it))
+    let is_medium: bool = size > LAST_SMALL && align <= 16;
+    MEDIUM_CLASSES.get(index).filter(|_| is_medium).map(|class| usize::from(*class))
 }
 
 /// Any flag takes jemalloc off its fast path. A usable size is a multiple of its alignment, and
@@ -114,13 +112,14 @@ unsafe impl Backend for Jemalloc {
         if size > LAST_IN_SLAB && size.is_power_of_two() && align <= SMALL && size <= 1 << 30 {
             return Some(size);
         }
-        self.usable_size_inline(size, align).or_else(|| beyond_the_table(size, align)).or_else(
-            || {
-                // SAFETY: the size is not 0.
-                let class = unsafe { nallocx(size.max(1), MALLOCX_ALIGN(align)) };
-                (class != 0).then_some(class)
-            },
-        )
+        let ask_jemalloc = || {
+            // SAFETY: the size is not 0.
+            let class: usize = unsafe { nallocx(size.max(1), MALLOCX_ALIGN(align)) };
+            (class != 0).then_some(class)
+        };
+        self.usable_size_inline(size, align)
+            .or_else(|| beyond_the_table(size, align))
+            .or_else(ask_jemalloc)
     }
 
     #[inline(always)]
