@@ -11,8 +11,8 @@ use crate::ledger::seam::{Caller, Review};
 use crate::ledger::tracker::ceiling::{Gauge, Progress};
 use crate::{Cause, Error, Grounds, Hooks, Ledger, Platform, Storage, Tracker};
 
-/// How long large work waits for room that is on its way. Small work, and work that is only held
-/// back, waits twice as long, so that it gets the room of large work that gives up.
+/// How long large work waits for room that is on its way. Small work that would otherwise stop waits
+/// twice as long, so that it gets the room of large work that gives up.
 const PATIENCE: Duration = Duration::from_millis(250);
 /// The most of that patience that one wait uses up. A longer wait means that the process did not run,
 /// as under a CPU quota, and so could not make room either.
@@ -92,8 +92,8 @@ pub fn judge<P: Platform, S: Storage>(
     is_others_fault &=
         obstacle.cause != Cause::MemoryShort || obstacle.has_hope || held < obstacle.gauge.excess();
     let waits_longer = || {
-        !obstacle.is_binding
-            || tracker.standing_beneath(obstacle.depth).0 <= obstacle.gauge.limit / 100
+        obstacle.is_binding
+            && tracker.standing_beneath(obstacle.depth).0 <= obstacle.gauge.limit / 100
     };
     let may_wait: bool =
         is_others_fault || obstacle.has_hope && patience.lasts(S::Hooks::now(), waits_longer());

@@ -16,6 +16,8 @@ thread_local! {
     static MICROS_PER_READING: Cell<u64> = const { Cell::new(0) };
     static MICROS_PER_SLEEP: Cell<u64> = const { Cell::new(1000) };
     static SLEEPS: Cell<u32> = const { Cell::new(0) };
+    /// What other processes in the container hold.
+    static OTHERS: Cell<usize> = const { Cell::new(0) };
     static RESIDENT: Cell<usize> = const { Cell::new(0) };
 }
 
@@ -36,7 +38,7 @@ impl Hooks for Container {
     fn read_memory() -> Option<Reading> {
         spend(MICROS_PER_READING.get());
         let resident = RESIDENT.get();
-        let available = SIZE.saturating_sub(resident);
+        let available = SIZE.saturating_sub(resident + OTHERS.get());
         Some(Reading { resident, purgeable: 0, physical: SIZE, available })
     }
 }
@@ -127,6 +129,40 @@ fn time_in_which_the_process_does_not_run_uses_up_little_patience() {
             SLEEPS.set(0);
             assert!(query.checkpoint().is_err());
             assert_eq!(SLEEPS.get(), sleeps);
+        });
+    }
+}
+
+/// Takes steps of 1 MiB until a checkpoint fails, and then calls `at_the_top` with them still held.
+fn run_away(query: &SimTracker<'_, Storage>, at_the_top: impl FnOnce()) {
+    // Deferred steps would be seen as fewer and larger ones.
+    query.set_cap(Some(0));
+    let mut held = Vec::new();
+    while query.checkpoint().is_ok() {
+        held.push(query.charge(MIB));
+        RESIDENT.set(RESIDENT.get() + MIB);
+        spend(200);
+    }
+    at_the_top();
+}
+
+#[test]
+fn a_runaway_in_small_steps_is_not_held_up_below_hard_pressure_and_leaves_room_for_a_request() {
+    for others in [0, 10, 20, 50, 128] {
+        OTHERS.set(others * MIB);
+        with_query(0, 0, |query| {
+            run_away(query, || {
+                let thresholds = Config::DEFAULT.thresholds(SIZE);
+                let hard = thresholds.limit.min(SIZE - OTHERS.get() - thresholds.low_watermark);
+                assert!(RESIDENT.get() + MIB > hard, "beside {others} MiB");
+                SLEEPS.set(0);
+                let request = query.parent().unwrap().child("request").query().build().unwrap();
+                assert_eq!(
+                    (request.checkpoint(), SLEEPS.get()),
+                    (Ok(()), 0),
+                    "beside {others} MiB"
+                );
+            });
         });
     }
 }

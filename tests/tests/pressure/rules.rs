@@ -183,10 +183,10 @@ fn a_process_that_holds_most_of_the_memory_gets_a_moment_to_give_some_back() {
         let steady = holding(machine.root.child("steady").query(), 8 * MIB);
         for (millis, others, is_cancelled) in [
             (0, 245, false),
-            (190, 245, false),
-            (195, 100, false),
-            (300, 245, false),
-            (500, 245, true),
+            (390, 245, false),
+            (395, 100, false),
+            (500, 245, false),
+            (900, 245, true),
         ] {
             machine.memory.others = others * MIB;
             machine.pass(millis);
@@ -198,6 +198,17 @@ fn a_process_that_holds_most_of_the_memory_gets_a_moment_to_give_some_back() {
         let largest = holding(machine.root.child("largest").query(), 130 * MIB);
         machine.pass(0);
         assert!(largest.tracker().is_cancelled());
+    });
+}
+
+#[test]
+fn full_reclamation_aims_for_a_share_of_what_other_processes_leave() {
+    with_machine(230 * MIB, |machine| {
+        (machine.memory.physical, machine.memory.others) = (256 * MIB, 196 * MIB);
+        let work = [20, 20, 8].map(|size| holding(machine.root.child("q").query(), size * MIB));
+        machine.pass(0);
+        machine.pass(1000);
+        assert_eq!(work.iter().filter(|it| it.tracker().is_cancelled()).count(), 1);
     });
 }
 

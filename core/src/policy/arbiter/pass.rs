@@ -15,9 +15,9 @@ use crate::{Cause, FullStorage, Hooks, Platform};
 const BOOKING_PERIOD: Duration = Duration::from_millis(100);
 /// Emptying the threads' caches of freed blocks slows them until the next pass, so it is this rare.
 const EMPTYING_INTERVAL: Duration = Duration::from_secs(1);
-/// How long other processes that hold most of the memory get to end hard pressure themselves. It is
-/// less than a checkpoint's patience, so that victims are still chosen in order.
-const OTHERS_GRACE: Duration = Duration::from_millis(200);
+/// How long other processes that hold most of the memory get to end hard pressure themselves. Their
+/// large work stops within its patience, and this process's small work waits longer than this.
+const OTHERS_GRACE: Duration = Duration::from_millis(400);
 
 /// Keeps a ledger's process within real memory. See the [module](super) for an example.
 ///

@@ -224,22 +224,17 @@ impl RealMemory {
     fn share_and_room(&self, used: usize) -> (usize, usize) {
         let capacity: usize = self.capacity.load(Relaxed);
         let share: usize = capacity / SHARES + 1;
-        (share, (capacity - capacity / 16).saturating_sub(used) / share)
+        // Below the limit the arbiter would choose no victim, so work would wait there in vain.
+        let most: usize = (capacity - capacity / 16).max(self.limit.load(Relaxed));
+        (share, most.saturating_sub(used) / share)
     }
 
-    /// Whether work whose steps are not known yet had better wait, since it may be like the work
-    /// that is taking large steps now, and may arrive in numbers.
-    fn is_crowded(&self, used: usize) -> bool {
-        (4 * self.largest()).min(SHARES / 4) > self.share_and_room(used).1
-    }
-
-    /// Whether such work must not go on even after its wait, since two such steps would not fit.
-    fn is_overcrowded(&self, used: usize) -> bool {
-        (2 * self.largest()).min(SHARES / 4) > self.share_and_room(used).1
-    }
-
-    fn largest(&self) -> usize {
-        self.largest[0].load(Relaxed).max(self.largest[1].load(Relaxed))
+    /// Whether `steps` more steps like the largest that is booked would not fit beside `used` bytes.
+    /// Work whose steps are not known yet may be like that work, and may arrive in numbers.
+    fn is_crowded(&self, used: usize, steps: usize) -> bool {
+        let largest: usize = self.largest[0].load(Relaxed).max(self.largest[1].load(Relaxed));
+        // Four lesser steps fit in the top of the band, and must not keep small work out of it.
+        largest > SHARES / 128 && (steps * largest).min(SHARES / 4) > self.share_and_room(used).1
     }
 
     /// Books `shares` in place of a context's last booking, and returns all that are booked.
@@ -340,9 +335,13 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             (!real.is_hopeless.load(Relaxed), true)
         } else if !self.book(real, gauge.used, next_step) && !is_protected() {
             (true, true)
-        } else if is_unproven && real.is_crowded(gauge.used) && !self.is_group() && !is_protected()
+        } else if is_unproven
+            && real.is_crowded(gauge.used, 4)
+            && !self.is_group()
+            && !is_protected()
         {
-            (true, real.is_overcrowded(gauge.used))
+            // After its wait, such work goes on if two large steps would fit.
+            (true, real.is_crowded(gauge.used, 2))
         } else {
             // Nobody waits for this pass, so the arbiter may finish its rest first.
             if real.is_alarmed(tracked) && !real.has_rung.load(Relaxed) {

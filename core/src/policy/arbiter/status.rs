@@ -78,7 +78,9 @@ impl Status {
     /// What must be freed to reach the aim of reclamation at `level`.
     pub(super) fn need(&self, config: &Config, level: Level) -> isize {
         let aim = if level == Level::Hard { config.full_percent } else { config.minor_percent };
-        difference(percent(self.thresholds.limit, aim), 0).saturating_sub(self.room(level))
+        // A share of a limit that other processes leave no room for could be all that this one holds.
+        let most: usize = self.thresholds.limit.min(self.usage().saturating_add(self.available()));
+        difference(percent(most, aim), 0).saturating_sub(self.room(level))
     }
 
     pub(super) fn one_percent(&self) -> isize {
