@@ -1,6 +1,6 @@
 /* heapledger for C firmware on one core: a budget for each task, over the heap that you have.
  *
- * Link libheapledger_firmware.a, and a port: freertos/heapledger_freertos.c, or your own
+ * Link heapledger_firmware.o, and a port: freertos/heapledger_freertos.c, or your own
  * definitions of what heapledger_port.h declares. Under FreeRTOS, only tasks and main may call
  * these functions. Sizes are in bytes, and a block counts as all that it takes of the heap. */
 

@@ -1,4 +1,4 @@
-/* What libheapledger_firmware.a needs from the firmware. freertos/heapledger_freertos.c is a port. */
+/* What heapledger_firmware.o needs from the firmware. freertos/heapledger_freertos.c is a port. */
 
 #ifndef HEAPLEDGER_PORT_H
 #define HEAPLEDGER_PORT_H
