@@ -10,7 +10,7 @@ SECTIONS {
         *heapledger_linux*(.rodata .rodata.*)
         *jemalloc*(.rodata .rodata.*)
     }
-} INSERT BEFORE .rodata;
+} INSERT AFTER .rela.plt;
 
 SECTIONS {
     .text : {
@@ -24,7 +24,7 @@ SECTIONS {
         *(.text.*heapledger_linux*stay_loaded* .text.*heapledger4port* .text.*heapledger..port*)
         *(.text.*heapledger_malloc* .text.*heapledger_preload* .text.*heapledger_core6report*)
         /* The exported functions, whose names are not Rust's. */
-        *heapledger_malloc*(.text.[a-t][a-m]* .text.p* .text.fr* .text.valloc .text.__* .text._Z[dn]* .text._[eE]xit)
+        *heapledger_malloc*(.text.[a-z]* .text.__* .text._Z[dn]* .text._[eE]xit)
         /* What starting uses of the standard library. */
         *(.text.*___rust* .text.*5alloc7raw_vec* .text.*5alloc6string* .text.*3ffi5c_str* .text.*4core3str*)
         *(.text.*3std3sys* .text.*3std3env* .text.*3std2fs* .text.*3std4time* .text.*3std7process*)
