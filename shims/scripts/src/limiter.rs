@@ -162,6 +162,14 @@ impl Limiter {
         }
     }
 
+    /// Stops a runtime that is being dropped, and lets it use the room that a run would keep back.
+    #[cfg(feature = "quickjs")]
+    pub(crate) fn stop_for_drop(&self) {
+        // Nobody is left to read the cause.
+        self.stop(heapledger::Error::TooLarge);
+        self.0.has_reserve.store(true, Relaxed);
+    }
+
     /// Runs `script` in the tracker's scope, so that what host functions allocate is charged too.
     ///
     /// Meanwhile another thread makes a checkpoint every few milliseconds. Once one has failed, that

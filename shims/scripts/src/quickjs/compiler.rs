@@ -4,11 +4,9 @@
 //! calling. So the scripts' context has no compiler. Source is compiled in a context that nothing else
 //! can reach, while the allocator is told to refuse nothing, and the bytecode is copied across.
 
-use std::sync::atomic::Ordering::Relaxed;
+use rquickjs::{Ctx, Error, Exception, Result, Value, qjs};
 
-use rquickjs::{Ctx, Error, Result, Value, qjs};
-
-use super::state::Shared;
+use super::state::{Shared, while_set};
 
 /// The bytecode of `source`, as a global script in strict mode, for the context `ctx`.
 ///
@@ -19,12 +17,16 @@ pub fn compile<'js>(ctx: &Ctx<'js>, shared: &Shared, source: &str) -> Result<Val
     shared.limiter.grant(|| (), reserve).ok_or(Error::Allocation)?;
     terminated.extend(source.bytes().chain([0]));
 
-    shared.is_compiling.store(true, Relaxed);
-    // SAFETY: the context is running, and the text ends in a zero. No script runs, so nothing unwinds.
-    let code: qjs::JSValue = unsafe { compile_apart(ctx.as_raw().as_ptr(), terminated) };
-    shared.is_compiling.store(false, Relaxed);
-    // SAFETY: the result is a new reference.
-    unsafe { owned(ctx, code) }
+    // SAFETY: the context is running, the text ends in a zero, and the result is a new reference.
+    let code: Result<Value<'js>> = while_set(&shared.is_compiling, |_| unsafe {
+        owned(ctx, compile_apart(ctx.as_raw().as_ptr(), terminated))
+    });
+    // The compiler's own exception would lead a script or a host function to the compiler's context.
+    code.map_err(|_| {
+        let texts = ctx.catch().into_exception().map(|error| [error.message(), error.stack()]);
+        let [message, place] = texts.unwrap_or_default().map(Option::unwrap_or_default);
+        Exception::throw_syntax(ctx, &format!("{message} {}", place.trim()))
+    })
 }
 
 /// Compiles in a new context, and returns a copy of the bytecode for `target`, or the mark of an exception.
@@ -36,7 +38,6 @@ unsafe fn compile_apart(target: *mut qjs::JSContext, source: Vec<u8>) -> qjs::JS
         qjs::JS_EVAL_TYPE_GLOBAL | qjs::JS_EVAL_FLAG_STRICT | qjs::JS_EVAL_FLAG_COMPILE_ONLY;
     // SAFETY: each value is freed once. The bytes that are read are those that QuickJS has just written.
     unsafe {
-        // A raw context has no constructors, so a syntax error does not lead a script to its compiler.
         let compiler: *mut qjs::JSContext = qjs::JS_NewContextRaw(qjs::JS_GetRuntime(target));
         if compiler.is_null() {
             return qjs::JS_ThrowOutOfMemory(target);

@@ -1,17 +1,17 @@
 //! JavaScript, through rquickjs.
 
-mod blocks;
 mod compiler;
 mod state;
 
+use std::mem::{self, ManuallyDrop};
 use std::ptr;
 use std::sync::Arc;
 
 use heapledger::{KIB, Tracker};
-use rquickjs::{Context, Ctx, FromJs, Function, Object, Value, qjs};
+use rquickjs::{Context, Ctx, FromJs, Function, Object, Runtime, Value, qjs};
 
 use self::compiler::{compile, owned};
-use self::state::Shared;
+use self::state::{Shared, while_set};
 use crate::{Error, Limiter};
 
 /// More than a new runtime and its context take.
@@ -29,7 +29,8 @@ const START: usize = 320 * KIB;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct QuickJs {
-    context: Context,
+    /// Only `drop` takes it.
+    context: ManuallyDrop<Context>,
     shared: Arc<Shared>,
 }
 
@@ -46,7 +47,7 @@ impl QuickJs {
         let limiter = Limiter::new(tracker);
         limiter.start(START, || {
             let (context, shared) = state::new_context(&limiter)?;
-            let js = Self { context, shared };
+            let js = Self { context: ManuallyDrop::new(context), shared };
             js.context.with(|ctx| js.eval::<()>(&ctx, include_str!("prelude.js")))?;
             Ok(js)
         })
@@ -69,25 +70,54 @@ impl QuickJs {
     /// place of `Ctx::eval`.
     ///
     /// # Errors
-    /// Those of `Ctx::eval`.
+    /// Those of `Ctx::eval`, or `UnrelatedRuntime` if `ctx` is not this runtime's.
     pub fn eval<'js, T: FromJs<'js>>(&self, ctx: &Ctx<'js>, source: &str) -> rquickjs::Result<T> {
-        let code: Value<'js> = compile(ctx, &self.shared, source)?;
-        // SAFETY: the call takes over a new reference to the code, and its result is another.
-        let execute = move |ctx: Ctx<'js>| unsafe {
-            let context: *mut qjs::JSContext = ctx.as_raw().as_ptr();
-            owned(&ctx, qjs::JS_EvalFunction(context, qjs::JS_DupValue(context, code.as_raw())))
-        };
-        // Only a call through rquickjs resumes the panic of a host function.
-        Function::new(ctx.clone(), execute)?.call(())
+        if ctx.as_raw() != self.context.as_raw() {
+            return Err(rquickjs::Error::UnrelatedRuntime);
+        }
+        while_set(&self.shared.is_evaluating, |is_nested| {
+            if !is_nested {
+                // A stopped compiler gives up only if it is deeper than the top that QuickJS knows of.
+                // SAFETY: the runtime is alive and locked, and this only sets a number.
+                unsafe { qjs::JS_UpdateStackTop(self.context.get_runtime_ptr()) };
+            }
+            execute(ctx, compile(ctx, &self.shared, source)?)
+        })
     }
 }
 
-/// An object that QuickJS has forgotten after a refusal keeps the global object alive, and with that the host's
-/// functions, which would then never be dropped. So the global object is emptied first.
+fn execute<'js, T: FromJs<'js>>(ctx: &Ctx<'js>, code: Value<'js>) -> rquickjs::Result<T> {
+    // SAFETY: the call takes over a new reference to the code, and its result is another.
+    let execute = move |ctx: Ctx<'js>| unsafe {
+        let context: *mut qjs::JSContext = ctx.as_raw().as_ptr();
+        owned(&ctx, qjs::JS_EvalFunction(context, qjs::JS_DupValue(context, code.as_raw())))
+    };
+    // Only a call through rquickjs resumes the panic of a host function.
+    Function::new(ctx.clone(), execute)?.call(())
+}
+
+/// After a refusal QuickJS can forget an object, and would then abort the process when the runtime is
+/// freed. Such a runtime is emptied as far as it can be, and is left charged to its tracker. Its blocks
+/// cannot be freed, since a forgotten object looks the same as one that the host still holds.
 impl Drop for QuickJs {
     fn drop(&mut self) {
-        self.shared.allow_everything();
-        heapledger::without_refusals(|| self.context.with(|ctx| delete_globals(&ctx)));
+        // SAFETY: nothing uses the field after this.
+        let context: Context = unsafe { ManuallyDrop::take(&mut self.context) };
+        if !self.shared.was_refused() {
+            return;
+        }
+        let empty = |ctx: Ctx| {
+            self.shared.fail_jobs(&ctx);
+            delete_globals(&ctx);
+            ctx.catch();
+        };
+        heapledger::without_refusals(|| context.with(empty));
+        let runtime: Runtime = context.runtime().clone();
+        drop(context);
+        runtime.run_gc();
+        if runtime.memory_usage().obj_count > 0 {
+            mem::forget(runtime);
+        }
     }
 }
 

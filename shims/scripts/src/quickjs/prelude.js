@@ -20,4 +20,16 @@
       return defineProperty(bound, "name", { value: `bound ${target.name}` });
     },
   }.bind;
+
+  // QuickJS's own `allSettled` forgets an object, and the runtime could then never be freed.
+  Promise.allSettled = {
+    allSettled(items) {
+      const fulfilled = (value) => ({ status: "fulfilled", value });
+      const rejected = (reason) => ({ status: "rejected", reason });
+      function* settled(kind) {
+        for (const item of items) yield kind.resolve(item).then(fulfilled, rejected);
+      }
+      return this.all(settled(this));
+    },
+  }.allSettled;
 }

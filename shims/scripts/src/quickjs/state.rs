@@ -1,4 +1,4 @@
-//! How a QuickJS runtime is refused memory, made to collect, and interrupted.
+//! The allocator and the interrupt handler of a QuickJS runtime.
 
 use std::ffi::{c_int, c_void};
 use std::ptr;
@@ -7,14 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use heapledger::KIB;
+use rquickjs::allocator::Allocator;
 use rquickjs::context::intrinsic::{
     Date, Json, MapSet, Performance, Promise, Proxy, RegExp, TypedArrays, WeakRef,
 };
-use rquickjs::{Context, Runtime, qjs};
+use rquickjs::{Context, Ctx, Runtime, qjs};
 
-use super::blocks::Blocks;
 use crate::Limiter;
-use crate::heap::Collector;
+use crate::heap::{Collector, Heap, PREFIX};
 
 /// More than the exception of an interrupt takes.
 const INTERRUPT: usize = 32 * KIB;
@@ -33,7 +33,22 @@ pub struct Shared {
     /// The bytes that a stopped runtime may still allocate, whatever its limits are.
     allowance: AtomicUsize,
     is_collector_paused: AtomicBool,
+    was_refused: AtomicBool,
     pub is_compiling: AtomicBool,
+    /// Whether a call of `QuickJs::eval` is under way.
+    pub is_evaluating: AtomicBool,
+}
+
+/// Runs `f` with `flag` set, and tells `f` whether the flag was set already.
+pub fn while_set<T>(flag: &AtomicBool, f: impl FnOnce(bool) -> T) -> T {
+    struct Restore<'a>(&'a AtomicBool, bool);
+    impl Drop for Restore<'_> {
+        fn drop(&mut self) {
+            self.0.store(self.1, Relaxed);
+        }
+    }
+    let restore = Restore(flag, flag.swap(true, Relaxed));
+    f(restore.1)
 }
 
 /// A context in a new runtime, which takes its blocks from a heap of `limiter`.
@@ -43,9 +58,11 @@ pub fn new_context(limiter: &Limiter) -> rquickjs::Result<(Context, Arc<Shared>)
         runtime: AtomicPtr::default(),
         allowance: AtomicUsize::new(0),
         is_collector_paused: AtomicBool::new(false),
+        was_refused: AtomicBool::new(false),
         is_compiling: AtomicBool::new(false),
+        is_evaluating: AtomicBool::new(false),
     });
-    let blocks = Blocks::new(&shared);
+    let blocks = Blocks { heap: Heap::new(limiter), shared: shared.clone() };
     let context = Context::custom::<AllButEval>(&Runtime::new_with_alloc(blocks)?)?;
     // SAFETY: the context is running. rquickjs has no name for `atob` and `btoa`.
     context.with(|ctx| unsafe { qjs::JS_AddIntrinsicAToB(ctx.as_raw().as_ptr()) });
@@ -106,32 +123,20 @@ impl Collector for Shared {
 }
 
 impl Shared {
-    /// Answers a request of `size` bytes with the block that `make` gives, or with null.
-    #[inline]
-    pub fn serve(&self, size: usize, make: impl Fn() -> *mut u8) -> *mut u8 {
-        let mut block: *mut u8 = if !self.limiter.is_stopped() {
-            make()
-        } else if let Some(left) = self.allowance.load(Relaxed).checked_sub(size) {
-            self.allowance.store(left, Relaxed);
-            heapledger::without_refusals(&make)
-        } else {
-            ptr::null_mut()
-        };
-        if block.is_null() && self.is_compiling.load(Relaxed) {
-            // The compiler writes out of bounds after a refusal. It does survive running out of stack.
-            self.limiter.stop_for_refusal();
-            // SAFETY: the runtime is alive and locked, and this only sets a number.
-            unsafe { qjs::JS_SetMaxStackSize(self.runtime.load(Relaxed), 1) };
-            block = heapledger::without_refusals(&make);
-        }
-        if block.is_null() {
-            self.pause_collector();
-        }
-        block
+    /// Whether QuickJS has ever been answered with null.
+    pub fn was_refused(&self) -> bool {
+        self.was_refused.load(Relaxed)
     }
 
-    /// Lets a stopped runtime allocate again, as it must while it is dropped.
-    pub fn allow_everything(&self) {
+    /// Stops the runtime, and fails each of its pending jobs at that job's first call.
+    pub fn fail_jobs(&self, ctx: &Ctx) {
+        self.limiter.stop_for_drop();
+        let (context, runtime) = (ctx.as_raw().as_ptr(), self.runtime.load(Relaxed));
+        // SAFETY: the runtime is alive and locked, and `self` is what its interrupt handler is given.
+        unsafe {
+            must_stop(context, ptr::from_ref(self).cast_mut().cast());
+            while qjs::JS_ExecutePendingJob(runtime, &mut ptr::null_mut()) != 0 {}
+        }
         self.allowance.store(usize::MAX, Relaxed);
     }
 
@@ -156,5 +161,72 @@ impl Shared {
         if self.is_collector_paused.swap(false, Relaxed) {
             self.collect_above(0);
         }
+    }
+}
+
+/// The runtime's allocator. QuickJS does not say how large a block is, so its prefix does.
+struct Blocks {
+    heap: Heap,
+    shared: Arc<Shared>,
+}
+
+impl Blocks {
+    /// Calls `make` for a block of `size` bytes, and notes that size in its prefix.
+    #[inline]
+    fn sized(&self, size: usize, make: impl Fn(&Heap, &Shared) -> *mut u8) -> *mut u8 {
+        let Self { heap, shared } = self;
+        let mut block: *mut u8 = if !heap.limiter.is_stopped() {
+            make(heap, shared)
+        } else if let Some(left) = shared.allowance.load(Relaxed).checked_sub(size) {
+            shared.allowance.store(left, Relaxed);
+            heapledger::without_refusals(|| make(heap, shared))
+        } else {
+            ptr::null_mut()
+        };
+        if block.is_null() && shared.is_compiling.load(Relaxed) {
+            // The compiler writes out of bounds after a refusal. It does survive running out of stack.
+            heap.limiter.stop_for_refusal();
+            // SAFETY: the runtime is alive and locked, and this only sets a number.
+            unsafe { qjs::JS_SetMaxStackSize(shared.runtime.load(Relaxed), 1) };
+            block = heapledger::without_refusals(|| make(heap, shared));
+        }
+        if block.is_null() {
+            shared.was_refused.store(true, Relaxed);
+            shared.pause_collector();
+        } else {
+            // SAFETY: each block of the heap has a prefix that is aligned for this.
+            unsafe { block.sub(PREFIX).cast::<usize>().write(size) };
+        }
+        block
+    }
+}
+
+// SAFETY: the heap's blocks are as large as was asked, are aligned for a `usize`, and are always
+// given back with the size in their prefix.
+unsafe impl Allocator for Blocks {
+    fn alloc(&mut self, size: usize) -> *mut u8 {
+        self.sized(size, |heap, shared| heap.allocate(size, false, shared))
+    }
+
+    fn calloc(&mut self, count: usize, size: usize) -> *mut u8 {
+        let size: usize = count.saturating_mul(size);
+        self.sized(size, |heap, shared| heap.allocate(size, true, shared))
+    }
+
+    unsafe fn dealloc(&mut self, block: *mut u8) {
+        // SAFETY: the caller gives a live block of this allocator.
+        unsafe { self.heap.free(block, Self::usable_size(block)) };
+    }
+
+    unsafe fn realloc(&mut self, block: *mut u8, size: usize) -> *mut u8 {
+        // SAFETY: the caller gives a live block of this allocator.
+        self.sized(size, |heap, shared| unsafe {
+            heap.resize(block, (Self::usable_size(block), size), shared)
+        })
+    }
+
+    unsafe fn usable_size(block: *mut u8) -> usize {
+        // SAFETY: the caller gives a live block of this allocator, whose prefix `sized` wrote.
+        unsafe { block.sub(PREFIX).cast::<usize>().read() }
     }
 }
