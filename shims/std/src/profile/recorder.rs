@@ -2,11 +2,12 @@
 
 use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use heapledger_core::{Observer, Sample, Sampler};
+use portable_atomic::AtomicU64;
 
 use super::budget::Budget;
 use super::selection::Selection;

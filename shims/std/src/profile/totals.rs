@@ -6,9 +6,10 @@ use std::alloc::Layout;
 use std::cell::UnsafeCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use heapledger_core::Pages;
+use portable_atomic::AtomicU64;
 
 use super::stack::CallStack;
 use crate::os;
