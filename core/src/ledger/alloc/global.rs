@@ -59,7 +59,7 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
 
     /// The fast path's charge of `bytes`, for a block of this class, if the scope's id `is_payer`.
     #[inline(always)]
-    fn count_charge(
+    pub(super) fn count_charge(
         &self,
         class: Layout,
         bytes: isize,
@@ -207,7 +207,7 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
     /// The answer to a request that the ledger has denied. One that was refusable in its own right gets
     /// null. About an intercepted one the seam is asked, until the request is served or failed.
     #[inline(always)]
-    fn remedy(&self, denial: Denial, retry: impl Fn() -> Answer) -> *mut u8 {
+    pub(super) fn remedy(&self, denial: Denial, retry: impl Fn() -> Answer) -> *mut u8 {
         if S::INTERCEPTS && denial.is_intercepted {
             self.intercept(denial, retry)
         } else {
@@ -314,108 +314,6 @@ impl<B: Backend, P: Platform, S: Seam, const TAGGED: bool> Tracked<'_, B, Ledger
         unsafe {
             let class: Layout = heap.class_of_live(Layout::from_size_align_unchecked(size, align));
             heap.free_block(block, class, heap.read_owner(block, class));
-        }
-    }
-
-    /// Resizes a small block that keeps its class or grows into another small one. In any other case
-    /// it does nothing, and returns `None`.
-    ///
-    /// # Safety
-    /// `block` came from [`whole_block`], for a live block of this allocator with this layout.
-    #[inline(always)]
-    unsafe fn grow_small(
-        &self,
-        block: *mut u8,
-        layout: Layout,
-        new_size: usize,
-    ) -> Option<*mut u8> {
-        let old: Layout = self.fast_class(layout, layout.size())?;
-        // C's `realloc` passes on any size, even one that a tag would overflow.
-        let new: Layout = self.fast_class(layout, new_size.min(SMALL_BELOW))?;
-        if new.size() <= old.size() {
-            return (new == old).then_some(block);
-        }
-        // SAFETY: the block is live, and both classes are the backend's.
-        unsafe {
-            let owner: Owner = self.read_owner(block, old);
-            self.grow_by_moving(block, owner, (old, new), (layout.size(), new_size))
-        }
-    }
-
-    /// Moves the first `kept` bytes of a block to a larger one. That is taken first, so nothing need be
-    /// reserved. If the backend has no such block, this does nothing, and returns `None`.
-    ///
-    /// # Safety
-    /// `block` came from [`whole_block`], for a live block of this allocator and owner with the class
-    /// `old`, which holds `kept` bytes. `new` is a larger size class.
-    #[inline(always)]
-    pub(crate) unsafe fn grow_by_moving(
-        &self,
-        block: *mut u8,
-        owner: Owner,
-        (old, new): (Layout, Layout),
-        (kept, requested): (usize, usize),
-    ) -> Option<*mut u8> {
-        let _deferred = self.ledger.defer_kills();
-        let growth: isize = bytes::<B>(new) - bytes::<B>(old);
-        // SAFETY: the block is live, both classes are the backend's, and a new block does not overlap it.
-        unsafe {
-            let grown: *mut u8 = self.backend.allocate(new);
-            (!grown.is_null()).then_some(())?;
-            if bytes::<B>(new) < SMALL_BELOW as isize
-                && self.count_charge(new, growth, |id| id == owner.0).is_some()
-            {
-                self.write_owner(grown, new, owner);
-            } else {
-                let replaced: OldBlock = OldBlock { owner: owner.id(), bytes: bytes::<B>(old) };
-                if let Err(denial) = self.adopt_block(requested, grown, new, replaced) {
-                    return Some(
-                        self.remedy(denial, move || self.resize_any(requested, block, (old, new))),
-                    );
-                }
-                self.before_free(block, old, owner);
-            }
-            grown.copy_from_nonoverlapping(block, kept);
-            self.backend.free(block, old);
-            Some(grown)
-        }
-    }
-
-    /// # Safety
-    /// `block` is a live block of this allocator with the class `old`, and `new` is a size class.
-    #[inline(always)]
-    unsafe fn resize_any(
-        &self,
-        requested: usize,
-        block: *mut u8,
-        (old, new): (Layout, Layout),
-    ) -> Answer {
-        // SAFETY: the contracts are the same.
-        unsafe {
-            self.resize_block(requested, block, (old, new), || {
-                self.backend.resize(block, old, new.size())
-            })
-        }
-    }
-
-    /// # Safety
-    /// As for [`Self::grow_small`].
-    #[inline(never)]
-    pub(crate) unsafe fn resize_slowly(
-        &self,
-        block: *mut u8,
-        layout: Layout,
-        new_size: usize,
-    ) -> *mut u8 {
-        let Some(new) = self.class_like(layout, new_size) else { return ptr::null_mut() };
-        // SAFETY: the block is live, and stays as it was until an attempt succeeds.
-        unsafe {
-            let old: Layout = self.class_of_live(layout);
-            if old.size() == new.size() {
-                return block;
-            }
-            let attempt = move || self.resize_any(new_size, block, (old, new));
-            attempt().unwrap_or_else(|denial| self.remedy(denial, attempt))
         }
     }
 }

@@ -4,6 +4,7 @@ pub mod blocks;
 mod explicit;
 mod global;
 pub mod owners;
+mod resize;
 
 use core::alloc::Layout;
 
