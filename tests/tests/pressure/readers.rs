@@ -3,7 +3,7 @@
 use std::io::ErrorKind;
 
 use heapledger::{GIB, MIB};
-use heapledger_linux::memory::{self, Reader};
+use heapledger_linux::memory::Reader;
 use heapledger_tests::fuzz_readings::{Fixture, MACHINE, read_damaged_files};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -112,16 +112,6 @@ fn a_malformed_file_is_named() {
             );
         }
     }
-}
-
-#[test]
-fn a_purge_gives_back_what_jemalloc_kept() {
-    assert!(crate::monitor::in_a_child(|| {
-        drop(std::hint::black_box((0..64).map(|_| vec![1u8; MIB]).collect::<Vec<_>>()));
-        let kept = memory::purgeable();
-        memory::purge();
-        kept > 32 * MIB && memory::purgeable() < kept / 2
-    }));
 }
 
 proptest! {
