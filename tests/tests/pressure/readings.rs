@@ -133,6 +133,24 @@ fn time_in_which_the_process_does_not_run_uses_up_little_patience() {
     }
 }
 
+/// The kernel stalls a thread for seconds above `memory.high`.
+#[test]
+fn a_stall_in_the_pass_that_chose_a_victim_uses_up_none_of_its_grace() {
+    let ledger = SimLedger::<Storage>::new();
+    Thread::on(&ledger, 0).run(|| {
+        let queue = Queue::new(&ledger);
+        let mut arbiter = Arbiter::new(&queue, Config::DEFAULT).unwrap();
+        let query = |bytes| ledger.root().child("query").query().build().unwrap().charge(bytes);
+        let work = [200 * MIB, 40 * MIB].map(|bytes| query(bytes).unwrap());
+        RESIDENT.set(240 * MIB);
+        for micros_per_reading in [4_000_000, 0] {
+            MICROS_PER_READING.set(micros_per_reading);
+            arbiter.pass(Container::now().unwrap(), &mut Container).unwrap();
+            assert_eq!(work.each_ref().map(|it| it.tracker().is_cancelled()), [true, false]);
+        }
+    });
+}
+
 /// Takes steps of 1 MiB until a checkpoint fails, and then calls `at_the_top` with them still held.
 fn run_away(query: &SimTracker<'_, Storage>, at_the_top: impl FnOnce()) {
     // Deferred steps would be seen as fewer and larger ones.

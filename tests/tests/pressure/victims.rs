@@ -117,6 +117,21 @@ fn nor_does_a_victim_whose_pages_are_slow_to_go_back() {
 }
 
 #[test]
+fn nor_does_work_that_ended_by_itself_and_whose_pages_are_slow_to_go_back() {
+    with_machine(1000, |machine| {
+        let [first, second] = [600, 500].map(|bytes| holding(machine.root.child("query"), bytes));
+        machine.memory.freed_after_reading = Some((2, first));
+        machine.pass(0);
+        assert!(machine.memory.log.is_empty());
+        machine.memory.untracked = 600;
+        machine.pass(2999);
+        assert!(!second.tracker().is_cancelled());
+        machine.pass(3000);
+        assert!(second.tracker().is_cancelled());
+    });
+}
+
+#[test]
 fn beneath_a_limit_victims_go_in_the_order_of_the_rule() {
     with_machine(1, |machine| {
         let tenant = machine.root.child("tenant").protected().query().build().unwrap();

@@ -40,17 +40,20 @@ pub struct Arbiter<'q, 'l, P: Platform, S: FullStorage> {
     next_emptying: Duration,
 }
 
-/// Memory that work was told to give up. A block is credited before the system has it back, so for
-/// a while it looks like untracked memory, and must not cost another victim.
+/// Memory that work gives up under pressure. A block is credited before the system has it back, so
+/// for a while it looks like untracked memory, and must not cost another victim.
 #[derive(Clone, Copy)]
 struct Returning {
+    /// What work was told to give up. Work whose checkpoint fails gives up memory without being told.
     bytes: isize,
+    tracked_before: isize,
     untracked_before: isize,
     until: Duration,
 }
 
 /// One pass: its time, its host, and why a reading failed, if one did.
 struct Pass<'h, H: Host> {
+    /// When the pass began.
     now: Duration,
     host: &'h mut H,
     failure: Option<H::Error>,
@@ -221,13 +224,9 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         };
         let Asked { freed, is_spent, spillable, promised } =
             self.relief.ask(now, &acted_on(status), shortfall, pass.host);
-        if spillable > 0 && self.returning.is_none_or(|returning| now >= returning.until) {
-            self.expect_back(
-                now,
-                self.relief.config.spill_grace,
-                &status,
-                difference(spillable, 0),
-            );
+        if spillable > 0 && self.returning_at(now).is_none() {
+            let grace: Duration = self.relief.config.spill_grace;
+            self.expect_back(now, grace, &status, difference(spillable, 0));
         }
         if freed > 0 || spillable > 0 {
             status = self.observe(pass)?;
@@ -244,15 +243,21 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         let credited = self.credited_but_resident(now, status);
         self.returning = Some(Returning {
             bytes: bytes.saturating_add(credited),
+            tracked_before: difference(status.tracked, 0).saturating_add(credited),
             untracked_before: status.untracked().saturating_sub(credited),
             until: now.saturating_add(grace),
         });
     }
 
+    fn returning_at(&self, now: Duration) -> Option<Returning> {
+        self.returning.filter(|returning| now < returning.until)
+    }
+
     fn credited_but_resident(&self, now: Duration, status: &Status) -> isize {
-        self.returning.filter(|returning| now < returning.until).map_or(0, |returning| {
-            let risen = status.untracked().saturating_sub(returning.untracked_before);
-            risen.min(returning.bytes).max(0)
+        self.returning_at(now).map_or(0, |returning| {
+            let risen: isize = status.untracked().saturating_sub(returning.untracked_before);
+            let fallen: isize = returning.tracked_before.saturating_sub_unsigned(status.tracked);
+            risen.min(returning.bytes.max(fallen)).max(0)
         })
     }
 
@@ -265,7 +270,9 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
         spilling: usize,
         pass: &mut Pass<'_, H>,
     ) -> bool {
-        let (now, config, spilling) = (pass.now, self.relief.config, difference(spilling, 0));
+        let (config, spilling) = (self.relief.config, difference(spilling, 0));
+        // The kernel can stall a pass for seconds, which must not use up the grace of its victims.
+        let now: Duration = pass.now.saturating_add(Self::time_since(pass.now));
         let resident = self.credited_but_resident(now, status).max(self.purging.hoped_for(status));
         // Pages that go back do not help while tracked memory alone is too much.
         let resident: isize = resident.min(status.untracked().max(0));
@@ -293,7 +300,7 @@ impl<'q, 'l, P: Platform, S: FullStorage> Arbiter<'q, 'l, P, S> {
             self.queue.ledger.root().search(goal, |victim, grounds| {
                 pass.host.report(Event::Cancelled { tracker: victim.path(), grounds });
             });
-        if victims > 0 {
+        if victims > 0 || level == Level::Hard && self.returning_at(now).is_none() {
             let bytes: isize = difference(leaving, 0).saturating_add(spilling);
             self.expect_back(now, config.cancel_grace, status, bytes);
         }
