@@ -45,11 +45,17 @@ use crate::engine::Engine;
 
 /// An idle executor needs much of this, so a smaller limit is a mistake of units.
 const LEAST_LIMIT: usize = 64 * MIB;
+/// An executor can pass its limit by about a tenth, because Ballista decodes and encodes shuffle data
+/// between checkpoints. So the limit is at most this share of the container.
+const CONTAINER_PERCENT: usize = 85;
 /// The footers that all sessions have cached take at most one part in this many of the limit.
 const CACHE_SHARE: usize = 8;
 
 /// Sets up the executor that `config` will start to stay within `limit` bytes, and returns its
 /// tracker, `root/executor`. Beneath it is one for each running job, and beneath that each task's.
+///
+/// `limit` may be the container's whole limit, or `usize::MAX`. It counts as at most 85% of the
+/// container's or the machine's memory, which leaves room for what Ballista takes between checkpoints.
 ///
 /// Tasks together get `config.memory_pool_fraction` of the limit, or `config.memory_pool_size` if
 /// that is less. Each has the part of that which Ballista gives its cores, as a limit on its real
@@ -74,6 +80,8 @@ pub fn hold_to(config: &mut ExecutorProcessConfig, limit: usize) -> Result<Track
     if !(fraction > 0.0 && fraction <= 1.0) {
         return config_err!("memory_pool_fraction must be above 0 and at most 1, not {fraction}");
     }
+    let limit: usize =
+        physical_memory().map_or(limit, |all| limit.min(all / 100 * CONTAINER_PERCENT));
     // This finds a missing allocator or a foreign tracer now, and not in the first task.
     let tracker =
         QueryScope::new(heapledger::root().child("executor").limit(limit))?.tracker().clone();
@@ -94,6 +102,14 @@ pub fn hold_to(config: &mut ExecutorProcessConfig, limit: usize) -> Result<Track
     config.override_execution_engine =
         Some(Arc::new(Engine::new(engine, tracker.clone(), monitor)));
     Ok(tracker)
+}
+
+/// The container's limit, or the machine's memory. If that is unknown, the monitor says why.
+fn physical_memory() -> Option<usize> {
+    #[cfg(target_os = "linux")]
+    return heapledger::pressure::Reader::new("/").read().ok().map(|memory| memory.physical);
+    #[cfg(not(target_os = "linux"))]
+    None
 }
 
 /// Like the engine that Ballista makes when it is given none.

@@ -97,6 +97,18 @@ fn tasks_share_the_lesser_of_the_fraction_and_the_pool_size() -> Result<()> {
 }
 
 #[test]
+fn an_executor_keeps_its_own_margin_beneath_its_container() -> Result<()> {
+    let physical = heapledger::pressure::Reader::new("/").read().unwrap().physical;
+    for given in [physical, usize::MAX] {
+        let mut config = ExecutorProcessConfig::default();
+        let limit = hold_to(&mut config, given)?.limit().unwrap();
+        assert!((physical / 100 * 84..=physical / 100 * 85).contains(&limit));
+        assert!(config.memory_pool_size < Some(limit as u64));
+    }
+    Ok(())
+}
+
+#[test]
 fn bad_settings_are_named_and_change_nothing() {
     let mut config = ExecutorProcessConfig::default();
     assert!(hold_to(&mut config, 512).unwrap_err().to_string().contains("not 512 B"));
