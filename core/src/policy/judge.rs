@@ -17,6 +17,9 @@ const PATIENCE: Duration = Duration::from_millis(250);
 /// The most of that patience that one wait uses up. A longer wait means that the process did not run,
 /// as under a CPU quota, and so could not make room either.
 const LONGEST_WAIT: Duration = Duration::from_millis(10);
+/// Small work waits this many times as long while the kernel stalls the process. The threads that
+/// would make room are then held up for seconds, though the waiting thread may run.
+const STALL_FACTOR: u32 = 20;
 
 /// What a checkpoint remembers while it waits, and what a group's own task remembers between polls.
 #[derive(Default)]
@@ -39,6 +42,8 @@ pub struct Obstacle {
     pub has_hope: bool,
     /// Whether the work must stop once it cannot wait any longer.
     pub is_binding: bool,
+    /// Whether the process lives on above its container's limit, so the kernel is stalling its threads.
+    pub is_stalled: bool,
 }
 
 /// Passes a checkpoint of the tracker `id`, whose path is calm, unless real memory needs a look.
@@ -95,8 +100,9 @@ pub fn judge<P: Platform, S: Storage>(
         obstacle.is_binding
             && tracker.standing_beneath(obstacle.depth).0 <= obstacle.gauge.limit / 100
     };
-    let may_wait: bool =
-        is_others_fault || obstacle.has_hope && patience.lasts(S::Hooks::now(), waits_longer());
+    let may_wait: bool = is_others_fault
+        || obstacle.has_hope
+            && patience.lasts(S::Hooks::now(), waits_longer(), obstacle.is_stalled);
     match caller {
         Caller::Thread { may_sleep: true } if may_wait && S::Hooks::sleep() => Poll::Pending,
         Caller::FirstPoll(waker) | Caller::BeforePoll(waker) | Caller::AfterPoll(waker)
@@ -131,11 +137,13 @@ pub fn review_stop<P: Platform, S: Storage>(tracker: &Tracker<'_, P, S>) -> Revi
 }
 
 impl Patience {
-    fn lasts(&mut self, now: Option<Duration>, waits_longer: bool) -> bool {
+    fn lasts(&mut self, now: Option<Duration>, waits_longer: bool, is_stalled: bool) -> bool {
         let most: Duration = if waits_longer { PATIENCE * 2 } else { PATIENCE };
         let Some(now) = now else { return false };
         let (last, used): (Duration, Duration) = self.waiting.unwrap_or((now, Duration::ZERO));
-        let used: Duration = used + now.saturating_sub(last).min(LONGEST_WAIT);
+        let wait: Duration = now.saturating_sub(last).min(LONGEST_WAIT);
+        let used: Duration =
+            used + if waits_longer && is_stalled { wait / STALL_FACTOR } else { wait };
         self.waiting = Some((now, used));
         used < most
     }
@@ -188,6 +196,7 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
                 gauge,
                 has_hope,
                 is_binding: true,
+                is_stalled: false,
             })
         };
         if group.id == self.id && !*is_others_fault {

@@ -133,6 +133,21 @@ fn time_in_which_the_process_does_not_run_uses_up_little_patience() {
     }
 }
 
+/// Only `memory.high` lets a process live on above its container's limit.
+#[test]
+fn small_work_outwaits_a_stall_above_the_containers_limit_and_large_work_does_not() {
+    for (held, sleeps) in [(MIB, 10_000), (40 * MIB, 250)] {
+        with_query(0, 0, |query| {
+            let _held = query.charge(held);
+            RESIDENT.set(SIZE + 40 * MIB);
+            spend(1_000_000);
+            SLEEPS.set(0);
+            assert!(query.checkpoint().is_err());
+            assert_eq!(SLEEPS.get(), sleeps);
+        });
+    }
+}
+
 /// The kernel stalls a thread for seconds above `memory.high`.
 #[test]
 fn a_stall_in_the_pass_that_chose_a_victim_uses_up_none_of_its_grace() {

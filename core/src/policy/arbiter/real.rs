@@ -39,6 +39,8 @@ pub struct RealMemory {
     capacity: AtomicWord,
     limit: AtomicWord,
     ceiling: AtomicWord,
+    /// Whether more is resident than the container's limit, as when `memory.high` has been lowered.
+    is_stalled: AtomicBool,
     /// What was resident when memory was last seen to move, and that microsecond. It wraps.
     resident: AtomicWord,
     moved_at: AtomicU32,
@@ -68,9 +70,9 @@ pub struct RealMemory {
     is_called: AtomicBool,
 }
 impl_empty!([] RealMemory {
-    most, low_watermark, real_limit, capacity, limit, ceiling, resident, moved_at, waste, alarm,
-    has_rung, calm_below, taken, stale_at, booked, largest, period, wanted_step, level, is_hopeless,
-    is_called
+    most, low_watermark, real_limit, capacity, limit, ceiling, is_stalled, resident, moved_at,
+    waste, alarm, has_rung, calm_below, taken, stale_at, booked, largest, period, wanted_step, level,
+    is_hopeless, is_called
 });
 
 /// The word of a context that holds its booking, and how many checkpoints may still skip the clock.
@@ -176,6 +178,7 @@ impl RealMemory {
         let waste: usize = resident.saturating_sub(tracked);
         self.capacity.store(capacity, Relaxed);
         self.ceiling.store(ceiling, Relaxed);
+        self.is_stalled.store(resident > physical, Relaxed);
         self.limit.store(limit, Relaxed);
         self.waste.store(waste, Relaxed);
         self.calm_below.store(limit.min(self.alarm.load(Relaxed)).saturating_sub(waste), Relaxed);
@@ -351,7 +354,8 @@ impl<P: Platform, S: Storage> Tracker<'_, P, S> {
             return None;
         };
         has_hope.then(|| self.call_arbiter(real));
-        Some(Obstacle { cause: Cause::MemoryShort, depth: 0, gauge, has_hope, is_binding })
+        let (cause, is_stalled) = (Cause::MemoryShort, real.is_stalled.load(Relaxed));
+        Some(Obstacle { cause, depth: 0, gauge, has_hope, is_binding, is_stalled })
     }
 
     /// Books a `step`, unless it would not fit beside `used` bytes and the other bookings. Work is
