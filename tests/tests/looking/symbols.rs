@@ -1,5 +1,6 @@
 //! Symbols of files that have moved or changed, and of each layout of debug information.
 
+use std::cell::Cell;
 use std::ffi::CString;
 use std::hint::black_box;
 use std::process::Command;
@@ -31,12 +32,18 @@ fn build(function: &str, flags: &str) {
 }
 
 /// A library that was loaded by a relative path, and has allocated a block that is still live.
-struct Plugin(*mut libc::c_void, heapledger::Tracker);
+struct Plugin {
+    library: *mut libc::c_void,
+    tracker: heapledger::Tracker,
+    /// Freed with the plugin, since other tests count what dropped trackers retain.
+    _block: Vec<u8>,
+}
 
 impl Plugin {
     fn load() -> Self {
+        thread_local!(static BLOCK: Cell<Vec<u8>> = Cell::default());
         extern "C" fn allocate() {
-            mem::forget(black_box(vec![1u8; MIB]));
+            BLOCK.set(black_box(vec![1u8; MIB]));
         }
         let tracker = root().child(&format!("{:?}", std::thread::current().id())).build().unwrap();
         profile::start(profile::Options::default()).unwrap();
@@ -48,14 +55,14 @@ impl Plugin {
             let outer: extern "C" fn(extern "C" fn()) -> i32 =
                 mem::transmute(libc::dlsym(library, c"outer".as_ptr()));
             tracker.scope(|| outer(allocate));
-            Self(library, tracker)
+            Self { library, tracker, _block: BLOCK.take() }
         }
     }
 
     /// The calls that the profile has in the library.
     fn calls(&self) -> Vec<String> {
         let profile = profile::live().unwrap();
-        let stack = profile.stacks.iter().find(|it| it.tracker == self.1.path().to_string());
+        let stack = profile.stacks.iter().find(|it| it.tracker == self.tracker.path().to_string());
         let calls = stack.unwrap().calls().skip_while(|it| !it.function().ends_with("::allocate"));
         let calls = calls.skip(1).take_while(|it| it.file().is_none_or(|it| it.ends_with(".c")));
         let text = |call: &profile::Call| match call.file().zip(call.line()) {
@@ -76,7 +83,7 @@ impl Plugin {
 impl Drop for Plugin {
     fn drop(&mut self) {
         // SAFETY: none of the library's code is running.
-        unsafe { libc::dlclose(self.0) };
+        unsafe { libc::dlclose(self.library) };
     }
 }
 
