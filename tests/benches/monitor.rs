@@ -105,18 +105,22 @@ fn monitor_time() -> Duration {
     cpu_time(libc::CLOCK_PROCESS_CPUTIME_ID).saturating_sub(own)
 }
 
-/// Serves small requests for 3 s. Returns how many a second, and the monitor's percentage of a core.
-fn serve_requests() -> (f64, f64) {
-    let (start, before, mut requests) = (Instant::now(), monitor_time(), 0.0);
+/// Serves small requests for 3 s. Returns how many succeeded in a second, how many failed in all, and
+/// the monitor's percentage of a core.
+///
+/// glibc may carve each block from another hole. That makes purged pages resident again, so a process
+/// that is over its limit can reach the ceiling, where requests fail until the next purge.
+fn serve_requests() -> (f64, u32, f64) {
+    let (start, before, mut served, mut failed) = (Instant::now(), monitor_time(), 0.0, 0);
     while start.elapsed() < Duration::from_secs(3) {
-        root().child("request").query().build().unwrap().scope(|| {
+        let outcome = root().child("request").query().build().unwrap().scope(|| {
             (2000..2020).for_each(|size| drop(black_box(Vec::<u8>::with_capacity(size))));
-            heapledger::checkpoint().unwrap();
+            heapledger::checkpoint()
         });
-        requests += 1.0;
+        if outcome.is_ok() { served += 1.0 } else { failed += 1 }
     }
     let share = 100.0 * monitor_time().saturating_sub(before).div_duration_f64(start.elapsed());
-    (requests / start.elapsed().as_secs_f64(), share)
+    (served / start.elapsed().as_secs_f64(), failed, share)
 }
 
 /// The longest of the polls of small requests in 2 s, in this thread's processor time and by the clock.
@@ -163,14 +167,14 @@ fn measure_lasting_pressure(name: &str) {
     heapledger_linux::memory::purge();
     let resident = pressure::Reader::new("/").read().unwrap().resident;
     for (level, percent_of_limit) in [(Level::Soft, 95), (Level::Hard, 105)] {
-        let (alone, _) = serve_requests();
+        let (alone, ..) = serve_requests();
         let _monitor =
             Monitor::start(Config::with_limit(resident / percent_of_limit * 100)).unwrap();
-        let (beside, share) = serve_requests();
+        let (beside, failed, share) = serve_requests();
         assert_eq!(pressure::status().unwrap().level, level);
         println!(
             "{name}, {level}: the worker keeps {:.0}% of {alone:.0} requests a second, \
-             and the monitor takes {share:.1}% of a core",
+             {failed} fail, and the monitor takes {share:.1}% of a core",
             100.0 * beside / alone
         );
         let (work, time) = longest_poll();
